@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := $(shell find app experiments flows inputs models stages storage_schema -type d ! -name __pycache__)
+
+.PHONY: install demo test lint constraints
+
+install: .venv/linked
+
+demo: install
+	$(BIN)/surgtwin demo demo-study
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Pins the versions that are installed in .venv.
+constraints:
+	$(BIN)/pip freeze --exclude-editable > constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "surgtwin needs Python 3.11 or newer: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# mypy and import-linter find the package only in a strict editable install. That is a tree of links,
+# so it is made again whenever a source folder gains or loses a file.
+.venv/linked: .venv/installed $(PACKAGES)
+	$(BIN)/pip install -qq --no-deps --editable . --config-settings editable_mode=strict
+	touch $@

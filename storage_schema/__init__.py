@@ -1,0 +1,7 @@
+"""The store on disk: array declarations, keys, commit and reader. `docs/format.md` is its specification."""
+
+FORMAT_VERSION = 1
+
+
+class StoreError(Exception):
+    """A stored result is absent, damaged or of a format that this release cannot read."""

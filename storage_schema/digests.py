@@ -1,0 +1,46 @@
+"""Digests of large files, remembered by size and times so that planning need not read them again."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from surgtwin.storage_schema.durable import read_json, write_json
+from surgtwin.storage_schema.keys import fingerprint
+
+Stamp = tuple[int, int, int]
+
+# File times are coarse: a file this young could change again without its stamp changing.
+_SETTLED_NS = 2 * 10**9
+
+
+def stamp(path: Path) -> Stamp:
+    """Size, modification time and change time. Copying tools can preserve the first two, never the third."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class Digests:
+    folder: Path
+
+    def of(self, owner: Path, files: Mapping[str, Path]) -> str:
+        """One digest of the labels and contents of `files`, remembered under the path that holds them."""
+        stamps = {label: stamp(path) for label, path in files.items()}
+        signature = fingerprint(stamps)
+        memo = self.folder / f"{fingerprint(str(owner))}.json"
+        if digest := read_json(memo).get(signature):
+            return digest
+        settled = all(abs(time.time_ns() - changed) > _SETTLED_NS for *_, changed in stamps.values())
+        digest = fingerprint({label: sha256(path) for label, path in files.items()})
+        if settled:
+            with suppress(OSError):  # A read-only study still has a status.
+                write_json(memo, {signature: digest})
+        return digest

@@ -1,0 +1,54 @@
+"""Recipes, the keys derived from them, and the addresses of results."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import PurePosixPath
+from typing import Any, Self
+
+STUDY = "study"
+"""Stands in for the content ID in the address of a study-wide result."""
+
+
+def canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def fingerprint(value: Any) -> str:
+    """SHA-256 of a JSON value, cut to 96 bits so that paths stay readable."""
+    return hashlib.sha256(canonical(value).encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class Address:
+    content: str
+    stage: str
+    key: str
+
+    @property
+    def path(self) -> str:
+        """Where the result lies, relative to the store."""
+        return f"results/{self.content}/{self.stage}-{self.key}.zarr"
+
+    @classmethod
+    def parse(cls, path: str) -> Self:
+        result = PurePosixPath(path)
+        stage, _, key = result.stem.rpartition("-")
+        return cls(result.parent.name, stage, key)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that affects a result's values, and nothing else."""
+
+    stage: str
+    version: int
+    content: str
+    settings: Mapping[str, Any]
+    inputs: Mapping[str, str]
+    """Keys of the results that it reads. One of the same video is named by its stage alone."""
+
+    @property
+    def address(self) -> Address:
+        return Address(self.content, self.stage, fingerprint(asdict(self)))
