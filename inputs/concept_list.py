@@ -1,0 +1,27 @@
+"""Lists of concepts: a text file with one on each line, or a JSON array of strings."""
+
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from surgtwin.inputs import InputError
+from surgtwin.inputs.text import read_text, shown
+
+BUILT_IN = Path(__file__).with_name("cholecystectomy.txt")
+
+
+def read_concepts(path: Path) -> tuple[str, ...]:
+    text = read_text(path)
+    if path.suffix.casefold() == ".json":
+        try:
+            entries = TypeAdapter(list[str]).validate_json(text)
+        except ValidationError as error:
+            raise InputError(
+                f"{shown(path)} must be an array of strings: {error.errors()[0]['msg']}."
+            ) from None
+    else:
+        entries = [line for line in text.splitlines() if not line.lstrip().startswith("#")]
+    concepts = tuple(dict.fromkeys(" ".join(entry.split()) for entry in entries if entry.strip()))
+    if len(concepts) < 2:
+        raise InputError(f"{shown(path)} must list at least two concepts to choose between.")
+    return concepts

@@ -1,0 +1,37 @@
+"""A recording kept as a folder of numbered pictures."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from surgtwin.inputs import InputError
+from surgtwin.inputs.recording import Size, Timeline
+from surgtwin.inputs.text import shown
+
+
+class PictureFolder:
+    def __init__(self, files: Mapping[int, Path], numbering_fps: float) -> None:
+        numbers = sorted(files)
+        self._files = [files[number] for number in numbers]
+        self.timeline = Timeline(np.array(numbers) / numbering_fps, np.array(numbers, np.int64))
+        self.size = Size(*_read(self._files[0]).size)
+
+    def pictures(self, positions: Sequence[int], size: Size) -> Iterator[np.ndarray]:
+        for position in positions:
+            picture = _read(path := self._files[position])
+            if picture.size != self.size:
+                raise InputError(
+                    f"videos/{shown(path)} is {picture.width}×{picture.height}, but the first picture is "
+                    f"{self.size.width}×{self.size.height}. All must have one size."
+                )
+            yield np.asarray(picture.resize(size, Image.Resampling.BICUBIC))
+
+
+def _read(path: Path) -> Image.Image:
+    try:
+        with Image.open(path) as picture:
+            return ImageOps.exif_transpose(picture).convert("RGB")
+    except (OSError, Image.DecompressionBombError) as error:
+        raise InputError(f"videos/{shown(path)} cannot be read as a picture: {error}.") from None

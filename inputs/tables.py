@@ -1,0 +1,83 @@
+"""Delimited tables as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from surgtwin.inputs import InputError
+from surgtwin.inputs.text import Problems, plain, read_text, shown
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: dict[str, str]
+    delimiter: str
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def number(self, column: str) -> float:
+        """Raises ValueError with a sentence for the user."""
+        text = self.text(column)
+        if not text:
+            raise ValueError(f"{column} is empty.")
+        # Spreadsheets write semicolons exactly where the comma is the decimal mark.
+        if self.delimiter != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+            raise ValueError(f"{column} = {text!r} could be a decimal or thousands. Write it with no comma.")
+        if not _NUMBER.fullmatch(decimal := text.replace(",", ".")):
+            raise ValueError(f"{column} = {text!r} is not a number.")
+        return float(decimal) + 0.0
+
+    def count(self, column: str) -> int:
+        number = self.number(column)
+        if number < 0 or not number.is_integer() or re.fullmatch(r"[1-9]\d{0,2}[.,]000", self.text(column)):
+            raise ValueError(f"{column} = {self.text(column)!r} is not a plain whole number from 0.")
+        return int(number)
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    """Column names: the known ones in their proper spelling, the others as they were typed."""
+    rows: list[Row]
+    header_line: int
+
+
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str], problems: Problems) -> Table:
+    """The rows below the first line that names the `required` columns. Titles and empty rows are skipped."""
+    text = read_text(path)
+    known = {plain(name): name for name in (*required, *optional)}
+    for delimiter in ",;\t":
+        records = _records(path, text, delimiter)
+        for header_line, cells in records:
+            header = [known.get(plain(cell), cell) for cell in cells]
+            if not set(required) <= set(header):
+                continue
+            for name in known.values():
+                if header.count(name) > 1:
+                    problems.add(header_line, f"there are two columns called {name}.")
+            rows = []
+            for line, values in records:
+                if any(values[len(header) :]):
+                    problems.add(line, f"{len(values)} values stand under {len(header)} column names.")
+                else:
+                    rows.append(Row(line, dict(zip(header, values, strict=False)), delimiter))
+            return Table(header, rows, header_line)
+    raise InputError(f"{shown(path)} has no header line with the columns {', '.join(required)}.")
+
+
+def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for record in reader:
+            cells = [cell.strip() for cell in record]
+            if any(cells) and not cells[0].startswith("# "):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(f"{shown(path)}, line {reader.line_num}: {error}.") from None
