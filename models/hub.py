@@ -1,0 +1,45 @@
+"""Finds pretrained models in transformers' format, in a folder or on the Hugging Face hub. No torch."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from surgtwin.models import ModelError
+
+# Weights, configuration and tokenizers. Pickled weights are never fetched or read.
+_PATTERNS = ["*.safetensors", "*.json", "*.model", "*.txt"]
+
+
+def cached(name: str) -> Path | None:
+    """The folder of a hub model that is already on this machine."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=_PATTERNS, local_files_only=True))
+    except (OSError, ValueError):
+        return None
+
+
+def download(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=_PATTERNS))
+    except Exception as error:  # The hub's client raises its own errors and those of its HTTP library.
+        cause = str(error).strip().splitlines()[0].removeprefix("Got: ").rstrip(".")
+        raise ModelError(f"{name} could not be downloaded ({cause}).") from None
+
+
+def files(folder: Path) -> dict[str, Path]:
+    """The files that decide what the model in `folder` computes."""
+    found = {path.name: path for pattern in _PATTERNS for path in folder.glob(f"[!.]{pattern}")}
+    if "config.json" not in found or not any(name.endswith(".safetensors") for name in found):
+        raise ModelError(f"{folder} must hold config.json and weights as .safetensors.")
+    return found
+
+
+def config(folder: Path) -> dict[str, Any]:
+    try:
+        return json.loads((folder / "config.json").read_bytes())
+    except ValueError as error:
+        raise ModelError(f"{folder / 'config.json'} is not valid JSON: {error}.") from None

@@ -1,0 +1,24 @@
+"""A prompt for one instance on one picture."""
+
+from dataclasses import dataclass
+
+Point = tuple[float, float]
+"""x and y as fractions of the picture's width and height."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    points: tuple[Point, ...] = ()
+    negatives: tuple[Point, ...] = ()
+    box: tuple[Point, Point] | None = None
+    """Top left and bottom right."""
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it says where the instance is, and not only where it is not."""
+        return bool(self.points or self.box)
+
+    def labelled(self) -> list[tuple[Point, int]]:
+        """Points with SAM's labels: 2 and 3 for a box's corners, 1 on the instance, 0 off it."""
+        corners = list(zip(self.box, (2, 3), strict=True)) if self.box else []
+        return corners + [(point, 1) for point in self.points] + [(point, 0) for point in self.negatives]
