@@ -1,0 +1,76 @@
+"""For each frame: the neurons that decided its phase, and what they stand for (SurgX, Eq. 2)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from surgtwin.models import surgx
+from surgtwin.stages.concepts import CAUTION
+from surgtwin.stages.context import Context
+from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans
+from surgtwin.stages.masks import INSTANCE
+from surgtwin.stages.phase import NEURON
+from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values
+
+_BLOCK = 4096
+_RANKS = 5
+_FOLLOWS = 0.5
+"""The correlation from which a neuron is taken to follow an instance."""
+
+
+@dataclass(frozen=True)
+class Explanation(Stage):
+    name = "explanation"
+    version = 1
+    reads = ("phase", "masks")
+    arrays = (
+        Array(
+            "important", ("frame", "neuron"), "bool", "Whether its contribution is near the largest in size"
+        ),
+        Array("concept", ("frame", "rank"), "str", "Concepts that speak for the phase, best first; or empty"),
+        Array(
+            "involved", ("frame", "instance"), "bool", "In view, and followed by a neuron that speaks for it"
+        ),
+        NEURON,
+        INSTANCE,
+        *TIMELINE,
+    )
+
+    @classmethod
+    def needs(cls, context: Context, video: str) -> dict[str, Need]:
+        return super().needs(context, video) | {"concepts": Need("concepts", None)}
+
+    @classmethod
+    def configure(cls, context: Context, video: str) -> Self:
+        return cls()
+
+    def recipe(self) -> dict[str, Any]:
+        return {}
+
+    def header(self, inputs: Inputs) -> Values:
+        return carried(inputs["phase"], "neuron") | carried(inputs["masks"], "instance")
+
+    def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
+        concepts = inputs["concepts"]
+        names, assigned = concepts["concept"].to_numpy().astype(TEXT), concepts["assigned"].to_numpy()
+        score = np.nan_to_num(concepts["score"].to_numpy())
+        follows = concepts["correlation"].to_numpy() >= _FOLLOWS
+        for span in spans(start, inputs["phase"].sizes["frame"], _BLOCK):
+            rows = slice(span.start, span.stop)
+            contribution = inputs["phase"]["contribution"][rows].to_numpy()
+            important = surgx.important_neurons(contribution)
+            supporting = important & (contribution > 0)
+            weights = surgx.concept_weights(contribution, important, assigned)
+            # The concepts of one neuron weigh the same, and are ordered by their scores.
+            order = np.lexsort((-(supporting @ score), -weights))[:, :_RANKS]
+            concept = np.full((len(span), _RANKS), "", TEXT)
+            concept[:, : order.shape[1]] = np.where(
+                np.take_along_axis(weights, order, 1) > 0, names[order], ""
+            )
+            involved = (supporting @ follows) & inputs["masks"]["present"][rows].to_numpy()
+            yield Block({"important": important, "concept": concept, "involved": involved})
+
+    def attributes(self) -> dict[str, str]:
+        return {"caution": CAUTION}

@@ -1,0 +1,24 @@
+"""Every stage, each after those that it reads."""
+
+from surgtwin.stages.concepts import Concepts
+from surgtwin.stages.contract import Stage
+from surgtwin.stages.depth import Depth
+from surgtwin.stages.embeddings import Embeddings
+from surgtwin.stages.explanation import Explanation
+from surgtwin.stages.frames import Frames
+from surgtwin.stages.masks import Masks
+from surgtwin.stages.phase import Phase
+from surgtwin.stages.prompts import Prompts
+
+_IN_ORDER: tuple[type[Stage], ...] = (
+    Frames,
+    Prompts,
+    Masks,
+    Depth,
+    Embeddings,
+    Phase,
+    Concepts,
+    Explanation,
+)
+STAGES = {stage.name: stage for stage in _IN_ORDER}
+TWIN = (Masks.name, Depth.name)

@@ -1,0 +1,83 @@
+"""The user's prompts, each with the picture that it was made on, which may lie between two samples."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from surgtwin.inputs.prompts import PromptFile, read_prompts
+from surgtwin.inputs.text import shown
+from surgtwin.models.sam2.prompt import Point, Prompt
+from surgtwin.stages.context import Context
+from surgtwin.stages.contract import Block, Inputs, Waiting
+from surgtwin.stages.frames import PICTURES, PictureStage, source_size
+from surgtwin.storage_schema.arrays import TEXT, Array, Values, labels
+from surgtwin.storage_schema.keys import fingerprint
+
+
+@dataclass(frozen=True)
+class Prompts(PictureStage):
+    file: PromptFile
+
+    name = "prompts"
+    version = 1
+    arrays = (
+        *PICTURES,
+        Array("mark_frame", ("mark",), "int64", "Position along frame of the picture that was marked"),
+        Array("mark_instance", ("mark",), "str", "The instance that was marked"),
+        Array("mark_kind", ("mark",), "str", "point, negative, box or gone"),
+        Array("mark_position", ("mark", "axis"), "float64", "Where; NaN for what the kind lacks", "px"),
+        labels("axis", "Column of the prompts file"),
+    )
+
+    @classmethod
+    def configure(cls, context: Context, video: str) -> Self:
+        path = context.study.prompts_file(video)
+        if not path.exists():
+            raise Waiting(f"There is no {shown(path)} yet.")
+        file = read_prompts(path, context.settings.procedure.instances)
+        if not file.marks:
+            raise Waiting(f"{shown(path)} has no rows yet.")
+        return cls(context.recording(video), context.settings.frames.longest_side, file)
+
+    def recipe(self) -> dict[str, Any]:
+        marks = [(mark.when, mark.instance, mark.kind, mark.position) for mark in self.file.marks]
+        return super().recipe() | {"prompts": fingerprint([self.file.clock, marks])}
+
+    @cached_property
+    def _placed(self) -> tuple[np.ndarray, np.ndarray]:
+        """The marked pictures' positions in the recording, and which of them each mark is on."""
+        return np.unique(self.file.place(self.source.timeline, self.source.size), return_inverse=True)
+
+    def header(self, inputs: Inputs) -> Values:
+        pictures, mark_frame = self._placed
+        marks = self.file.marks
+        return self.picture_header(pictures) | {
+            "mark_frame": mark_frame.astype(np.int64),
+            "mark_instance": np.array([mark.instance for mark in marks], TEXT),
+            "mark_kind": np.array([mark.kind for mark in marks], TEXT),
+            "mark_position": np.array([(*mark.position, *[np.nan] * 4)[:4] for mark in marks]),
+            "axis": np.array(["x", "y", "x2", "y2"], TEXT),
+        }
+
+    def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
+        return (Block({"rgb": rgb}) for rgb in self.picture_blocks(self._placed[0][start:]))
+
+
+def stored_prompts(result: Any) -> list[dict[str, Prompt | None]]:
+    """For each picture of a prompts result, the prompts by instance. None means gone."""
+    points = result["mark_position"].to_numpy().reshape(-1, 2, 2) / source_size(result)
+    columns = (result[name].to_numpy().tolist() for name in ("mark_frame", "mark_instance", "mark_kind"))
+    marks: dict[tuple[int, str], dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
+    for picture, instance, kind, (first, second) in zip(*columns, points.tolist(), strict=True):
+        marks[picture, instance][kind] += [tuple(first), tuple(second)] if kind == "box" else [tuple(first)]
+
+    prompts: list[dict[str, Prompt | None]] = [{} for _ in range(result.sizes["frame"])]
+    for (picture, instance), kinds in marks.items():
+        box = (kinds["box"][0], kinds["box"][1]) if "box" in kinds else None
+        prompt = Prompt(tuple(kinds["point"]), tuple(kinds["negative"]), box)
+        prompts[picture][instance] = None if "gone" in kinds else prompt
+    return prompts

@@ -1,0 +1,51 @@
+"""Takes one configured stage from its last checkpoint to a committed result."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from surgtwin.stages.contract import Stage
+from surgtwin.storage_schema.keys import Address, Recipe
+from surgtwin.storage_schema.store import Store
+
+_LIBRARIES = ("surgtwin", "av", "numpy", "pillow", "torch", "transformers", "zarr")
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs: settings and keys, never arrays."""
+
+    stage: Stage
+    recipe: Recipe
+    inputs: Mapping[str, Address]
+
+
+def compute(store: Store, job: Job, report: Callable[[int, int], None] = lambda done, total: None) -> None:
+    """Whoever wants a result that is being computed waits, finds it committed and returns."""
+    from surgtwin.storage_schema.draft import Draft
+    from surgtwin.storage_schema.reader import open_result
+
+    stage, address = job.stage, job.recipe.address
+    with store.lock(f"{address.stage}-{address.key}"):
+        if store.has(address):
+            return
+        store.failure_file(address).unlink(missing_ok=True)
+        inputs = {name: open_result(store.path(source)) for name, source in job.inputs.items()}
+        draft = Draft(store, job.recipe, stage.arrays, stage.header(inputs), stage.along)
+        report(draft.position, draft.length)
+        if draft.position < draft.length:
+            for block in stage.blocks(inputs, draft.position, draft.state):
+                draft.append(block.values, block.state)
+                report(draft.position, draft.length)
+
+        # Whatever derives from a stand-in says so too.
+        stand_in = {
+            "stand_in": each.attrs["stand_in"] for each in inputs.values() if "stand_in" in each.attrs
+        }
+        provenance = {
+            "committed": datetime.now(UTC).isoformat(timespec="seconds"),
+            "libraries": {name: version(name) for name in _LIBRARIES},
+            **stage.provenance(),
+        }
+        draft.commit(stand_in | stage.attributes(), provenance)
