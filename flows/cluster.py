@@ -1,0 +1,59 @@
+"""The local Dask cluster: one worker per GPU, or a few that share the cores."""
+
+import logging
+import os
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Nanny, Scheduler, Security, SpecCluster
+from distributed.system import MEMORY_LIMIT
+
+from surgtwin.flows.environment import LOOPBACK
+
+_CORES_PER_WORKER = 4
+_BYTES_PER_WORKER = 4 * 2**30
+
+# Dask sets the allocator to hand memory back at once. Torch would then fault in every tensor anew.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**29, "MALLOC_MMAP_THRESHOLD_": 2**25}
+
+
+def worker_environments(
+    workers: int | None, gpus: list[str], cores: int, memory: int
+) -> list[dict[str, str]]:
+    """What tells each worker its GPU and its share of the cores."""
+    count = workers or len(gpus) or max(1, min(cores // _CORES_PER_WORKER, memory // _BYTES_PER_WORKER))
+    threads = str(max(1, cores // count))
+    shared = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
+    return [shared | {"CUDA_VISIBLE_DEVICES": gpus[n % len(gpus)] if gpus else ""} for n in range(count)]
+
+
+def local_cluster(workers: int | None = None) -> SpecCluster:
+    """On loopback, with keys made for this run: whoever can reach a scheduler can run code on it."""
+    dask.config.set({"distributed.nanny.pre-spawn-environ": _ALLOCATOR})
+    security = Security.temporary()
+    private: dict[str, Any] = {
+        "host": LOOPBACK,
+        "protocol": "tls",
+        "security": security,
+        "dashboard": False,
+        "dashboard_address": f"{LOOPBACK}:0",
+    }
+    # One task at a time, on torch's own threads. Dask cannot free a model's memory, so it sets no limit.
+    worker = private | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.ERROR}
+    environments = worker_environments(workers, _gpus(), CPU_COUNT, MEMORY_LIMIT)
+    return SpecCluster(
+        scheduler={"cls": Scheduler, "options": private | {"port": 0}},
+        workers={n: {"cls": Nanny, "options": worker | {"env": env}} for n, env in enumerate(environments)},
+        security=security,
+        silence_logs=logging.ERROR,
+    )
+
+
+def _gpus() -> list[str]:
+    """The GPUs that this process may use, by the names that a child process knows them by."""
+    import torch
+
+    count = torch.cuda.device_count()
+    granted = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return granted.split(",")[:count] if granted else [str(n) for n in range(count)]

@@ -1,0 +1,162 @@
+"""The plan: the state of each stage of each video, and the job that would make it current."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cache
+
+from surgtwin.flows.changes import what_changed
+from surgtwin.inputs import InputError, SettingsError
+from surgtwin.inputs.study import Study
+from surgtwin.inputs.text import unknown
+from surgtwin.models import ModelError
+from surgtwin.stages.context import Context
+from surgtwin.stages.contract import Need, Waiting
+from surgtwin.stages.graph import STAGES
+from surgtwin.stages.runner import Job
+from surgtwin.stages.weights import NotDownloaded
+from surgtwin.storage_schema.keys import STUDY, Address, Recipe
+from surgtwin.storage_schema.manifest import damage
+from surgtwin.storage_schema.store import Store
+
+NOT_YET = "Not computed yet."
+
+
+class State(StrEnum):
+    CURRENT = "current"
+    MISSING = "missing"
+    STALE = "stale"
+    WAITING = "waiting"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    need: Need
+    state: State
+    reason: str
+    job: Job | None = None
+    """None if the step cannot even be tried."""
+    computed: bool = False
+    """Whether the job's result is in the store, though perhaps not yet in the index."""
+    upstream: tuple["Step", ...] = field(default=(), repr=False)
+    stand_in: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.need.video or 'study'}: {self.need.stage}"
+
+    def publish(self, store: Store) -> None:
+        store.publish(self.need.video, self._lineage())
+
+    def _lineage(self) -> Iterator[Address]:
+        if self.job:
+            yield self.job.recipe.address
+        if self.need.video is not None:
+            for step in self.upstream:
+                yield from step._lineage()
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: Mapping[Need, Step]
+    """Each after those that it needs."""
+
+    @property
+    def pending(self) -> list[Step]:
+        return [step for step in self.steps.values() if step.job and not step.computed]
+
+    def having(self, *states: State) -> list[Step]:
+        return [step for step in self.steps.values() if step.state in states]
+
+    def link(self, store: Store) -> None:
+        """Put results that exist already into the index: after a rename, or a setting put back."""
+        for step in self.steps.values():
+            if step.computed and step.state != State.CURRENT:
+                step.publish(store)
+
+
+def make_plan(
+    study: Study, to: Sequence[str] = (), videos: Sequence[str] = (), *, download: bool = False
+) -> Plan:
+    """The steps that lead to the stages `to` for `videos`; by default, all for all.
+
+    Keys need the digests of weights. With `download`, weights that this machine lacks are fetched for that.
+    """
+    if problems := [unknown("stage", name, STAGES) for name in to if name not in STAGES]:
+        raise SettingsError("\n".join(problems))
+    study.require(videos)
+    planner = _Planner(Context(study, download=download))
+    for video in videos or study.videos:
+        for name in to or STAGES:
+            planner.step(Need(name, video if STAGES[name].per_video else None))
+    return Plan(planner.steps)
+
+
+class _Planner:
+    def __init__(self, context: Context) -> None:
+        self.steps: dict[Need, Step] = {}
+        self._context = context
+        self._store = context.store
+        self._index = cache(context.store.index)
+
+    def step(self, need: Need) -> Step:
+        if need not in self.steps:
+            try:
+                self.steps[need] = self._plan(need)
+            except Waiting as reason:
+                self.steps[need] = Step(need, State.WAITING, str(reason))
+            except NotDownloaded as reason:
+                self.steps[need] = Step(need, State.MISSING, str(reason))
+            except (InputError, ModelError) as error:
+                self.steps[need] = Step(need, State.FAILED, str(error))
+        return self.steps[need]
+
+    def _plan(self, need: Need) -> Step:
+        kind = STAGES[need.stage]
+        upstream = {name: self.step(each) for name, each in kind.needs(self._context, need.video).items()}
+        inputs = {name: step.job.recipe.address for name, step in upstream.items() if step.job}
+        if blocked := [step for step in upstream.values() if not step.job]:
+            return Step(need, *_held_up(need, blocked))
+
+        stage = kind.configure(self._context, need.video)
+        content = STUDY if need.video is None else self._context.content(need.video)
+        keys = {name: address.key for name, address in inputs.items()}
+        recipe = Recipe(kind.name, kind.version, content, stage.recipe(), keys)
+        stand_ins = [stage.attributes().get("stand_in"), *(step.stand_in for step in upstream.values())]
+        stand_in = next(filter(None, stand_ins), None)
+
+        computed = self._store.has(recipe.address)
+        listed = self._index(need.video).get(need.stage)
+        if not computed:
+            state, reason = self._why_not_computed(need, recipe, upstream)
+        elif listed == recipe.address:
+            state, reason = State.CURRENT, f"Made with a stand-in: {stand_in}" if stand_in else ""
+        else:
+            state, reason = State.STALE if listed else State.MISSING, "Computed before; `run` only links it."
+        return Step(
+            need, state, reason, Job(stage, recipe, inputs), computed, tuple(upstream.values()), stand_in
+        )
+
+    def _why_not_computed(
+        self, need: Need, recipe: Recipe, upstream: Mapping[str, Step]
+    ) -> tuple[State, str]:
+        if stuck := [step for step in upstream.values() if step.state in (State.FAILED, State.WAITING)]:
+            return _held_up(need, stuck)
+        if failure := self._store.failure(recipe.address):
+            return State.FAILED, failure
+        earlier = self._index(need.video).get(need.stage) or self._store.latest(recipe.content, need.stage)
+        if earlier == recipe.address:
+            return State.STALE, f"The result is damaged: {damage(self._store.path(earlier))}."
+        if earlier and (old := self._store.recipe(earlier)):
+            return State.STALE, what_changed(old, recipe)
+        return State.MISSING, NOT_YET
+
+
+def _held_up(need: Need, upstream: Sequence[Step]) -> tuple[State, str]:
+    """The state and the reason of a step that cannot start, naming the first cause."""
+    step = next((each for each in upstream if each.state != State.MISSING), upstream[0])
+    name = step.need.stage + (f" of {step.need.video}" if step.need.video not in (need.video, None) else "")
+    if step.state == State.FAILED:
+        return State.WAITING, f"Needs {name}, which failed."
+    own_cause = step.need.video in (need.video, None)
+    return step.state, step.reason if own_cause else f"Needs {name}. {step.reason}"

@@ -1,0 +1,79 @@
+"""Shows long work: bars on a terminal, and plain lines in a log."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+"""Prints names and messages as they are."""
+
+_LINE_EVERY_S = 10
+
+
+@dataclass
+class _Work:
+    bar: TaskID
+    began: float
+    last_line: float
+    first_report: tuple[float, int] | None = None
+
+
+class Display:
+    """Follows pieces of work by name. `log` also gets every line."""
+
+    def __init__(self, pieces: int, log: Callable[[str], None] = lambda line: None) -> None:
+        self._pieces, self._finished, self._log = pieces, 0, log
+        self._work: dict[str, _Work] = {}
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[left]}", markup=False),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+
+    def __enter__(self) -> Self:
+        self._bars.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._bars.stop()
+
+    def start(self, name: str) -> None:
+        now = time.monotonic()
+        self._work[name] = _Work(self._bars.add_task(name, total=None, left=""), now, now)
+
+    def advance(self, name: str, done: int, total: int) -> None:
+        if (work := self._work.get(name)) is None:
+            return
+        now = time.monotonic()
+        # Resumed work starts part-way, so the rate is taken from the first report on.
+        since, first = work.first_report = work.first_report or (now, done)
+        left = f"{done}/{total}"
+        if done > first:
+            left += f", {_clock((now - since) * (total - done) / (done - first))} left"
+        self._bars.update(work.bar, completed=done, total=total, left=left)
+        if now - work.last_line >= _LINE_EVERY_S and first < done < total:
+            work.last_line = now
+            self._log(f"{name} {left}")
+            if not console.is_terminal:
+                console.print(f"{name} {left}")
+
+    def finish(self, name: str, outcome: str) -> None:
+        self._finished += 1
+        if work := self._work.pop(name, None):
+            self._bars.remove_task(work.bar)
+            outcome += f" after {_clock(time.monotonic() - work.began)}"
+        line = f"[{self._finished}/{self._pieces}] {name} {outcome}"
+        self._log(line)
+        console.print(line)
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

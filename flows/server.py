@@ -1,0 +1,94 @@
+"""A Prefect server on loopback, in a child process that cannot outlive its parent."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Self
+
+from surgtwin.flows.environment import LOOPBACK, keep_private
+from surgtwin.inputs import SettingsError
+
+_START_TIMEOUT_S = 180
+
+
+class Server:
+    """Making one points this process's Prefect at it, so Prefect must not have been imported yet."""
+
+    def __init__(self, home: Path, port: int, *, temporary: bool = False) -> None:
+        keep_private()
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._log = home / "server.log"
+        try:
+            listener = socket.create_server((LOOPBACK, port))
+        except OSError as error:
+            raise SettingsError(
+                f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another with --port."
+            ) from None
+        self._port = listener.getsockname()[1]
+        self.url = f"http://{LOOPBACK}:{self._port}"
+        os.environ.update(PREFECT_HOME=str(home), PREFECT_API_URL=f"{self.url}/api")
+        own = {
+            "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": self.url,
+            "PREFECT_UI_ENABLED": str(not temporary),
+            "PREFECT_UI_API_URL": "/api",
+            "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"),
+        }
+        with listener, self._log.open("w") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *["temporary"] * temporary],
+                env=os.environ | own,
+                pass_fds=[listener.fileno()],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C must not take it away while a run records how it ended.
+            )
+
+    @classmethod
+    def temporary(cls) -> Self:
+        """One that only this process can use, and that leaves no record of the videos' names behind."""
+        password = f"surgtwin:{secrets.token_hex(16)}"
+        os.environ.update(PREFECT_SERVER_API_AUTH_STRING=password, PREFECT_API_AUTH_STRING=password)
+        os.environ.pop("PREFECT_API_KEY", None)
+        return cls(Path(tempfile.mkdtemp(prefix="surgtwin-prefect-")), 0, temporary=True)
+
+    def wait(self) -> None:
+        # The socket listens already, so the request is answered as soon as the server is up.
+        connection = HTTPConnection(LOOPBACK, self._port, timeout=_START_TIMEOUT_S)
+        try:
+            connection.request("GET", "/api/health")
+            connection.getresponse()
+        except OSError:
+            raise RuntimeError(f"Prefect's server did not start:\n{self._log.read_text()}") from None
+        finally:
+            connection.close()
+
+
+def _serve(descriptor: int, temporary: bool) -> None:
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+    # Checking the host keeps out web pages that point a name of their own at this machine.
+    app = TrustedHostMiddleware(create_app(ephemeral=temporary), [LOOPBACK, "localhost"])
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
+
+    def stop_with_parent() -> None:
+        sys.stdin.read()  # Returns when the parent ends, even if it was killed.
+        server.should_exit = True
+
+    threading.Thread(target=stop_with_parent, daemon=True).start()
+    server.run([socket.socket(fileno=descriptor)])
+    if temporary:
+        shutil.rmtree(os.environ["PREFECT_HOME"])
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), "temporary" in sys.argv)
