@@ -1,0 +1,1 @@
+"""`surgtwin demo`: phantom operations whose truth is known, taken through every stage."""

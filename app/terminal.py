@@ -1,0 +1,74 @@
+"""A plan as people and scripts read it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from surgtwin.flows.plan import NOT_YET, Plan, State, Step
+from surgtwin.stages.contract import Need
+from surgtwin.stages.graph import STAGES
+
+console = Console(markup=False, highlight=False, emoji=False)
+
+_COLOURS = {
+    State.CURRENT: "green",
+    State.MISSING: "dim",
+    State.STALE: "yellow",
+    State.WAITING: "cyan",
+    State.FAILED: "bold red",
+}
+_MOST_NAMES = 5
+
+
+def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
+    """A study-wide stage is listed under every video."""
+    return {
+        "videos": {
+            video: {
+                step.need.stage: {"state": step.state, "reason": step.reason} for step in _row(plan, video)
+            }
+            for video in videos
+        }
+    }
+
+
+def print_status(plan: Plan, videos: Sequence[str]) -> None:
+    table = Table("video", *STAGES, box=None, pad_edge=False, padding=(0, 1, 0, 0))
+    for video in videos:
+        table.add_row(Text(video), *(Text(step.state, _COLOURS[step.state]) for step in _row(plan, video)))
+    # A narrow terminal may wrap a row, but no state or name is cut short.
+    table.width = console.measure(table, options=console.options.update_width(1000)).maximum
+    console.print(table, crop=False)
+    console.print()
+    print_summary(plan)
+
+
+def print_summary(plan: Plan) -> None:
+    """Each reason once, with the steps that it applies to, failures last. Then the count of each state."""
+    for state in State:
+        stages: dict[tuple[str | None, str], list[str]] = defaultdict(list)
+        for step in plan.having(state):
+            if step.reason not in ("", NOT_YET):
+                stages[step.need.video, step.reason].append(step.need.stage)
+        # Videos whose reasons differ only by their own name share a line.
+        lines: dict[tuple[str, str], dict[str | None, str]] = defaultdict(dict)
+        for (video, reason), names in stages.items():
+            lines[", ".join(names), reason.replace(f"/{video}.", "/NAME.")][video] = reason
+        for (what, shared), reasons in lines.items():
+            videos = [video for video in reasons if video]
+            if len(videos) > _MOST_NAMES:
+                videos[_MOST_NAMES:] = [f"and {len(videos) - _MOST_NAMES} more"]
+            where = f" of {', '.join(videos)}" if videos else ""
+            why = shared if len(reasons) > 1 else next(iter(reasons.values()))
+            console.print(Text.assemble((state, _COLOURS[state]), f" {what}{where}: {why}"), soft_wrap=True)
+    counts = Counter(step.state for step in plan.steps.values())
+    totals = ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
+    console.print(totals or "There are no recordings in videos/ yet.")
+
+
+def _row(plan: Plan, video: str) -> list[Step]:
+    return [plan.steps[Need(name, video if stage.per_video else None)] for name, stage in STAGES.items()]
