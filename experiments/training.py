@@ -117,7 +117,7 @@ def _open_twins(study: Study, plan: Plan, names: Sequence[str]) -> dict[str, Inp
 
 @contextmanager
 def _scratch(study: Study) -> Iterator[Path]:
-    """An empty folder beside the results. One training at a time has it, and clears what a killed one left."""
+    """An empty folder in the store. One training at a time has it, and clears what a killed one left."""
     folder = study.store.work / "training"
     with study.store.lock("training"):
         shutil.rmtree(folder, ignore_errors=True)

@@ -83,7 +83,9 @@ def _carry_out(steps: Sequence[Step], store: Store, client: Any, display: Displa
                 display.start(str(step))
                 # These have ended already. Naming them draws the graph in Prefect's dashboard.
                 after = [succeeded[each] for each in step.upstream if each in succeeded]
-                running[step] = run_stage.submit(str(step), store, step.job, wait_for=after)
+                running[step] = run_stage.submit(
+                    str(step), store, step.job, wait_for=after, return_state=False
+                )
                 running[step].wrapped_future.add_done_callback(partial(lambda s, _: ended.put(s), step))
         if running:
             step = ended.get()
@@ -96,7 +98,7 @@ def _carry_out(steps: Sequence[Step], store: Store, client: Any, display: Displa
 
 
 def _settle(step: Step, future: Any, store: Store) -> bool:
-    """Record how a task ended. Only `result` tells: after a worker's death, `wait` returns as if all were well."""
+    """Record how a task ended. Only `result` tells: `wait` returns normally after a worker's death."""
     assert step.job
     try:
         future.result()

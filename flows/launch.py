@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from surgtwin.flows.environment import keep_private
 from surgtwin.flows.plan import Plan, make_plan
@@ -49,7 +50,7 @@ def serve(study: Study, port: int) -> None:
     """Serve the study's deployments until interrupted."""
     server = None
     if not os.environ.get("PREFECT_API_URL"):
-        # A database for each study: deployments have fixed names, and two studies must not take each other's runs.
+        # Deployments have fixed names, so two studies with one database would take each other's runs.
         server = Server(Path(os.environ.get("PREFECT_HOME") or study.store.work / "prefect"), port)
     from surgtwin.flows.flow import pipeline  # isort: skip
     from prefect import serve as serve_deployments
@@ -58,7 +59,7 @@ def serve(study: Study, port: int) -> None:
     if server:
         server.wait()
         console.print(f"Prefect's dashboard is at {server.url}")
-    deployments = [
+    deployments: list[Any] = [
         pipeline.to_deployment(
             name,
             description=description,

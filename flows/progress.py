@@ -53,6 +53,8 @@ class Display:
         if (work := self._work.get(name)) is None:
             return
         now = time.monotonic()
+        if done and not work.first_report:
+            self._say(f"{name} resumes at {done}/{total}")
         # Resumed work starts part-way, so the rate is taken from the first report on.
         since, first = work.first_report = work.first_report or (now, done)
         left = f"{done}/{total}"
@@ -70,7 +72,9 @@ class Display:
         if work := self._work.pop(name, None):
             self._bars.remove_task(work.bar)
             outcome += f" after {_clock(time.monotonic() - work.began)}"
-        line = f"[{self._finished}/{self._pieces}] {name} {outcome}"
+        self._say(f"[{self._finished}/{self._pieces}] {name} {outcome}")
+
+    def _say(self, line: str) -> None:
         self._log(line)
         console.print(line)
 

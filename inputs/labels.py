@@ -26,8 +26,8 @@ class PhaseLabels:
         slack = max(steps, default=np.ptp(source_frame)) + 1
         if own[0] - source_frame[0] > slack or abs(own[-1] - source_frame[-1]) > slack:
             raise InputError(
-                f"{shown(self.path)} labels frames {own[0]} to {own[-1]}, but the recording's samples run from "
-                f"{source_frame[0]} to {source_frame[-1]}. Its Frame column must count the recording's own frames."
+                f"{shown(self.path)} labels frames {own[0]} to {own[-1]}, but the samples run from "
+                f"{source_frame[0]} to {source_frame[-1]}. Frame must count the recording's own frames."
             )
         return self.phase[(np.searchsorted(own, source_frame, side="right") - 1).clip(0)]
 

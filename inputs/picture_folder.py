@@ -32,6 +32,9 @@ class PictureFolder:
 def _read(path: Path) -> Image.Image:
     try:
         with Image.open(path) as picture:
-            return ImageOps.exif_transpose(picture).convert("RGB")
+            upright = ImageOps.exif_transpose(picture)
+            if upright.mode.startswith("I;16"):  # Pillow would clip these to white, not scale them.
+                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+            return upright.convert("RGB")
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"videos/{shown(path)} cannot be read as a picture: {error}.") from None

@@ -62,6 +62,7 @@ class VideoFile:
         reformatter = VideoReformatter()
         with self._open() as (container, stream):
             stream.thread_type = "AUTO"
+            decoded: Iterator[tuple[int, av.VideoFrame]]
             if self._counted:
                 decoded = enumerate(container.decode(stream))
                 names = list(positions)

@@ -20,7 +20,7 @@ class Placement:
 
     @classmethod
     def choose(cls, precision: str = "auto") -> Self:
-        """CUDA if there is one. `auto` is bfloat16 only in hardware: emulated, it is far slower than float32."""
+        """CUDA if there is one. `auto` takes bfloat16 only in hardware: emulated, it is very slow."""
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         if precision == "auto":
             precision = "bfloat16" if _has_bfloat16(device) else "float32"

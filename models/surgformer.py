@@ -113,7 +113,7 @@ class Surgformer(nn.Module):
                 nn.init.trunc_normal_(parameter, std=0.02)
 
     def encode(self, clips: Tensor, hint: Tensor | float = 0.0) -> Tensor:
-        """The final class token of (batch, frames, channels, side, side) clips. It starts with `hint` added."""
+        """The class token of (batch, frames, channels, side, side) clips. It starts with `hint` added."""
         batch, frames = clips.shape[:2]
         patches = self.patch_embed["proj"](clips.flatten(0, 1)).flatten(2).mT.unflatten(0, (batch, frames))
         x = patches + self.pos_embed[:, None, 1:] + self.time_embed[:, :, None]

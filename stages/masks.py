@@ -72,9 +72,9 @@ class Masks(Stage):
         frames, marked = inputs["frames"], inputs["prompts"]
         sampled = frames["source_frame"].to_numpy()
         on_sample, before_sample = {}, defaultdict(list)
-        for picture, named in enumerate(stored_prompts(marked)):
+        numbers = marked["picture_source_frame"].to_numpy()
+        for picture, (number, named) in enumerate(zip(numbers, stored_prompts(marked), strict=True)):
             prompts = {self.instances.index(name): prompt for name, prompt in named.items()}
-            number = int(marked["source_frame"][picture])
             row = int(np.searchsorted(sampled, number))
             if number in sampled[row : row + 1]:
                 on_sample[row] = prompts

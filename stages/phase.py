@@ -58,8 +58,8 @@ class Phase(Stage):
             setting for setting, value in context.twin().items() if card.twin.get(setting) != value
         ]:
             raise InputError(
-                f"models/{name} was trained with another {' and '.join(changed)}, so it would misread this twin. "
-                "Restore the setting, or train the model again."
+                f"models/{name} was trained with another {' and '.join(changed)}, so it would misread "
+                "this twin. Restore the setting, or train the model again."
             )
         weights, digests = context.study.model_folder(name) / card.weights, context.store.digests
         if not weights.is_file():

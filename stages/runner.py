@@ -40,9 +40,8 @@ def compute(store: Store, job: Job, report: Callable[[int, int], None] = lambda 
                 report(draft.position, draft.length)
 
         # Whatever derives from a stand-in says so too.
-        stand_in = {
-            "stand_in": each.attrs["stand_in"] for each in inputs.values() if "stand_in" in each.attrs
-        }
+        notices = [each.attrs["stand_in"] for each in inputs.values() if "stand_in" in each.attrs]
+        stand_in = {"stand_in": notices[0]} if notices else {}
         provenance = {
             "committed": datetime.now(UTC).isoformat(timespec="seconds"),
             "libraries": {name: version(name) for name in _LIBRARIES},

@@ -139,7 +139,7 @@ class Draft:
 
     def _write_group(self, attributes: Mapping[str, Any]) -> None:
         address = self._recipe.address
-        own = {
+        own: dict[str, Any] = {
             "stage": address.stage,
             "key": address.key,
             "format_version": FORMAT_VERSION,

@@ -62,6 +62,7 @@ def fit_stand_in(
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, total_steps=steps)
     random = np.random.default_rng(0)
     for step in range(steps):
+        report(step, steps)
         features, truths = [], []
         for number in random.integers(len(examples), size=_BATCH):
             maps, truth = examples[number]
@@ -74,5 +75,4 @@ def fit_stand_in(
         F.l1_loss(predicted, torch.stack(truths)).backward()
         optimiser.step()
         schedule.step()
-        report(step + 1, steps)
     model.save_pretrained(folder)

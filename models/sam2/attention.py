@@ -56,8 +56,9 @@ class MemoryAttention:
         return self._stock.layer_norm(x)
 
     def _self_attention(self, layer: Any, x: Tensor) -> Tensor:
-        heads = (self._rotate(layer.q_proj(x)), self._rotate(layer.k_proj(x)), layer.v_proj(x))
-        return layer.o_proj(F.scaled_dot_product_attention(*(head[:, None] for head in heads))[:, 0])
+        one_head = x[:, None]
+        queries, keys = self._rotate(layer.q_proj(one_head)), self._rotate(layer.k_proj(one_head))
+        return layer.o_proj(F.scaled_dot_product_attention(queries, keys, layer.v_proj(one_head))[:, 0])
 
     def _keys(self, layer: Any, bank: Bank) -> Tensor:
         keys = layer.k_proj(bank.keys)

@@ -126,15 +126,15 @@ class Sam2:
         return memories.to(torch.bfloat16).contiguous(), pointers
 
     def _bank(self, track: Track, frame: int) -> Bank:
-        memories = torch.stack(track.prompted_memories + track.recent_memories).float()
-        rows = [-1] * len(track.prompted_memories) + [age - 1 for age in _ages(track.recent_memories)]
+        memories = torch.stack(track.memories).float()
+        rows = [-1, *(age - 1 for age in _recent_ages(track.memories))]
         width = memories.shape[-1]
 
         # A pointer is cut into pieces as wide as a memory, which share its position in time.
-        pointers = torch.stack(track.prompted_pointers + track.recent_pointers).unflatten(1, (-1, width))
+        pointers = torch.stack(track.pointers).unflatten(1, (-1, width))
         pointer_keys = pointers
         if self._model.config.enable_temporal_pos_encoding_for_object_pointers:
-            ages = [frame - at for at in track.prompted_at] + _ages(track.recent_pointers)
+            ages = [frame - track.prompted_at, *_recent_ages(track.pointers)]
             when = get_1d_sine_pe(
                 torch.tensor(ages, device=pointers.device) / RECENT_POINTERS, self.token_width
             )
@@ -150,8 +150,8 @@ class Sam2:
         return Bank(values, keys, len(memories))
 
 
-def _ages(recent: Sequence[Tensor]) -> list[int]:
-    return list(range(len(recent), 0, -1))
+def _recent_ages(entries: Sequence[Tensor]) -> range:
+    return range(len(entries) - 1, 0, -1)
 
 
 def _tokens(maps: Tensor) -> Tensor:

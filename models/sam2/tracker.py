@@ -96,7 +96,7 @@ class Tracker:
             )
         segments = self._network.decode(features, seen, prompt)
         (memory,), (pointer,) = self._network.memorise(features, segments, prompted=True)
-        self._tracks.setdefault(instance, Track()).anchor(frame, memory, pointer)
+        self._tracks[instance] = Track(frame, [memory], [pointer])
         return segments
 
     def _scene(self, found: list[tuple[list[int], Segments]], shape: tuple[int, ...]) -> Scene:

@@ -1,0 +1,79 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from surgtwin.flows.environment import keep_private
+from surgtwin.inputs.recording import Size
+from surgtwin.inputs.settings import Masks
+from surgtwin.inputs.study import Study
+from surgtwin.inputs.video_file import VideoFile
+from surgtwin.models import hub
+from surgtwin.stages.context import Context
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+# The tests start every server that they talk to.
+for name in [name for name in os.environ if name.startswith("PREFECT_")]:
+    del os.environ[name]
+keep_private()
+
+SHORT_DEMO = """
+import sys
+from pathlib import Path
+from surgtwin.demo.operation import Operation
+from surgtwin.demo.tour import run_demo
+run_demo(Path(sys.argv[1]), {"seen": Operation(1, (2, 2)), "unseen": Operation(2, (1, 2))})
+"""
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not (folder := os.environ.get("SURGTWIN_TEST_DATA")):
+        pytest.skip("SURGTWIN_TEST_DATA does not name the folder of real surgical clips.")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def real_frames(data):
+    """The first 19 seconds of hook_a, at one picture a second."""
+    video = VideoFile(data / "clips/videos/hook_a.mp4")
+    return list(video.pictures(video.timeline.sample(1)[:19].tolist(), Size(854, 480)))
+
+
+@pytest.fixture(scope="session")
+def sam_folder():
+    return hub.cached(Masks().model) or hub.download(Masks().model)
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory):
+    """The demo on two very short operations: the real models, Prefect and Dask, through every stage."""
+    root = tmp_path_factory.mktemp("demo")
+    process = subprocess.run([sys.executable, "-P", "-c", SHORT_DEMO, root], capture_output=True, text=True)
+    assert process.returncode == 0, process.stdout + process.stderr
+    return root, process.stdout
+
+
+@pytest.fixture(scope="session")
+def finished(demo_run):
+    """That study. Not to be changed."""
+    return demo_run[0]
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    root = shutil.copytree(finished, tmp_path / "copy")
+    yield root
+    shutil.rmtree(root)
+
+
+@pytest.fixture(scope="session")
+def depth_folder(finished):
+    """Depth Anything where it downloads, and otherwise the demo's stand-in."""
+    return Context(Study.load(finished)).weights("depth").folder()

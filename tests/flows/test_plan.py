@@ -1,0 +1,213 @@
+import os
+import shutil
+
+import pytest
+import safetensors.torch
+
+from support import edit, new_study, result_path, steps, work_through, write_video
+from surgtwin.flows.cluster import worker_environments
+from surgtwin.flows.plan import make_plan
+from surgtwin.inputs.study import Study
+from surgtwin.models import ModelError, hub
+from surgtwin.stages.frames import Frames
+
+
+def outdated(root):
+    return {name: step for name, step in steps(root).items() if step.state != "current"}
+
+
+def of_both(*stages):
+    return {f"{video}: {stage}" for video in ("seen", "unseen") for stage in stages} | {"study: concepts"}
+
+
+def nudge(weights_file):
+    weights = safetensors.torch.load_file(weights_file)
+    weights = {name: value + 1e-3 for name, value in weights.items()}
+    weights_file.unlink()
+    safetensors.torch.save_file(weights, weights_file)
+
+
+def test_a_copied_study_is_current(copy):
+    assert outdated(copy) == {}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "stale", "first", "reason"),
+    [
+        (
+            '"fast"',
+            '"reference"',
+            ["masks", "phase"],
+            "seen: masks",
+            "Its profile changed from fast to reference.",
+        ),
+        (
+            "# longest_side = 1024",
+            "longest_side = 320",
+            ["frames", "prompts", "masks", "depth", "embeddings", "phase"],
+            "seen: frames",
+            "Its longest_side changed from 1024 to 320.",
+        ),
+        (
+            "[embeddings]",
+            "[embeddings]\nprecision = 'float32'",
+            ["embeddings"],
+            "seen: embeddings",
+            "Its precision changed from auto to float32.",
+        ),
+        (
+            "# sequence_step_s = 5",
+            "sequence_step_s = 3",
+            [],
+            "study: concepts",
+            "Its sequence_step_s changed from 5.0 to 3.0.",
+        ),
+    ],
+)
+def test_a_setting_makes_stale_exactly_what_depends_on_it_and_says_why(copy, old, new, stale, first, reason):
+    edit(copy / "surgtwin.toml", old, new)
+    found = outdated(copy)
+    assert found.keys() == of_both(*stale, "explanation")
+    assert {step.state for step in found.values()} == {"stale"}
+    assert found[first].reason == reason
+
+
+def test_a_prompt_makes_stale_its_own_video_and_the_explanations_if_it_is_a_probe(copy):
+    edit(copy / "prompts/unseen.csv", "y2\n", "y2\n1,scissors,point,450,60\n")
+    assert {name: step.reason for name, step in outdated(copy).items()} == {
+        "unseen: prompts": "Its prompts changed.",
+        "unseen: masks": "Its input changed: prompts.",
+        "unseen: phase": "Its input changed: masks.",
+        "unseen: explanation": "Its input changed: masks, phase.",
+    }
+    edit(copy / "prompts/seen.csv", "y2\n", "y2\n1,scissors,point,450,60\n")
+    assert outdated(copy).keys() == of_both("prompts", "masks", "phase", "explanation")
+
+
+def test_what_does_not_affect_the_values_changes_nothing(copy, sam_folder):
+    header, *rows = (copy / "prompts/seen.csv").read_text().splitlines()
+    (copy / "prompts/seen.csv").write_text("\r\n".join([header, *reversed(rows)]).replace(",", ";"))
+    os.utime(copy / "videos/seen.mp4")
+    shutil.copytree(sam_folder, copy / "sam")
+    edit(copy / "surgtwin.toml", "facebook/sam2.1-hiera-tiny", "sam")
+    edit(copy / "surgtwin.toml", "fps = 1 ", "fps = 1.0\nnumbering_fps = 25 ")
+    edit(copy / "surgtwin.toml", "# workers", "workers")
+    assert outdated(copy) == {}
+
+
+def test_changed_phase_weights_recompute_the_phases_and_no_twin(copy):
+    nudge(next(copy.glob("models/dt-former/*.safetensors")))
+    assert outdated(copy)["seen: phase"].reason == "Its weights changed."
+    assert set(work_through(copy)) == of_both("phase", "explanation")
+
+
+def test_changed_depth_weights_make_depth_stale_and_the_phase_model_refuses_them(copy, depth_folder):
+    edit(copy / "surgtwin.toml", Study.load(copy).settings.depth.model, "other")
+    nudge(shutil.copytree(depth_folder, copy / "other") / "model.safetensors")
+    found = outdated(copy)
+    assert found.keys() == of_both("depth", "phase", "explanation")
+    assert (found["seen: depth"].state, found["seen: depth"].reason) == ("stale", "Its weights changed.")
+    assert found["seen: phase"].state == "failed"
+    assert "trained with another [depth] model" in found["seen: phase"].reason
+
+
+def test_a_new_concept_list_encodes_no_frame(copy):
+    (copy / "concepts.txt").write_text("a hook\nsmoke\n")
+    edit(copy / "surgtwin.toml", "# file =", "file =")
+    assert set(work_through(copy)) == of_both("explanation")
+
+
+def test_renaming_a_probe_video_computes_nothing(copy):
+    (copy / "videos/seen.mp4").rename(copy / "videos/renamed.mp4")
+    (copy / "prompts/seen.csv").rename(copy / "prompts/renamed.csv")
+    assert work_through(copy) == []
+    assert outdated(copy) == {}
+    assert result_path(copy, "renamed", "explanation") == result_path(copy, "seen", "explanation")
+
+
+def test_a_new_video_invalidates_nothing_and_waits_for_its_prompts(copy):
+    write_video(copy / "videos/new.mp4", 30)
+    assert {name: step.state for name, step in outdated(copy).items()} == {
+        **{f"new: {stage}": "missing" for stage in ("frames", "depth", "embeddings")},
+        **{f"new: {stage}": "waiting" for stage in ("prompts", "masks", "phase", "explanation")},
+    }
+
+
+def test_a_machine_without_the_weights_sees_the_results_as_current(copy, monkeypatch):
+    monkeypatch.setattr(hub, "cached", lambda name: None)
+    monkeypatch.delattr(hub, "download")
+    assert outdated(copy) == {}
+
+
+@pytest.fixture
+def one_video(tmp_path):
+    root = new_study(tmp_path, "[frames]\nfps = 1")
+    write_video(root / "videos/v.mp4", 60)
+    work_through(root, ["frames"])
+    return root
+
+
+def frames(root):
+    step = steps(root, ["frames"])["v: frames"]
+    return step.state, step.reason
+
+
+def test_a_setting_that_is_put_back_finds_its_old_result(one_video):
+    first = result_path(one_video, "v", "frames")
+    edit(one_video / "surgtwin.toml", "1", "2")
+    assert work_through(one_video, ["frames"]) == ["v: frames"]
+    edit(one_video / "surgtwin.toml", "2", "1")
+    assert work_through(one_video, ["frames"]) == []
+    assert result_path(one_video, "v", "frames") == first
+
+
+def test_a_new_recording_a_new_version_and_damage_each_give_their_reason(one_video, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Frames, "version", Frames.version + 1)
+        assert frames(one_video) == ("stale", "This release of surgtwin computes the stage differently.")
+    (result_path(one_video, "v", "frames") / "rgb/c/0/0/0/0").unlink()
+    assert frames(one_video) == ("stale", "The result is damaged: rgb/c/0/0/0/0 is missing.")
+    write_video(one_video / "videos/v.mp4", 61)
+    assert frames(one_video) == ("stale", "The recording changed.")
+
+
+def test_a_refused_download_is_tried_once_and_its_message_stays_in_the_status(one_video, monkeypatch):
+    asked = []
+
+    def refuse(name):
+        asked.append(name)
+        raise ModelError(f"{name} could not be downloaded (403).")
+
+    monkeypatch.setattr(hub, "cached", lambda name: None)
+    monkeypatch.setattr(hub, "download", refuse)
+    write_video(one_video / "videos/w.mp4", 30)
+    assert steps(one_video)["v: depth"].state == "missing"
+    assert not asked
+
+    assert work_through(one_video, ["depth"]) == ["w: frames"]
+    assert len(asked) == 1
+    depth = steps(one_video)["v: depth"]
+    assert depth.state == "failed"
+    assert "hf download depth-anything/Depth-Anything-V2-Small-hf --local-dir" in depth.reason
+
+
+@pytest.mark.parametrize("name", ["models/typo", "./typo", "/no/such/folder", "typo"])
+def test_a_mistyped_folder_is_not_sent_to_the_hub(one_video, monkeypatch, name):
+    monkeypatch.delattr(hub, "download")
+    (one_video / "surgtwin.toml").write_text(f"[depth]\nmodel = '{name}'")
+    (failed,) = make_plan(Study.load(one_video), ["depth"], download=True).having("failed")
+    assert "neither a folder nor a hub name" in failed.reason
+
+
+@pytest.mark.parametrize(
+    ("workers", "gpus", "cores", "gigabytes", "expected"),
+    [
+        (None, [], 2, 24, [("", "2")]),
+        (2, [], 2, 24, [("", "1"), ("", "1")]),
+        (None, [], 16, 9, [("", "8"), ("", "8")]),
+        (None, ["3", "5"], 16, 128, [("3", "8"), ("5", "8")]),
+    ],
+)
+def test_workers_share_the_gpus_and_the_cores(workers, gpus, cores, gigabytes, expected):
+    environments = worker_environments(workers, gpus, cores, gigabytes * 2**30)
+    assert [(each["CUDA_VISIBLE_DEVICES"], each["OMP_NUM_THREADS"]) for each in environments] == expected

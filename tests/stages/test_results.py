@@ -1,0 +1,93 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from support import new_study, number_in, numbered, result, work_through, write_lossless, write_video
+from surgtwin.demo.operation import Operation
+from surgtwin.demo.phantom import Phantom
+from surgtwin.stages.graph import STAGES
+
+
+def test_frames_are_stored_with_source_coordinates(tmp_path):
+    root = new_study(tmp_path, "[frames]\nfps = 5\nlongest_side = 96")
+    write_video(root / "videos/v.mp4", 200)
+    work_through(root, ["frames"])
+    frames = result(root, "v", "frames")
+    assert [number_in(rgb) for rgb in frames["rgb"].to_numpy()] == list(range(0, 200, 5))
+    assert frames["source_frame"].to_numpy().tolist() == list(range(0, 200, 5))
+    assert frames["x"].to_numpy().tolist() == list(np.arange(0.5, 192, 2))
+    assert frames["content_box"][0].to_numpy().tolist() == [0, 0, 192, 96]
+
+
+def test_memory_does_not_grow_with_the_video(tmp_path):
+    peaks = []
+    for length in (32, 96, 768):  # The first only warms up the imports.
+        root = new_study(tmp_path / str(length))
+        write_lossless(root / "videos/v.mp4", [numbered(0, 384, 192)] * length, rate=1)
+        tracemalloc.start()
+        work_through(root, ["frames"])
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.3 * peaks[1]
+
+
+def test_depth_sees_only_the_content_box_and_a_black_frame_gives_no_nan(tmp_path, depth_folder):
+    picture = Phantom(Operation(1)).view(6).rgb
+    with_text = picture.copy()
+    with_text[10:16, 5:40] = 255
+    root = new_study(tmp_path, f"[depth]\nmodel = '{depth_folder}'")
+    write_lossless(root / "videos/v.mp4", [picture, with_text, 0 * picture], rate=1)
+    work_through(root, ["depth"])
+
+    depth = result(root, "v", "depth")
+    left, _, right, _ = depth["content_box"][0].to_numpy()
+    disparity = depth["disparity"][0]
+    assert (left, right) == pytest.approx((320 - 255, 320 + 255), abs=5)
+    assert (disparity.min(), disparity.max()) == (0, 1)
+    assert not disparity.where((depth["x"] < left - 1) | (depth["x"] > right + 1), 0).any()
+    np.testing.assert_array_equal(depth["disparity"][1], disparity)
+    assert all(np.isfinite(variable).all() for variable in depth.data_vars.values())
+
+
+def test_the_stored_phase_is_consistent(finished):
+    phase = result(finished, "unseen", "phase")
+    assert (phase["predicted"] == phase["logit"].argmax("phase")).all()
+    assert phase["activation"].min() == 0
+    # What the contributions leave of the predicted logit is that phase's bias: the same in every frame.
+    bias = phase["logit"].max("phase") - phase["contribution"].sum("neuron")
+    assert bias.groupby(phase["predicted"]).std().max() < 1e-4
+
+
+def test_an_explanation_names_only_concepts_of_neurons_that_speak_for_the_phase(finished):
+    phase, concepts, explanation, masks = (
+        result(finished, "unseen", n) for n in ("phase", "concepts", "explanation", "masks")
+    )
+    supporting = explanation["important"] & (phase["contribution"] > 0)
+    allowed = (supporting & concepts["assigned"]).any("neuron")
+    assert allowed.any()
+    for named, own in zip(explanation["concept"].to_numpy().tolist(), allowed, strict=True):
+        candidates = set(own["concept"][own].to_numpy().tolist())
+        count = min(5, len(candidates))
+        assert len(set(named[:count]) & candidates) == count
+        assert not any(named[count:])
+    assert not (explanation["involved"] & ~masks["present"]).any()
+
+
+def test_neurons_examples_and_correlations_are_those_of_the_probe_video(finished):
+    concepts, activation = (
+        result(finished, "seen", "concepts"),
+        result(finished, "seen", "phase")["activation"],
+    )
+    hook = result(finished, "seen", "masks")["present"].sel(instance="hook")
+    alive = activation.max("frame") > 0
+    assert concepts["probe_name"].to_numpy().tolist() == ["seen"]
+    np.testing.assert_array_equal(concepts["example_time_s"][alive, 0], activation.argmax("frame")[alive])
+    expected = [np.corrcoef(each, hook)[0, 1] for each in activation.T[alive]]
+    np.testing.assert_allclose(concepts["correlation"].sel(instance="hook")[alive], expected, atol=1e-4)
+
+
+def test_whatever_derives_from_a_stand_in_says_so(finished):
+    marked = {name for name in STAGES if "stand_in" in result(finished, "unseen", name).attrs}
+    uses_one = "depth-stand-in" in (finished / "surgtwin.toml").read_text()
+    assert marked == ({"depth", "phase", "concepts", "explanation"} if uses_one else set())

@@ -1,0 +1,139 @@
+"""What the tests share: videos that say which frame they are, and ways to run a study."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import xarray as xr
+
+from surgtwin.flows.plan import make_plan
+from surgtwin.inputs.study import Study, create_study
+from surgtwin.stages.contract import Block, Stage, spans
+from surgtwin.stages.runner import compute
+from surgtwin.storage_schema.arrays import Array
+
+ROOT = Path(__file__).parents[1]
+SURGTWIN = [sys.executable, "-P", "-m", "surgtwin"]
+BITS = 12
+
+
+def numbered(number, width=192, height=96):
+    """A picture whose upper half spells `number` in binary bars. Its lower half is orange."""
+    bars = np.array([235 if number >> bit & 1 else 40 for bit in range(BITS)], np.uint8)
+    picture = np.empty((height, width, 3), np.uint8)
+    picture[: height // 2] = np.repeat(bars, width // BITS)[:, None]
+    picture[height // 2 :] = (200, 100, 30)
+    return picture
+
+
+def number_in(picture):
+    height, width, _ = picture.shape
+    bars = picture[height // 4, ((np.arange(BITS) + 0.5) * width / BITS).astype(int), 1]
+    return sum(1 << bit for bit in range(BITS) if bars[bit] > 128)
+
+
+def write_video(
+    path, pictures, rate=25, codec="libx264", ticks=None, options=None, prepare=None, **container
+):
+    """`pictures` may be a count of numbered ones. `ticks` are their times, in frames."""
+    pictures = [numbered(n) for n in range(pictures)] if isinstance(pictures, int) else pictures
+    with av.open(path, "w", **container) as output:
+        stream = output.add_stream(codec, rate, options)
+        stream.height, stream.width, _ = pictures[0].shape
+        stream.pix_fmt = {"mjpeg": "yuvj420p", "libx264rgb": "rgb24"}.get(codec, "yuv420p")
+        if prepare:
+            prepare(stream)
+        for tick, picture in zip(ticks or range(len(pictures)), pictures, strict=True):
+            frame = av.VideoFrame.from_ndarray(picture, "rgb24")
+            frame.pts, frame.time_base = tick, 1 / Fraction(rate)
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode())
+    return path
+
+
+def write_lossless(path, pictures, rate):
+    return write_video(path, list(pictures), rate, "libx264rgb", options={"qp": "0", "preset": "ultrafast"})
+
+
+def new_study(root, settings=""):
+    create_study(root)
+    (root / "surgtwin.toml").write_text(settings)
+    return root
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new, 1))
+
+
+def work_through(root, to=(), videos=()):
+    """Carry out the plan in this process, without Prefect. Returns the steps that were computed."""
+    study = Study.load(root)
+    plan = make_plan(study, to, videos, download=True)
+    plan.link(study.store)
+    for step in plan.pending:
+        compute(study.store, step.job)
+        step.publish(study.store)
+    return [str(step) for step in plan.pending]
+
+
+def steps(root, to=()):
+    return {str(step): step for step in make_plan(Study.load(root), to).steps.values()}
+
+
+def surgtwin(*arguments, **options):
+    return subprocess.run([*SURGTWIN, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def status(root):
+    return json.loads(surgtwin("status", root, "--json", check=True).stdout)["videos"]
+
+
+def result_path(root, video, stage):
+    return root / "store" / json.loads((root / f"store/videos/{video}.json").read_text())[stage]
+
+
+def result(root, video, stage):
+    """As the format page says to open it without the package."""
+    return xr.open_zarr(result_path(root, video, stage)).load()
+
+
+@dataclass(frozen=True)
+class RunningSum(Stage):
+    """A stand-in stage whose every row depends on its state. It notes each block that it starts in `log`."""
+
+    log: Path
+
+    name = "sum"
+    version = 1
+    arrays = (
+        Array("total", ("frame",), "int64", "1 + 2 + ... up to the row"),
+        Array("picture", ("frame", "x"), "uint8", "Zeros, then the total", pictures_per_file=4),
+        Array("time_s", ("frame",), "float64", "Row", coordinate=True),
+    )
+
+    @classmethod
+    def configure(cls, context, video):
+        return cls(context.study.root / f"{video}.log")
+
+    def recipe(self):
+        return {}
+
+    def header(self, inputs):
+        return {"time_s": np.arange(9.0)}
+
+    def blocks(self, inputs, start, state):
+        total = int(state.get("total", 0))
+        for span in spans(start, 9, 3):
+            with self.log.open("a") as log:
+                log.write(f"{span.start}\n")
+            totals = total + np.cumsum(span)
+            total = int(totals[-1])
+            picture = np.outer(totals * (totals > 10), [1, 1]).astype(np.uint8)
+            yield Block({"total": totals, "picture": picture}, {"total": np.array(total)})
