@@ -16,7 +16,7 @@ from surgtwin.storage_schema.store import Store
 def open(study: str | os.PathLike[str], name: str) -> xr.DataTree:
     """One video's results, lazily, with a child for each stage that has finished.
 
-    Select frames by position with `isel(frame=...)`, or by time with `sel(time_s=..., method="nearest")`.
+    `isel(frame=...)` selects from all stages at once. Within a stage, `sel(time_s=...)` selects by time.
     """
     store = _store(study)
     if name not in (videos := store.videos()):

@@ -30,7 +30,7 @@ _BATCH = 4
 
 
 def fit_stand_in(
-    folder: Path, steps: int = 160, report: Callable[[int, int], None] = lambda *_: None
+    folder: Path, steps: int = 240, report: Callable[[int, int], None] = lambda *_: None
 ) -> None:
     torch.manual_seed(0)
     placement = Placement.choose("float32")
@@ -41,7 +41,8 @@ def fit_stand_in(
     for layer in decoder.modules():
         if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
             layer.reset_parameters()
-    torch.nn.init.constant_(model.head.conv3.bias, 0.4)  # Below zero, the final ReLU would pass no gradient.
+    # While fitting only: one step below zero, and the final ReLU would never pass a gradient again.
+    model.head.activation2 = torch.nn.Identity()
     model.to(placement.device).eval()
 
     patch = model.config.patch_size
@@ -59,7 +60,7 @@ def fit_stand_in(
             examples.append((maps, truth[0, 0].to(placement.device)))
 
     optimiser = torch.optim.AdamW(decoder.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, total_steps=steps)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-4, total_steps=steps)
     random = np.random.default_rng(0)
     for step in range(steps):
         report(step, steps)

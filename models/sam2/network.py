@@ -90,12 +90,20 @@ class Sam2:
     def without_memory(self, features: Features) -> Tensor:
         return features.coarse + self._model.no_memory_embedding.view(1, -1, 1, 1).to(features.coarse.dtype)
 
-    def decode(self, features: Features, seen: Tensor, prompt: Prompt | None = None) -> Segments:
-        """Masks from `seen`, which comes from `recall` or `without_memory`."""
+    def decode(
+        self, features: Features, seen: Tensor, prompt: Prompt | None = None, draft: Segments | None = None
+    ) -> Segments:
+        """Masks from `seen`, which comes from `recall` or `without_memory`.
+
+        `draft` is a mask for the prompt to correct. Its score stays: to SAM, negative points mean absence.
+        """
         labelled = prompt.labelled() if prompt else [_NOT_A_POINT]
         points, labels = (torch.tensor(column, device=seen.device) for column in zip(*labelled, strict=True))
         sparse, dense = self._model.prompt_encoder(
-            points[None, None] * self.side, labels[None, None], None, None
+            points[None, None] * self.side,
+            labels[None, None],
+            None,
+            None if draft is None else draft.logits[None].clamp(-32, 32),
         )
         count = len(seen)
         logits, quality, tokens, scores = self._model.mask_decoder(
@@ -104,11 +112,11 @@ class Sam2:
             sparse_prompt_embeddings=sparse.to(seen.dtype).expand(count, -1, -1, -1),
             dense_prompt_embeddings=dense.to(seen.dtype),
             # One click, or none, is ambiguous: the decoder offers three masks and rates them.
-            multimask_output=len(labelled) == 1,
+            multimask_output=len(labelled) == 1 and draft is None,
             high_resolution_features=[features.fine, features.medium],
         )
         best = torch.arange(count, device=seen.device), 0, quality[:, 0].argmax(-1)
-        scores = scores.flatten().float()
+        scores = scores.flatten().float() if draft is None else draft.scores
         logits = logits[best].float().where(scores[:, None, None] > 0, NO_OBJ_SCORE)
         return Segments(logits, tokens[best].float(), scores)
 

@@ -86,15 +86,15 @@ class Tracker:
         return segments
 
     def _anchor(self, features: Features, instance: int, prompt: Prompt, frame: int) -> Segments:
-        if prompt.stands_alone:
-            seen = self._network.without_memory(features)
-        elif instance in self._tracks:
-            seen = self._network.recall(features, [self._tracks[instance]], self._frame)
-        else:
-            raise ValueError(
-                f"Instance {instance} needs a point or a box before negative points can correct it."
-            )
-        segments = self._network.decode(features, seen, prompt)
+        draft = None
+        if not prompt.stands_alone:
+            # Memory would outvote a negative point, so the tracked mask is corrected as on a lone picture.
+            if instance not in self._tracks:
+                raise ValueError(f"Instance {instance} needs a point or a box before it can be corrected.")
+            draft = self._follow(features, [instance])
+            if draft.scores <= 0:
+                return draft
+        segments = self._network.decode(features, self._network.without_memory(features), prompt, draft)
         (memory,), (pointer,) = self._network.memorise(features, segments, prompted=True)
         self._tracks[instance] = Track(frame, [memory], [pointer])
         return segments

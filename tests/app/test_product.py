@@ -40,7 +40,8 @@ def test_open_gives_a_lazy_tree_that_selects_by_time_and_name(finished):
     tree = surgtwin.open(finished, "unseen")
     assert set(tree.children) == set(STAGES)
     assert tree["masks/mask"].chunks
-    hook = tree.sel(time_s=2)["masks/mask"].sel(instance="hook")
+    hook = tree["masks/mask"].sel(time_s=2, instance="hook")
+    np.testing.assert_array_equal(hook, tree.isel(frame=2)["masks/mask"][5])
     np.testing.assert_array_equal(hook, result(finished, "unseen", "masks")["mask"][2, 5])
 
 

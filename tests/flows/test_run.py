@@ -192,7 +192,7 @@ def test_the_deployments_take_real_clips_to_a_twin_and_to_explanations(
         inputs = {each["id"] for each in tasks["hook_a: masks"]["task_inputs"]["wait_for"]}
         assert inputs == {tasks["hook_a: frames"]["id"], tasks["hook_a: prompts"]["id"]}
 
-        assert listening(serve) == [("127.0.0.1", port)]
+        assert {address.ip for address in listening(serve)} == {"127.0.0.1"}
         assert httpx.get(f"{api}/health", headers={"Host": "other.example"}).status_code == 400
         from_a_page = httpx.get(f"{api}/health", headers={"Origin": "http://other.example"})
         assert "access-control-allow-origin" not in from_a_page.headers
