@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := $(shell find app experiments flows inputs models stages storage_schema -type d ! -name __pycache__)
 
-.PHONY: install demo test lint constraints
+.PHONY: install demo test lint benchmark constraints
 
 install: .venv/linked
 
@@ -17,6 +17,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmark: install
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/pipeline.py
 
 # Pins the versions that are installed in .venv.
 constraints:

@@ -8,13 +8,14 @@ from typing import Annotated, Literal
 import typer
 
 from surgtwin.flows import launch
+from surgtwin.flows.estimate import estimate
 from surgtwin.flows.plan import State, make_plan
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import SETTINGS_FILE, Study, create_study
 from surgtwin.models import ModelError
 from surgtwin.stages.graph import STAGES
 from surgtwin.storage_schema import StoreError
-from surgtwin.terminal import print_status, print_summary, status_json
+from surgtwin.terminal import print_estimate, print_status, print_summary, status_json
 
 commands = typer.Typer(
     help="Digital twins, phases and explanations from a folder of operation videos.",
@@ -68,13 +69,14 @@ def run(
 def status(
     study: StudyFolder, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 ) -> None:
-    """Show the state of each stage of each video, and why."""
+    """Show the state of each stage of each video, and why. Estimate the time and disk still needed."""
     loaded = Study.load(study)
     plan = make_plan(loaded)
     if as_json:
         typer.echo(json.dumps(status_json(plan, loaded.videos), indent=1))
     else:
         print_status(plan, loaded.videos)
+        print_estimate(estimate(loaded, plan))
 
 
 @commands.command()

@@ -21,8 +21,10 @@ def open(study: str | os.PathLike[str], name: str) -> xr.DataTree:
     store = _store(study)
     if name not in (videos := store.videos()):
         raise StoreError(f"{unknown('video', name, videos)} A video has results after `surgtwin run`.")
+    if not (index := store.index(name)):
+        raise StoreError(f"store/videos/{name}.json is damaged. `surgtwin run` writes it again.")
     stages = {}
-    for stage, address in store.index(name).items():
+    for stage, address in index.items():
         result = open_result(store.path(address), chunked=True)
         stages[stage] = result.set_xindex("time_s") if "time_s" in result.coords else result
     return xr.DataTree.from_dict(stages)

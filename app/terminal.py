@@ -1,13 +1,16 @@
 """A plan as people and scripts read it."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from surgtwin.flows.estimate import Estimate
 from surgtwin.flows.plan import NOT_YET, Plan, State, Step
 from surgtwin.stages.contract import Need
 from surgtwin.stages.graph import STAGES
@@ -68,6 +71,19 @@ def print_summary(plan: Plan) -> None:
     counts = Counter(step.state for step in plan.steps.values())
     totals = ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
     console.print(totals or "There are no recordings in videos/ yet.")
+
+
+def print_estimate(estimate: Estimate | None) -> None:
+    if estimate is None:
+        return
+    minutes = math.ceil(estimate.seconds / 60)
+    time = f"{minutes} min" if minutes < 120 else f"{minutes / 60:.0f} h"
+    pace = (
+        "this study's earlier pace" if estimate.measured else "the pace of two CPU cores and three instances"
+    )
+    console.print(f"To do: about {time} for one worker at {pace}.", soft_wrap=True)
+    disk = f"It needs about {decimal(estimate.bytes)} of disk, and {decimal(estimate.free_bytes)} are free."
+    console.print(disk, style="bold red" if estimate.bytes > estimate.free_bytes else None)
 
 
 def _row(plan: Plan, video: str) -> list[Step]:

@@ -3,7 +3,7 @@
 The tests and the benchmarks both compare with these.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +12,16 @@ import torch
 from transformers import (
     DepthAnythingForDepthEstimation,
     DPTImageProcessor,
+    Sam2ImageProcessor,
     Sam2VideoConfig,
     Sam2VideoModel,
     Sam2VideoProcessor,
+    Sam2VideoVideoProcessor,
 )
 
-from surgtwin.models.sam2.network import resized
-from surgtwin.models.sam2.prompt import Prompt
+from surgtwin.models.device import Placement, to_numpy
+from surgtwin.models.sam2.checkpoint import resized
+from surgtwin.models.sam2.prompt import Moment, Prompt
 
 
 class StockScene(NamedTuple):
@@ -29,34 +32,59 @@ class StockScene(NamedTuple):
     """What the model passed to its pointer projection, which it does not return."""
 
 
-@torch.inference_mode()
-def stock_tracking(
-    folder: Path, side: int, frames: Iterable[np.ndarray], prompts: Mapping[int, Prompt]
-) -> Iterator[StockScene]:
-    """In float32, with `prompts` on the first frame."""
-    model = Sam2VideoModel.from_pretrained(
-        folder, config=resized(Sam2VideoConfig.from_pretrained(folder), side)
-    )
-    processor = Sam2VideoProcessor.from_pretrained(folder)
-    processor.target_size = side
-    session = processor.init_video_session(dtype=torch.float32)
-    tokens: list[torch.Tensor] = []
-    model.object_pointer_proj.register_forward_pre_hook(lambda _, inputs: tokens.append(inputs[0].flatten()))
-    for number, rgb in enumerate(frames):
-        shape = rgb.shape[:2]
-        if number == 0:
-            for instance, prompt in prompts.items():
-                marks = _stock_marks(prompt, np.array(shape[::-1]))
-                processor.add_inputs_to_inference_session(session, 0, instance, original_size=shape, **marks)
-            session.obj_with_new_inputs = list(prompts)  # Each call above replaces this list.
-        tokens.clear()
-        pixels = processor.image_processor(rgb, size={"height": side, "width": side}, return_tensors="pt")
-        output = model(session, frame=pixels.pixel_values[0])
-        logits = processor.post_process_masks([output.pred_masks], [shape], binarize=False)[0][:, 0]
-        masks = (logits > 0) & (logits == logits.amax(0))
-        yield StockScene(
-            masks.numpy(), output.object_score_logits.flatten().sigmoid().numpy(), torch.stack(tokens).numpy()
+class StockTracker:
+    def __init__(self, folder: Path, side: int, placement: Placement) -> None:
+        config = resized(Sam2VideoConfig.from_pretrained(folder), side)
+        self._model = Sam2VideoModel.from_pretrained(folder, config=config, dtype=placement.dtype).to(
+            placement.device
         )
+        pictures = Sam2ImageProcessor(size={"height": side, "width": side})
+        self._processor = Sam2VideoProcessor(pictures, Sam2VideoVideoProcessor(), target_size=side)
+        self._session = self._processor.init_video_session(
+            inference_device=placement.device, dtype=placement.dtype
+        )
+        self._frame = 0
+        self._tokens: list[torch.Tensor] = []
+        self._model.object_pointer_proj.register_forward_pre_hook(
+            lambda _, x: self._tokens.append(x[0].flatten())
+        )
+
+    @torch.inference_mode()
+    def track(self, moments: Iterable[Moment]) -> Iterator[StockScene]:
+        """All objects must be prompted on the first frame."""
+        processor, session = self._processor, self._session
+        for moment in moments:
+            shape = moment.rgb.shape[:2]
+            for instance, prompt in moment.prompts.items():
+                marks = _stock_marks(prompt, np.array(shape[::-1]))
+                processor.add_inputs_to_inference_session(
+                    session, self._frame, instance, original_size=shape, **marks
+                )
+            session.obj_with_new_inputs = list(moment.prompts)  # Each call above replaces this list.
+            self._tokens.clear()
+            pixels = processor.image_processor(
+                moment.rgb.copy(), return_tensors="pt", device=self._model.device
+            )
+            output = self._model(session, self._frame, pixels.pixel_values[0])
+            self._frame += 1
+            logits = processor.post_process_masks([output.pred_masks.float()], [shape], binarize=False)[0][
+                :, 0
+            ]
+            masks = (logits > 0) & (logits == logits.amax(0))
+            yield StockScene(
+                *map(
+                    to_numpy,
+                    (masks, output.object_score_logits.flatten().sigmoid(), torch.stack(self._tokens)),
+                )
+            )
+
+    def fill_memory(self, frames: int) -> None:
+        """Act as if the first frame had been seen so many more times."""
+        for outputs in self._session.output_dict_per_obj.values():
+            outputs["non_cond_frame_outputs"] = dict.fromkeys(
+                range(1, 1 + frames), outputs["cond_frame_outputs"][0]
+            )
+        self._frame += frames
 
 
 def _stock_marks(prompt: Prompt, size: np.ndarray) -> dict[str, Any]:
@@ -70,9 +98,9 @@ def _stock_marks(prompt: Prompt, size: np.ndarray) -> dict[str, Any]:
 
 
 @torch.inference_mode()
-def stock_disparity(folder: Path, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+def stock_disparity(folder: Path, frames: Iterable[np.ndarray], device: str = "cpu") -> Iterator[np.ndarray]:
     """In float32, with the preprocessing that Depth Anything is published with, at the network's own size."""
-    model = DepthAnythingForDepthEstimation.from_pretrained(folder)
+    model = DepthAnythingForDepthEstimation.from_pretrained(folder).to(device)
     processor = DPTImageProcessor(
         size={"height": 518, "width": 518},
         keep_aspect_ratio=True,
@@ -81,7 +109,7 @@ def stock_disparity(folder: Path, frames: Iterable[np.ndarray]) -> Iterator[np.n
         image_std=[0.229, 0.224, 0.225],
     )
     for rgb in frames:
-        yield model(**processor(rgb, return_tensors="pt")).predicted_depth[0].numpy()
+        yield to_numpy(model(**processor(rgb, return_tensors="pt").to(device)).predicted_depth[0])
 
 
 def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:

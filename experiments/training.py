@@ -3,11 +3,12 @@
 import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
 import torch
 
@@ -18,13 +19,14 @@ from surgtwin.flows.launch import run
 from surgtwin.flows.plan import Plan, State
 from surgtwin.flows.progress import Display
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.labels import PhaseLabels, read_phase_labels
+from surgtwin.inputs.labels import read_phase_labels
 from surgtwin.inputs.study import Study
 from surgtwin.models.dt_former import DTFormer
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Inputs, Need
+from surgtwin.stages.frames import Sampler
 from surgtwin.stages.graph import TWIN
-from surgtwin.stages.model_card import CARD, Card
+from surgtwin.stages.model_card import CARD, Card, read_card
 from surgtwin.stages.twin import TwinReader
 from surgtwin.storage_schema.durable import replace_file
 from surgtwin.storage_schema.reader import open_result
@@ -39,9 +41,8 @@ def train(study: Study, recipe: TrainingRecipe) -> Card:
     context = Context(study)
     _check_split(context)
     names = split.train + split.val
-    labels = _read_labels(study, names)
+    phases = _read_phases(context, names)
     twins = _open_twins(study, run(study, TWIN, names), names)
-    phases = {name: labels[name].at(twins[name]["masks"]["source_frame"].to_numpy()) for name in names}
 
     with _scratch(study) as scratch, Display(2) as display:
         display.start("reading twins")
@@ -91,17 +92,18 @@ def _check_split(context: Context) -> None:
             raise SettingsError(f"surgtwin.toml: [split] lists {first} and {name}, which are one recording.")
 
 
-def _read_labels(study: Study, names: Sequence[str]) -> dict[str, PhaseLabels]:
-    """Before any twin is extracted, so that a typo costs seconds and not hours."""
-    labels, problems = {}, []
+def _read_phases(context: Context, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Of each frame. Before any twin is extracted, so that a typo costs seconds and not hours."""
+    phases, problems = {}, []
     for name in names:
         try:
-            labels[name] = read_phase_labels(study.labels_file(name), study.settings.procedure.phases)
+            labels = read_phase_labels(context.study.labels_file(name), context.settings.procedure.phases)
+            phases[name] = labels.at(Sampler.of(context, name).coordinates()["source_frame"])
         except InputError as error:
             problems.append(str(error))
     if problems:
         raise InputError("\n".join(problems))
-    return labels
+    return phases
 
 
 def _open_twins(study: Study, plan: Plan, names: Sequence[str]) -> dict[str, Inputs]:
@@ -129,6 +131,18 @@ def _scratch(study: Study) -> Iterator[Path]:
 
 
 def _save(folder: Path, card: Card, weights: bytes) -> None:
+    """The model that is replaced may have taken days, so it is kept beside the new one."""
+    with suppress(InputError, FileNotFoundError):  # There is none, or it is not whole.
+        if (previous := read_card(folder)).weights != card.weights:
+            _write(
+                folder.with_name(f"{folder.name}-previous"),
+                previous,
+                (folder / previous.weights).read_bytes(),
+            )
+    _write(folder, card, weights)
+
+
+def _write(folder: Path, card: Card, weights: bytes) -> None:
     """Replacing the card is the commit. Until then it names the previous weights, which are untouched."""
     replace_file(folder / card.weights, weights)
     replace_file(folder / CARD, card.model_dump_json(indent=1).encode())

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -52,6 +53,8 @@ def local_cluster(workers: int | None = None) -> SpecCluster:
 
 def _gpus() -> list[str]:
     """The GPUs that this process may use, by the names that a child process knows them by."""
+    if not any(Path(driver).exists() for driver in ("/dev/nvidiactl", "/dev/dxg")):
+        return []  # Importing torch to learn that takes seconds.
     import torch
 
     count = torch.cuda.device_count()

@@ -17,11 +17,12 @@ from prefect.context import FlowRunContext
 from prefect_dask import DaskTaskRunner
 
 from surgtwin.flows.cluster import local_cluster
-from surgtwin.flows.plan import State, Step, make_plan
+from surgtwin.flows.plan import Plan, State, Step, make_plan
 from surgtwin.flows.progress import Display
 from surgtwin.inputs import InputError
 from surgtwin.inputs.study import Study
 from surgtwin.models import ModelError
+from surgtwin.stages.contract import Need
 from surgtwin.stages.runner import Job, compute
 from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.store import Store
@@ -31,6 +32,10 @@ _PROGRESS = "surgtwin-progress"
 
 class StagesFailed(Exception):
     """Some stages failed. All that did not depend on them was done."""
+
+    def __init__(self, outcome: Plan) -> None:
+        super().__init__("\n".join(f"{step} failed. {step.reason}" for step in outcome.having(State.FAILED)))
+        self.outcome = outcome
 
 
 @task(name="stage", task_run_name="{title}", cache_policy=NO_CACHE, persist_result=False)
@@ -44,22 +49,23 @@ def pipeline(study: str, to: list[str] | None = None, videos: list[str] | None =
     """Bring a study's results up to date: the stages in `to` (default: all) for `videos` (default: all)."""
     loaded = Study.load(study)
     plan = make_plan(loaded, to or (), videos or (), download=True)
-    plan.link(loaded.store)
+    plan.link(loaded)
+    failures: dict[Need, str] = {}
     if plan.pending:
         context: Any = FlowRunContext.get()
         context.task_runner.cluster_kwargs["workers"] = loaded.settings.cluster.workers
         with Display(len(plan.pending), get_run_logger().info) as display:
-            _carry_out(plan.pending, loaded.store, context.task_runner.client, display)
+            failures = _carry_out(plan.pending, loaded.store, context.task_runner.client, display)
 
-    outcome = make_plan(loaded, to or (), videos or ())
+    outcome = make_plan(loaded, to or (), videos or ()).with_failures(failures)
     for step in outcome.having(State.WAITING):
         get_run_logger().info("%s is waiting. %s", step, step.reason)
-    if failed := outcome.having(State.FAILED):
-        raise StagesFailed("\n".join(f"{step} failed. {step.reason}" for step in failed))
+    if outcome.having(State.FAILED):
+        raise StagesFailed(outcome)
 
 
-def _carry_out(steps: Sequence[Step], store: Store, client: Any, display: Display) -> None:
-    """Submit a step only when a worker is free and its inputs are committed.
+def _carry_out(steps: Sequence[Step], store: Store, client: Any, display: Display) -> dict[Need, str]:
+    """Submit a step only when a worker is free and its inputs are committed. Returns the failures.
 
     Dask blames a worker's death on every task that was assigned to it. With one task each, a video that
     crashes its worker takes no other with it.
@@ -69,6 +75,7 @@ def _carry_out(steps: Sequence[Step], store: Store, client: Any, display: Displa
     waiting, lost = dict.fromkeys(steps), set[Step]()
     running: dict[Step, Any] = {}
     succeeded: dict[Step, Any] = {}
+    failures: dict[Need, str] = {}
     ended = SimpleQueue[Step]()
     while waiting or running:
         for step in list(waiting):
@@ -89,24 +96,25 @@ def _carry_out(steps: Sequence[Step], store: Store, client: Any, display: Displa
                 running[step].wrapped_future.add_done_callback(partial(lambda s, _: ended.put(s), step))
         if running:
             step = ended.get()
-            if _settle(step, future := running.pop(step), store):
-                succeeded[step] = future.state
-                display.finish(str(step), "done")
-            else:
+            if reason := _settle(step, future := running.pop(step), store):
+                failures[step.need] = reason
                 lost.add(step)
-                display.finish(str(step), "failed")
+            else:
+                succeeded[step] = future.state
+            display.finish(str(step), "failed" if reason else "done")
+    return failures
 
 
-def _settle(step: Step, future: Any, store: Store) -> bool:
-    """Record how a task ended. Only `result` tells: `wait` returns normally after a worker's death."""
+def _settle(step: Step, future: Any, store: Store) -> str | None:
+    """Why a task failed, if it did. Only `result` tells: `wait` returns normally after a worker's death."""
     assert step.job
     try:
         future.result()
     except Exception as error:
         store.record_failure(step.job.recipe.address, _reason(error), traceback.format_exc())
-        return False
+        return _reason(error)
     step.publish(store)
-    return True
+    return None
 
 
 def _reason(error: Exception) -> str:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from surgtwin.flows.environment import keep_private
 from surgtwin.flows.plan import Plan, make_plan
 from surgtwin.flows.progress import console
 from surgtwin.flows.server import Server
+from surgtwin.inputs import SettingsError
 from surgtwin.inputs.study import Study
 from surgtwin.stages.graph import TWIN
 
@@ -27,15 +27,16 @@ def run(study: Study, to: Sequence[str] = (), videos: Sequence[str] = ()) -> Pla
     """
     keep_private()
     plan = make_plan(study, to, videos, download=True)
-    plan.link(study.store)
+    plan.link(study)
     if plan.pending:
         server = _server_for_this_process()
         from surgtwin.flows.flow import StagesFailed, pipeline
 
-        if server:
-            server.wait()
-        with suppress(StagesFailed):  # The plan below has them.
+        _await(server)
+        try:
             pipeline(str(study.root), list(to), list(videos))
+        except StagesFailed as failure:
+            return failure.outcome
     return make_plan(study, to, videos)
 
 
@@ -44,6 +45,20 @@ def _server_for_this_process() -> Server | None:
     """Only PREFECT_API_URL selects another server. A saved profile could send videos' names to a cloud."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     return None if os.environ.get("PREFECT_API_URL") else Server.temporary()
+
+
+def _await(server: Server | None) -> None:
+    from prefect import get_client
+
+    if server:
+        server.wait()
+        return
+    with get_client(sync_client=True) as client:
+        if client.api_healthcheck():
+            raise SettingsError(
+                f"No Prefect server answers at PREFECT_API_URL={os.environ['PREFECT_API_URL']}. "
+                "Start it, or unset the variable so that surgtwin starts its own."
+            )
 
 
 def serve(study: Study, port: int) -> None:
@@ -56,8 +71,8 @@ def serve(study: Study, port: int) -> None:
     from prefect import serve as serve_deployments
     from prefect.types.entrypoint import EntrypointType
 
+    _await(server)
     if server:
-        server.wait()
         console.print(f"Prefect's dashboard is at {server.url}")
     deployments: list[Any] = [
         pipeline.to_deployment(

@@ -12,6 +12,7 @@ from surgtwin.inputs.text import unknown
 from surgtwin.models import ModelError
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Need, Waiting
+from surgtwin.stages.frames import Frames
 from surgtwin.stages.graph import STAGES
 from surgtwin.stages.runner import Job
 from surgtwin.stages.weights import NotDownloaded
@@ -68,11 +69,21 @@ class Plan:
     def having(self, *states: State) -> list[Step]:
         return [step for step in self.steps.values() if step.state in states]
 
-    def link(self, store: Store) -> None:
+    def with_failures(self, reasons: Mapping[Need, str]) -> "Plan":
+        """A failure is recorded under its key, so a new plan misses it if the input has changed since."""
+        return Plan({**self.steps, **{need: Step(need, State.FAILED, why) for need, why in reasons.items()}})
+
+    def link(self, study: Study) -> None:
         """Put results that exist already into the index: after a rename, or a setting put back."""
+        store, linked = study.store, set()
         for step in self.steps.values():
-            if step.computed and step.state != State.CURRENT:
+            if step.job and step.computed and step.state != State.CURRENT:
                 step.publish(store)
+                linked.add(step.job.recipe.address)
+        # A renamed video must not be counted under both names. One that is merely absent keeps its index.
+        for former in set(store.videos()).difference(study.videos) if linked else ():
+            if store.index(former).get(Frames.name) in linked:
+                store.unlist(former)
 
 
 def make_plan(

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -81,14 +82,18 @@ def _serve(descriptor: int, temporary: bool) -> None:
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
 
     def stop_with_parent() -> None:
-        sys.stdin.read()  # Returns when the parent ends, even if it was killed.
+        os.read(sys.stdin.fileno(), 1)  # Returns when the parent ends, even if it was killed.
         server.should_exit = True
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
     server.run([socket.socket(fileno=descriptor)])
-    if temporary:
-        shutil.rmtree(os.environ["PREFECT_HOME"])
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]), "temporary" in sys.argv)
+    # A job scheduler signals every process of a job. That must not skip the cleaning up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        _serve(int(sys.argv[1]), "temporary" in sys.argv)
+    finally:
+        if "temporary" in sys.argv:
+            shutil.rmtree(os.environ["PREFECT_HOME"])

@@ -21,13 +21,15 @@ class PhaseLabels:
     def at(self, source_frame: np.ndarray) -> np.ndarray:
         """The phase of each sampled frame. Either end may be off by one sample or one row, no more."""
         own = self.source_frame
-        # A median, since a few rows far apart must not excuse labels that stop half-way.
-        steps = [np.median(np.diff(frames)) for frames in (source_frame, own) if len(frames) > 2]
-        slack = max(steps, default=np.ptp(source_frame)) + 1
+        # Only evenly spaced rows have a step: a list of changes must not excuse labels that stop half-way.
+        gaps = np.unique(np.diff(own))
+        row_step = gaps[0] if len(gaps) == 1 and len(own) > 2 else 0
+        slack = max(np.diff(source_frame).max(initial=0), row_step)
         if own[0] - source_frame[0] > slack or abs(own[-1] - source_frame[-1]) > slack:
             raise InputError(
                 f"{shown(self.path)} labels frames {own[0]} to {own[-1]}, but the samples run from "
-                f"{source_frame[0]} to {source_frame[-1]}. Frame must count the recording's own frames."
+                f"{source_frame[0]} to {source_frame[-1]}. Frame must count the recording's own frames, "
+                "and there must be rows for its start and its end."
             )
         return self.phase[(np.searchsorted(own, source_frame, side="right") - 1).clip(0)]
 

@@ -74,14 +74,21 @@ def read_prompts(path: Path, instances: Sequence[str]) -> PromptFile:
     if "kind" not in table.header:
         # Under a misnamed column, negative points would be read as positive ones.
         for column in set(table.header) - {"instance"}:
-            if any(row.text(column).casefold() in KINDS for row in table.rows):
-                problems.add(table.header_line, f"the column {column!r} holds kinds. Call it kind.")
+            values = {row.text(column).casefold() for row in table.rows}
+            if values & set(KINDS) or ("label" in column.casefold() and "0" in values):
+                problems.add(
+                    table.header_line,
+                    f"the column {column!r} seems to hold kinds. Call it kind, and write point or negative.",
+                )
     marks = set()
     for row in table.rows:
         try:
             marks.add(_mark(row, clocks[0], instances))
         except ValueError as problem:
             problems.add(row.line, problem)
+    positions = [value for mark in marks for value in mark.position]
+    if positions and all(0 <= value <= 1 for value in positions) and any(value % 1 for value in positions):
+        problems.add(table.header_line, "x and y look like fractions of the picture. Give them in pixels.")
     problems.raise_if_any()
     return PromptFile(path, clocks[0], tuple(sorted(marks)))
 

@@ -14,8 +14,8 @@ from surgtwin.storage_schema.digests import stamp
 from surgtwin.storage_schema.keys import fingerprint
 
 VIDEO_SUFFIXES = frozenset({
-    ".3gp", ".asf", ".avi", ".dv", ".flv", ".m2t", ".m2ts", ".m2v", ".m4v", ".mkv", ".mov", ".mp4",
-    ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogv", ".ts", ".vob", ".webm", ".wmv", ".y4m",
+    ".3gp", ".asf", ".avi", ".dv", ".flv", ".h264", ".hevc", ".m2p", ".m2t", ".m2ts", ".m2v", ".m4v", ".mkv",
+    ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogv", ".ts", ".vob", ".webm", ".wmv", ".y4m",
 })  # fmt: skip
 PICTURE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 
@@ -88,6 +88,16 @@ class Recording:
         if _signature(self.files()) != self.signature:
             raise InputError(f"{shown(self.path)} changed while it was being read. Run again.")
 
+    def rough_size(self, fps: float) -> tuple[float, Size]:
+        """About how many frames sampling gives, and their size, without reading more than a header."""
+        from surgtwin.inputs.video_file import announced
+
+        if self.numbering_fps is None:
+            duration_s, rate, size = announced(self.path)
+            return duration_s * min(fps, rate), size
+        source = self.open()
+        return len(source.timeline.sample(fps)), source.size
+
     def open(self) -> Source:
         from surgtwin.inputs.picture_folder import PictureFolder
         from surgtwin.inputs.video_file import VideoFile
@@ -114,6 +124,8 @@ def _files(path: Path) -> dict[str, Path]:
         return {"": path}
     pictures: dict[str, Path] = {}
     for picture in visible(path):
+        if picture.suffix.casefold() in VIDEO_SUFFIXES:
+            raise InputError(f"videos/{shown(picture)} lies in a folder. Video files go directly in videos/.")
         if picture.suffix.casefold() not in PICTURE_SUFFIXES:
             continue
         if not (numbers := re.findall(r"\d+", picture.stem)):
@@ -121,5 +133,5 @@ def _files(path: Path) -> dict[str, Path]:
         if (first := pictures.setdefault(str(int(numbers[-1])), picture)) != picture:
             raise InputError(f"videos/{shown(first)} and {picture.name} have the same number. Remove one.")
     if not pictures:
-        raise InputError(f"{shown(path)} holds no numbered pictures. Video files go directly in videos/.")
+        raise InputError(f"{shown(path)} holds no numbered pictures.")
     return pictures

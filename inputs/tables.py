@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from surgtwin.inputs import InputError
@@ -54,8 +55,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str], pro
     text = read_text(path)
     known = {plain(name): name for name in (*required, *optional)}
     for delimiter in ",;\t":
-        records = _records(path, text, delimiter)
-        for header_line, cells in records:
+        for header_line, cells in _records(path, text, delimiter):
             header = [known.get(plain(cell), cell) for cell in cells]
             if not set(required) <= set(header):
                 continue
@@ -63,7 +63,7 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str], pro
                 if header.count(name) > 1:
                     problems.add(header_line, f"there are two columns called {name}.")
             rows = []
-            for line, values in records:
+            for line, values in _records(path, text, delimiter, below=header_line):
                 if any(values[len(header) :]):
                     problems.add(line, f"{len(values)} values stand under {len(header)} column names.")
                 else:
@@ -72,12 +72,16 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str], pro
     raise InputError(f"{shown(path)} has no header line with the columns {', '.join(required)}.")
 
 
-def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def _records(path: Path, text: str, delimiter: str, below: int = 0) -> Iterator[tuple[int, list[str]]]:
+    """Below a header, quotes must be in order: one that is never closed would swallow the later rows."""
+    lines = islice(io.StringIO(text), below, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=below > 0)
+    line = below + 1
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
             if any(cells) and not cells[0].startswith("# "):
-                yield reader.line_num, cells
+                yield line, cells
+            line = below + reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{shown(path)}, line {reader.line_num}: {error}.") from None
+        raise InputError(f"{shown(path)}, line {line}: check the quotation marks ({error}).") from None

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import av
+import av.logging
 import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
@@ -37,17 +38,7 @@ class VideoFile:
             self.size = Size(*size[::-1]) if self._turns % 2 else size
             # AVI has times for decoding only, so its pictures are known by the order that they come out in.
             self._counted = container.format.name == "avi"
-        with self._open() as (container, stream):
-            packets = [
-                (packet.pts, packet.is_keyframe, packet.is_discard, packet.is_corrupt, packet.duration or 0)
-                for packet in _packets(container, stream)
-            ]
-            announced = stream.duration or 0
-        if any(pts is None for pts, *_ in packets):
-            raise self._error("has pictures without times")
-        self._pts, keyframe, discard, corrupt, duration = np.array(packets, np.int64).T
-        if corrupt.any() or (announced - np.ptp(self._pts) - duration[-1]) * tick > _CUT_OFF_S:
-            raise self._error("is cut off or damaged")
+        self._pts, keyframe, discard = self._scan()
         self._keyframes = np.flatnonzero(keyframe)
         # A recording that starts between keyframes begins with packets that never become pictures.
         displayed = np.flatnonzero((discard == 0) & (self._counted | (self._pts >= first.pts)))
@@ -75,6 +66,28 @@ class VideoFile:
                     raise self._error(f"is damaged at {self.timeline.time_s[position]:.2f} s")
                 rgb = reformatter.reformat(frame, width, height, "rgb24", interpolation=_SCALING).to_ndarray()
                 yield np.ascontiguousarray(np.rot90(rgb, self._turns))
+
+    def _scan(self) -> np.ndarray:
+        """The time stamps, keyframe flags and discard flags of the video's packets, if the file is whole."""
+        rows, ends = [], {}
+        with self._open() as (container, stream), _logged_errors() as errors:
+            for packet in (packet for packet in container.demux() if packet.size):
+                if packet.stream is stream:
+                    if packet.pts is None or packet.is_corrupt:
+                        raise self._error(
+                            "is cut off or damaged" if packet.is_corrupt else "has pictures without times"
+                        )
+                    rows.append((packet.pts, packet.is_keyframe, packet.is_discard))
+                if packet.pts is not None:
+                    ends[packet.stream] = max(ends.get(packet.stream, 0), packet.pts + (packet.duration or 0))
+            # The announced length is that of the longest stream, which may be the sound.
+            found_s = max(end * (each.time_base or 0) for each, end in ends.items())
+            announced_s = ((container.duration or 0) + min(0, container.start_time or 0)) / av.time_base
+            # Matroska skips over damage and only logs it. Every later frame number would be wrong.
+            skipped = any(source == container.format.name == "matroska,webm" for _, source, _ in errors)
+        if skipped or announced_s - found_s > _CUT_OFF_S:
+            raise self._error("is cut off or damaged")
+        return np.array(rows, np.int64).T
 
     def _decode(
         self, container: InputContainer, stream: av.VideoStream, wanted: np.ndarray
@@ -107,6 +120,29 @@ class VideoFile:
 
     def _error(self, problem: str) -> InputError:
         return InputError(f"{shown(self._path)} {problem}.")
+
+
+def announced(path: Path) -> tuple[float, float, Size]:
+    """The duration, frame rate and size that a file's header gives; zeros if it cannot be read."""
+    try:
+        with av.open(path, metadata_errors="replace") as container:
+            stream = container.streams.video[0]
+            duration_s = (container.duration or 0) / av.time_base
+            return duration_s, float(stream.guessed_rate or 0), Size(stream.width, stream.height)
+    except (av.FFmpegError, IndexError):
+        return 0, 0, Size(0, 0)
+
+
+@contextmanager
+def _logged_errors() -> Iterator[list[tuple[int, str, str]]]:
+    level = av.logging.get_level()
+    av.logging.set_level(av.logging.ERROR)
+    av.logging.set_skip_repeated(False)
+    try:
+        with av.logging.Capture() as errors:
+            yield errors
+    finally:
+        av.logging.set_level(level)
 
 
 def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:

@@ -1,17 +1,24 @@
 """Depth Anything: disparity, and the tokens that DT Former reads beside it."""
 
+from collections.abc import Sequence
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 from torchvision.transforms.v2 import InterpolationMode
 from transformers import DepthAnythingForDepthEstimation
 
 from surgtwin.models import ModelError
+from surgtwin.models.batches import Batches
 from surgtwin.models.device import Placement, to_numpy
 from surgtwin.models.pretrained import load_pretrained
+
+SHORT_SIDE = {"fast": 224, "reference": 518}
 
 # A sliver of light in a dark picture must not be blown up to thousands of pixels.
 _MOST_ELONGATION = 2.5
@@ -26,13 +33,21 @@ class Estimate(NamedTuple):
     """(4, width): the mean of each decoder map, coarse to fine."""
 
 
+class Request(NamedTuple):
+    rgb: np.ndarray
+    """(height, width, 3) uint8."""
+    shape: tuple[int, ...]
+    """Of the disparity that is wanted for it."""
+
+
 class DepthAnything:
     def __init__(self, model: Any, short_side: int, placement: Placement) -> None:
         """Takes over `model`, a frozen `DepthAnythingForDepthEstimation`."""
         if model.config.depth_estimation_type != "relative":
             raise ModelError("[depth] model gives metric depth, not disparity. Name a relative-depth model.")
         self.placement = placement
-        self._model = model.to(placement.device, placement.dtype)
+        self.batches = Batches(placement.device)
+        self._model = model.to(placement.device, placement.dtype, memory_format=torch.channels_last)
         self._short_side = short_side
 
     @classmethod
@@ -40,19 +55,33 @@ class DepthAnything:
         return cls(load_pretrained(DepthAnythingForDepthEstimation, folder), short_side, placement)
 
     @torch.inference_mode()
-    def __call__(self, rgb: np.ndarray, shape: tuple[int, ...]) -> Estimate:
-        """`rgb` is (height, width, 3) uint8. The disparity comes back with `shape`."""
-        patch = self._model.config.patch_size
-        rows, columns = (
-            round(self._short_side * min(side / min(rgb.shape[:2]), _MOST_ELONGATION) / patch)
-            for side in rgb.shape[:2]
+    def __call__(self, requests: Sequence[Request]) -> list[Estimate]:
+        estimates: list[Estimate] = []
+        for grid, group in groupby(requests, self._grid):
+            left = list(group)
+            while left:
+                done = self.batches.first(partial(self._estimate, grid), left)
+                estimates += (Estimate(*map(to_numpy, tensors)) for tensors in done)
+                del left[: len(done)]
+        return estimates
+
+    def _grid(self, request: Request) -> tuple[int, ...]:
+        """Rows and columns of patches."""
+        sides = request.rgb.shape[:2]
+        patches = self._short_side / self._model.config.patch_size
+        return tuple(round(patches * min(side / min(sides), _MOST_ELONGATION)) for side in sides)
+
+    def _estimate(self, grid: tuple[int, ...], requests: list[Request]) -> list[tuple[Tensor, ...]]:
+        height, width = (count * self._model.config.patch_size for count in grid)
+        pixels = self.placement.pixels(
+            [each.rgb for each in requests], (height, width), InterpolationMode.BICUBIC
         )
-        pixels = self.placement.pixels(rgb, (rows * patch, columns * patch), InterpolationMode.BICUBIC)
         encoded = self._model.backbone(pixels).feature_maps
-        decoded = self._model.neck(encoded, rows, columns)
-        disparity = self._model.head(decoded, rows, columns).float()
-        return Estimate(
-            to_numpy(F.interpolate(disparity[None], shape, mode="bilinear", antialias=True)[0, 0]),
-            to_numpy(torch.cat([stage[:, 1:].float().mean(1) for stage in encoded])),
-            to_numpy(torch.cat([stage.float().mean((2, 3)) for stage in decoded])),
-        )
+        decoded = self._model.neck(encoded, *grid)
+        maps = [
+            F.interpolate(disparity[None, None], each.shape, mode="bilinear", antialias=True)[0, 0]
+            for disparity, each in zip(self._model.head(decoded, *grid).float(), requests, strict=True)
+        ]
+        encoder_tokens = torch.stack([stage[:, 1:].float().mean(1) for stage in encoded], dim=1)
+        decoder_tokens = torch.stack([stage.float().mean((2, 3)) for stage in decoded], dim=1)
+        return list(zip(maps, encoder_tokens, decoder_tokens, strict=True))

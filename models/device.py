@@ -1,5 +1,6 @@
 """Where a network runs, and in what precision."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,42 +10,49 @@ from torch import Tensor
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import resize
 
-_IMAGENET_MEAN = (0.485, 0.456, 0.406)
-_IMAGENET_STD = (0.229, 0.224, 0.225)
+_IMAGENET = torch.tensor([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])[..., None, None]
 
 
 @dataclass(frozen=True)
 class Placement:
     device: torch.device
     dtype: torch.dtype
+    int8: bool = False
+    """Whether the large linear layers multiply in 8-bit integers, with the rest in `dtype`."""
 
     @classmethod
-    def choose(cls, precision: str = "auto") -> Self:
+    def choose(cls, precision: str = "auto", *, allow_int8: bool = False) -> Self:
         """CUDA if there is one. `auto` takes bfloat16 only in hardware: emulated, it is very slow."""
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        if precision == "auto":
-            precision = "bfloat16" if _has_bfloat16(device) else "float32"
-        return cls(device, getattr(torch, precision))
+        if precision != "auto":
+            return cls(device, getattr(torch, precision))
+        if device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            return cls(device, torch.bfloat16 if native else torch.float32)
+        has = torch.cpu.get_capabilities()
+        if has.get("avx512_bf16") or has.get("amx_bf16"):
+            return cls(device, torch.bfloat16)
+        return cls(device, torch.float32, allow_int8 and bool(has.get("avx2")))
 
     def describe(self) -> dict[str, str]:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
-        return {"device": name, "precision": str(self.dtype).removeprefix("torch.")}
+        return {"device": name, "precision": "int8" if self.int8 else str(self.dtype).removeprefix("torch.")}
 
-    def pixels(self, rgb: np.ndarray, size: tuple[int, int], interpolation: InterpolationMode) -> Tensor:
-        """(height, width, 3) uint8 as (1, 3, *size) with ImageNet's normalisation."""
-        picture = resize(torch.tensor(rgb).permute(2, 0, 1)[None], list(size), interpolation).to(self.device)
-        mean, std = (
-            torch.tensor(values, device=self.device)[:, None, None]
-            for values in (_IMAGENET_MEAN, _IMAGENET_STD)
+    def send(self, tensor: Tensor) -> Tensor:
+        """From pinned memory, a copy to a GPU does not wait for the work that is queued there."""
+        return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(
+            self.device, non_blocking=True
         )
-        return ((picture / 255 - mean) / std).to(self.dtype)
 
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    def pixels(
+        self, pictures: Sequence[np.ndarray], size: tuple[int, int], mode: InterpolationMode
+    ) -> Tensor:
+        """(height, width, 3) uint8 pictures as (pictures, 3, *size) with ImageNet's normalisation."""
+        sent = (self.send(torch.tensor(rgb))[None].permute(0, 3, 1, 2) for rgb in pictures)
+        mean, std = self.send(_IMAGENET)
+        return ((torch.cat([resize(each, list(size), mode) for each in sent]) / 255 - mean) / std).to(
+            self.dtype
+        )
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:

@@ -31,7 +31,9 @@ def download(name: str) -> Path:
 
 
 def files(folder: Path) -> dict[str, Path]:
-    """The files that decide what the model in `folder` computes."""
+    """The files that decide what the model in `folder` computes. A checkpoint is one file."""
+    if folder.is_file():
+        return {"": folder}
     found = {path.name: path for pattern in _PATTERNS for path in folder.glob(f"[!.]{pattern}")}
     if "config.json" not in found or not any(name.endswith(".safetensors") for name in found):
         raise ModelError(f"{folder} must hold config.json and weights as .safetensors.")

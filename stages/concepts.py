@@ -147,8 +147,12 @@ def _probe(context: Context) -> dict[str, str]:
                 here[context.content(video)] = video
         # By content, so that a renamed video is still found; by name, so that an edited one is.
         names = tuple(here.get(content, name) for name, content in trained_on.items())
-        if not set(names) & set(videos):  # The model comes from another study.
-            names = settings.split.train or names
+        if here.keys().isdisjoint(trained_on.values()):  # Equal names mean nothing in another study.
+            names = settings.split.train
+    if not names:
+        raise Waiting(
+            "The model was trained on other videos. List those to study its neurons on in [concepts] probe."
+        )
     if absent := [name for name in names if name not in videos]:
         raise Waiting(
             f"{unknown('video', absent[0], videos)} It is in the probe set: "

@@ -50,6 +50,8 @@ class Context:
             "[frames] fps": self.settings.frames.fps,
             "[procedure] instances": list(self.settings.procedure.instances),
             "[masks] model": self.weights("masks").digest,
+            "[masks] profile": self.settings.masks.profile,
+            "[depth] profile": self.settings.depth.profile,
             "[depth] model": self.weights("depth").digest,
         }
 

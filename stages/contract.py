@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 Inputs = Mapping[str, "xr.Dataset"]
 """The results that a stage reads, lazily, under the names that `Stage.needs` gave them."""
 
+GPU_BLOCK = 64
+"""On a GPU, memory limits a block of pictures sooner than time does."""
+
 
 class Waiting(Exception):
     """The stage lacks something that only the user can give."""

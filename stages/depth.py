@@ -14,16 +14,15 @@ from surgtwin.inputs.recording import Size
 from surgtwin.models import ModelError
 from surgtwin.models.content_box import window
 from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Stage, carried, spans, stack
+from surgtwin.stages.contract import GPU_BLOCK, Block, Inputs, Stage, carried, spans, stack
 from surgtwin.stages.frames import CONTENT_BOX, content_fractions, source_size
 from surgtwin.stages.weights import Weights
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
 
 if TYPE_CHECKING:
-    from surgtwin.models.depth_anything import DepthAnything
+    from surgtwin.models.depth_anything import DepthAnything, Estimate
 
-SHORT_SIDE = {"fast": 266, "reference": 518}
-_BLOCK = {"fast": 32, "reference": 8}
+_BLOCK = {"fast": 64, "reference": 8}
 
 # Together these hold a map to about a byte a pixel at worst, and the twin to its 150 KB a frame.
 _PIXELS = 427 * 240
@@ -70,23 +69,39 @@ class Depth(Stage):
         return carried(frames, "content_box", "edge") | _stored_size(source).grid(source) | bounds
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        frames = inputs["frames"]
-        boxes, size = content_fractions(frames), _stored_size(source_size(frames))
-        for span in spans(start, len(boxes), _BLOCK[self.profile]):
-            yield Block(
-                stack(self._estimate(frames["rgb"][row].to_numpy(), boxes[row], size) for row in span)
-            )
+        from surgtwin.models.depth_anything import Request
 
-    def _estimate(self, rgb: np.ndarray, box: np.ndarray, size: Size) -> Values:
-        disparity = np.zeros((size.height, size.width), np.float32)
-        inside = disparity[window(box, disparity.shape)]
-        estimate = self._network(rgb[window(box, rgb.shape)], inside.shape)
+        frames, network = inputs["frames"], self._network
+        boxes, shape = content_fractions(frames), _stored_size(source_size(frames))[::-1]
+        length = GPU_BLOCK if network.placement.device.type == "cuda" else _BLOCK[self.profile]
+        for span in spans(start, len(boxes), length):
+            rows = slice(span.start, span.stop)
+            disparity = np.zeros((len(span), *shape), np.float32)
+            insides = [each[window(box, shape)] for each, box in zip(disparity, boxes[rows], strict=True)]
+            contents = [
+                rgb[window(box, rgb.shape)]
+                for rgb, box in zip(frames["rgb"][rows].to_numpy(), boxes[rows], strict=True)
+            ]
+            estimates = network(
+                [Request(rgb, inside.shape) for rgb, inside in zip(contents, insides, strict=True)]
+            )
+            values = stack(
+                self._scale(estimate, inside) for estimate, inside in zip(estimates, insides, strict=True)
+            )
+            yield Block(values | {"disparity": disparity})
+
+    def _scale(self, estimate: Estimate, out: np.ndarray) -> Values:
+        """Write the disparity to `out`, from 0 to 1. Returns the frame's other arrays."""
         low, high = estimate.disparity.min(), estimate.disparity.max()
         if not np.isfinite(high - low):
             raise ModelError(f"{self.weights.name} gives values that are not finite. Check its weights.")
         if not np.isclose(low, high):
-            inside[:] = np.round((estimate.disparity - low) / (high - low) * _LEVELS) / _LEVELS
-        return estimate._asdict() | {"disparity": disparity, "raw_range": np.array([low, high])}
+            out[:] = np.round((estimate.disparity - low) / (high - low) * _LEVELS) / _LEVELS
+        return {
+            "raw_range": np.array([low, high]),
+            "encoder_token": estimate.encoder_token,
+            "decoder_token": estimate.decoder_token,
+        }
 
     def attributes(self) -> dict[str, str]:
         return self.weights.attributes()
@@ -96,7 +111,7 @@ class Depth(Stage):
 
     @property
     def _network(self) -> DepthAnything:
-        return _load(self.weights, SHORT_SIDE[self.profile], self.precision)
+        return _load(self.weights, self.profile, self.precision)
 
 
 def _stored_size(source: Size) -> Size:
@@ -104,8 +119,8 @@ def _stored_size(source: Size) -> Size:
 
 
 @lru_cache(maxsize=1)
-def _load(weights: Weights, short_side: int, precision: str) -> DepthAnything:
-    from surgtwin.models.depth_anything import DepthAnything
+def _load(weights: Weights, profile: str, precision: str) -> DepthAnything:
+    from surgtwin.models.depth_anything import SHORT_SIDE, DepthAnything
     from surgtwin.models.device import Placement
 
-    return DepthAnything.load(weights.folder(), short_side, Placement.choose(precision))
+    return DepthAnything.load(weights.fetch(), SHORT_SIDE[profile], Placement.choose(precision))

@@ -69,4 +69,4 @@ def _load(weights: Weights, precision: str) -> VisionLanguage:
     from surgtwin.models.device import Placement
     from surgtwin.models.vision_language import VisionLanguage
 
-    return VisionLanguage(weights.folder(), Placement.choose(precision))
+    return VisionLanguage(weights.fetch(), Placement.choose(precision))

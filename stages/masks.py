@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from surgtwin.models.sam2.profile import PROFILES
+from surgtwin.models.sam2.prompt import Moment
 from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Stage, carried, spans, stack
+from surgtwin.stages.contract import GPU_BLOCK, Block, Inputs, Stage, carried, spans, stack
 from surgtwin.stages.prompts import stored_prompts
 from surgtwin.stages.weights import Weights
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
@@ -19,9 +21,7 @@ from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, 
 if TYPE_CHECKING:
     from surgtwin.models.sam2.network import Sam2
 
-SIDE = {"fast": 512, "reference": 1024}
-_BLOCK = {"fast": 12, "reference": 2}
-_CUDA_BLOCK = 64
+_BLOCK = {"fast": 16, "reference": 2}
 
 INSTANCE = labels("instance", "Anatomy or instrument")
 
@@ -42,7 +42,9 @@ class Masks(Stage):
         ),
         Array("token", ("frame", "instance", "feature"), "float32", "SAM 2's mask token; zero if absent"),
         Array("present", ("frame", "instance"), "bool", "Whether it is tracked and in view"),
-        Array("score", ("frame", "instance"), "float32", "Probability of being in view; zero if not tracked"),
+        Array(
+            "score", ("frame", "instance"), "float32", "Probability of being in view; zero if not looked for"
+        ),
         INSTANCE,
         *TIMELINE,
         *GRID,
@@ -69,28 +71,28 @@ class Masks(Stage):
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         from surgtwin.models.sam2.tracker import Tracker
 
-        frames, marked = inputs["frames"], inputs["prompts"]
-        sampled = frames["source_frame"].to_numpy()
-        on_sample, before_sample = {}, defaultdict(list)
-        numbers = marked["picture_source_frame"].to_numpy()
-        for picture, (number, named) in enumerate(zip(numbers, stored_prompts(marked), strict=True)):
+        frames, marked, network = inputs["frames"], inputs["prompts"], self._network
+        time_s, marked_s = frames["time_s"].to_numpy(), marked["picture_time_s"].to_numpy()
+        on_frame, before_frame = {}, defaultdict(list)
+        for picture, named in enumerate(stored_prompts(marked)):
             prompts = {self.instances.index(name): prompt for name, prompt in named.items()}
-            row = int(np.searchsorted(sampled, number))
-            if number in sampled[row : row + 1]:
-                on_sample[row] = prompts
+            row = int(np.searchsorted(time_s, marked_s[picture]))
+            if marked_s[picture] in time_s[row : row + 1]:
+                on_frame[row] = prompts
             else:
-                before_sample[row].append((picture, prompts))
+                before_frame[row].append((picture, prompts))
 
-        network = self._network
         tracker = Tracker(network, len(self.instances), state)
-        length = _CUDA_BLOCK if network.placement.device.type == "cuda" else _BLOCK[self.profile]
-        for span in spans(start, len(sampled), length):
-            scenes = []
+        length = GPU_BLOCK if network.placement.device.type == "cuda" else _BLOCK[self.profile]
+        for span in spans(start, len(time_s), length):
+            moments = []
             for row, rgb in zip(span, frames["rgb"][span.start : span.stop].to_numpy(), strict=True):
-                for picture, prompts in before_sample[row]:
-                    tracker.prompt_between(marked["rgb"][picture].to_numpy(), prompts)
-                scenes.append(tracker.step(rgb, on_sample.get(row, {}))._asdict())
-            yield Block(stack(scenes), tracker.state())
+                for picture, prompts in before_frame[row]:
+                    moments.append(
+                        Moment(marked["rgb"][picture].to_numpy(), marked_s[picture], prompts, is_frame=False)
+                    )
+                moments.append(Moment(rgb, time_s[row], on_frame.get(row, {})))
+            yield Block(stack(scene._asdict() for scene in tracker.track(moments)), tracker.state())
 
     def attributes(self) -> dict[str, str]:
         return self.weights.attributes()
@@ -100,12 +102,13 @@ class Masks(Stage):
 
     @property
     def _network(self) -> Sam2:
-        return _load(self.weights, SIDE[self.profile], self.precision)
+        return _load(self.weights, self.profile, self.precision)
 
 
 @lru_cache(maxsize=1)
-def _load(weights: Weights, side: int, precision: str) -> Sam2:
+def _load(weights: Weights, profile: str, precision: str) -> Sam2:
     from surgtwin.models.device import Placement
     from surgtwin.models.sam2.network import Sam2
 
-    return Sam2.load(weights.folder(), side, Placement.choose(precision))
+    placement = Placement.choose(precision, allow_int8=profile == "fast")
+    return Sam2.load(weights.fetch(), PROFILES[profile], placement)

@@ -14,7 +14,7 @@ from surgtwin.inputs.prompts import PromptFile, read_prompts
 from surgtwin.inputs.text import shown
 from surgtwin.models.sam2.prompt import Point, Prompt
 from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Stage, Waiting
+from surgtwin.stages.contract import Block, Inputs, Stage, Waiting, carried
 from surgtwin.stages.frames import CHANNEL, PICTURES_PER_BLOCK, Sampler, source_size
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
 from surgtwin.storage_schema.keys import fingerprint
@@ -30,6 +30,7 @@ class Prompts(Stage):
 
     name = "prompts"
     version = 1
+    reads = ("frames",)
     along = "picture"
     arrays = (
         Array(
@@ -63,7 +64,7 @@ class Prompts(Stage):
 
     def recipe(self) -> dict[str, Any]:
         marks = [(mark.when, mark.instance, mark.kind, mark.position) for mark in self.file.marks]
-        return self.sampler.recipe() | {"prompts": fingerprint([self.file.clock, marks])}
+        return {"prompts": fingerprint([self.file.clock, marks])}
 
     @cached_property
     def _placed(self) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +75,7 @@ class Prompts(Stage):
     def header(self, inputs: Inputs) -> Values:
         pictures, mark_picture = self._placed
         marks, timeline = self.file.marks, self.sampler.source.timeline
-        return self.sampler.coordinates() | {
+        return carried(inputs["frames"], "y", "x", "channel") | {
             "picture_time_s": timeline.time_s[pictures],
             "picture_source_frame": timeline.number[pictures],
             "mark_picture": mark_picture,

@@ -1,5 +1,6 @@
 """Takes one configured stage from its last checkpoint to a committed result."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -34,6 +35,7 @@ def compute(store: Store, job: Job, report: Callable[[int, int], None] = lambda 
         inputs = {name: open_result(store.path(source)) for name, source in job.inputs.items()}
         draft = Draft(store, job.recipe, stage.arrays, stage.header(inputs), stage.along)
         report(draft.position, draft.length)
+        began, resumed_at = time.monotonic(), draft.position
         if draft.position < draft.length:
             for block in stage.blocks(inputs, draft.position, draft.state):
                 draft.append(block.values, block.state)
@@ -45,6 +47,9 @@ def compute(store: Store, job: Job, report: Callable[[int, int], None] = lambda 
         provenance = {
             "committed": datetime.now(UTC).isoformat(timespec="seconds"),
             "libraries": {name: version(name) for name in _LIBRARIES},
+            "rows": draft.length,
+            "rows_timed": draft.length - resumed_at,
+            "seconds": round(time.monotonic() - began, 3),
             **stage.provenance(),
         }
         draft.commit(stand_in | stage.attributes(), provenance)

@@ -27,12 +27,15 @@ class Weights:
 
     @classmethod
     def find(cls, section: str, name: str, root: Path, store: Store, *, download: bool) -> Self:
-        """A folder relative to `root`, or else a hub model."""
+        """A folder or a SAM 2 checkpoint relative to `root`, or else a hub model."""
         path = root / Path(name).expanduser()
-        if path.is_dir():
+        if path.is_dir() or (section == "masks" and path.is_file()):
             return cls._in(path, name, path, store)
         # A mistyped path is not sent to the hub: it could name a patient, or someone else's model.
-        if name.count("/") != 1 or name.startswith((".", "/", "~")) or path.parent.is_dir():
+        like_a_path = (
+            name.startswith((".", "/", "~")) or path.suffix in (".pt", ".pth") or path.parent.is_dir()
+        )
+        if like_a_path or name.count("/") != 1:
             raise ModelError(
                 f"[{section}] model = {name!r} is neither a folder nor a hub name (owner/model)."
             )
@@ -59,9 +62,10 @@ class Weights:
     @classmethod
     def _in(cls, folder: Path, name: str, local: Path | None, store: Store) -> Self:
         digest = store.digests.of(folder, hub.files(folder))
-        return cls(name, digest, hub.config(folder).get("stand_in"), local, store.digests)
+        stand_in = hub.config(folder).get("stand_in") if folder.is_dir() else None
+        return cls(name, digest, stand_in, local, store.digests)
 
-    def folder(self) -> Path:
+    def fetch(self) -> Path:
         """On a worker: the files, downloaded if need be, and still those that the key was made from."""
         try:
             folder = self.local or hub.cached(self.name) or hub.download(self.name)

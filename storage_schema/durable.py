@@ -36,8 +36,8 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The object in a file that `write_json` wrote; empty if there is no such file."""
+    """The object in a file that `write_json` wrote; empty if the file is absent or damaged."""
     try:
         return json.loads(path.read_bytes())
-    except FileNotFoundError:
+    except (FileNotFoundError, ValueError):
         return {}

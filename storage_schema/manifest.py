@@ -36,7 +36,7 @@ def read_manifest(result: Path) -> dict[str, Any] | None:
     """The manifest, or None if it is lost or unreadable."""
     try:
         manifest = read_json(result / MANIFEST)["attributes"]
-    except (KeyError, ValueError):
+    except KeyError:
         return None
     if manifest["format_version"] > FORMAT_VERSION:
         raise StoreError(

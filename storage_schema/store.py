@@ -62,6 +62,9 @@ class Store:
             index = self._coherent(self.index(video) | new, new)
             write_json(self._index_file(video), {stage: entry.path for stage, entry in index.items()})
 
+    def unlist(self, video: str) -> None:
+        self._index_file(video).unlink(missing_ok=True)
+
     def _coherent(self, index: dict[str, Address], new: dict[str, Address]) -> dict[str, Address]:
         """`new`, and the other entries of `index` that are of the same recording and the same inputs."""
         contents = {address.content for address in new.values()} - {STUDY}

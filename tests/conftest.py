@@ -28,7 +28,7 @@ import sys
 from pathlib import Path
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.tour import run_demo
-run_demo(Path(sys.argv[1]), {"seen": Operation(1, (2, 2)), "unseen": Operation(2, (1, 2))})
+run_demo(Path(sys.argv[1]), {"seen": Operation(1, (3, 3)), "unseen": Operation(2, (1, 2))})
 """
 
 
@@ -76,4 +76,4 @@ def copy(finished, tmp_path):
 @pytest.fixture(scope="session")
 def depth_folder(finished):
     """Depth Anything where it downloads, and otherwise the demo's stand-in."""
-    return Context(Study.load(finished)).weights("depth").folder()
+    return Context(Study.load(finished)).weights("depth").fetch()

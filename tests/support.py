@@ -76,7 +76,7 @@ def work_through(root, to=(), videos=()):
     """Carry out the plan in this process, without Prefect. Returns the steps that were computed."""
     study = Study.load(root)
     plan = make_plan(study, to, videos, download=True)
-    plan.link(study.store)
+    plan.link(study)
     for step in plan.pending:
         compute(study.store, step.job)
         step.publish(study.store)

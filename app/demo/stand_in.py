@@ -24,7 +24,7 @@ NOTICE = "DINOv2 with a depth decoder fitted on phantoms, not Depth Anything."
 
 _ENCODER = "facebook/dinov2-small"
 _SEEDS = range(100, 106)  # None of the demo's operations.
-_GRID = (19, 27)
+_GRID = (16, 23)
 _CROP = 8
 _BATCH = 4
 
@@ -54,7 +54,9 @@ def fit_stand_in(
             view = phantom.view(time_s)
             content = window(content_box(view.rgb), view.rgb.shape)
             with torch.no_grad():
-                stages = model.backbone(placement.pixels(view.rgb[content], size, InterpolationMode.BICUBIC))
+                stages = model.backbone(
+                    placement.pixels([view.rgb[content]], size, InterpolationMode.BICUBIC)
+                )
             truth = F.interpolate(torch.tensor(view.disparity[content])[None, None], size, mode="bilinear")
             maps = torch.cat(stages.feature_maps)[:, 1:].unflatten(1, _GRID)
             examples.append((maps, truth[0, 0].to(placement.device)))

@@ -8,32 +8,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-RECENT_MEMORIES = 6
 RECENT_POINTERS = 15
 
 
 @dataclass
 class Track:
-    """Each list holds the prompted frame first, then the recent frames from old to new.
+    """Each list holds the prompted frame first, then the recent frames from new to old.
 
-    A track follows every frame, so its last recent entry is always one frame old. A new prompt says that
-    the track went wrong, so it starts a new one.
+    A new prompt says that the track went wrong, so it starts a new one.
     """
 
     prompted_at: int
+    seen_s: float
+    sought_s: float
     memories: list[Tensor]
     """Each (tokens, 64) bfloat16."""
     pointers: list[Tensor]
     """Each (256,) float32."""
 
-    def follow(self, memory: Tensor, pointer: Tensor) -> None:
-        self.memories.append(memory)
-        self.pointers.append(pointer)
-        del self.memories[1:-RECENT_MEMORIES], self.pointers[1:-RECENT_POINTERS]
+    def remember(self, memory: Tensor, pointer: Tensor, frames: int) -> None:
+        """Keep the memories of so many `frames`, the prompted one included."""
+        self.memories.insert(1, memory)
+        self.pointers.insert(1, pointer)
+        del self.memories[frames:], self.pointers[1 + RECENT_POINTERS :]
 
     def save(self) -> dict[str, np.ndarray]:
         return {
             "prompted_at": np.array(self.prompted_at),
+            "times": np.array([self.seen_s, self.sought_s], float),
             "memories": torch.stack(self.memories).view(torch.int16).numpy(force=True),  # No bfloat16 there.
             "pointers": torch.stack(self.pointers).numpy(force=True),
         }
@@ -42,4 +44,5 @@ class Track:
     def restore(cls, saved: Mapping[str, np.ndarray], device: torch.device) -> Self:
         memories = torch.tensor(saved["memories"], device=device).view(torch.bfloat16)
         pointers = torch.tensor(saved["pointers"], device=device)
-        return cls(int(saved["prompted_at"]), list(memories), list(pointers))
+        seen_s, sought_s = saved["times"].tolist()
+        return cls(int(saved["prompted_at"]), seen_s, sought_s, list(memories), list(pointers))

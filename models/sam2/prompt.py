@@ -1,6 +1,9 @@
-"""A prompt for one instance on one picture."""
+"""What the tracker is given: pictures, and the prompts that were made on them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
 
 Point = tuple[float, float]
 """x and y as fractions of the picture's width and height."""
@@ -22,3 +25,14 @@ class Prompt:
         """Points with SAM's labels: 2 and 3 for a box's corners, 1 on the instance, 0 off it."""
         corners = list(zip(self.box, (2, 3), strict=True)) if self.box else []
         return corners + [(point, 1) for point in self.points] + [(point, 0) for point in self.negatives]
+
+
+@dataclass(frozen=True)
+class Moment:
+    rgb: np.ndarray
+    """(height, width, 3) uint8."""
+    time_s: float
+    prompts: Mapping[int, Prompt | None] = field(default_factory=dict)
+    """By instance number. None says that the instance is gone until it is prompted again."""
+    is_frame: bool = True
+    """False for a picture between two frames, which is there only for its prompts."""

@@ -1,11 +1,11 @@
-"""Follows prompted instances forwards through a video, one picture at a time.
+"""Follows prompted instances forwards through a video.
 
 Instances are tracked independently and only compete for pixels in the output. Nothing depends on a later
 picture or a later prompt.
 """
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,12 @@ import torch
 from torch.nn import functional as F
 
 from surgtwin.models.device import to_numpy
+from surgtwin.models.sam2.encoder import Features
 from surgtwin.models.sam2.memory import Track
-from surgtwin.models.sam2.network import Features, Sam2, Segments
-from surgtwin.models.sam2.prompt import Prompt
+from surgtwin.models.sam2.network import Sam2, Segments
+from surgtwin.models.sam2.prompt import Moment, Prompt
 
-Prompts = Mapping[int, Prompt | None]
-"""By instance number. None says that the instance is gone until it is prompted again."""
+_JITTER_S = 0.1
 
 
 class Scene(NamedTuple):
@@ -29,7 +29,7 @@ class Scene(NamedTuple):
     present: np.ndarray
     """(instances,) bool."""
     score: np.ndarray
-    """(instances,) float32: the probability of being in view; zero where not tracked."""
+    """(instances,) float32: the probability of being in view; zero where not looked for."""
 
 
 class Tracker:
@@ -53,50 +53,56 @@ class Tracker:
         }
 
     @torch.inference_mode()
-    def step(self, rgb: np.ndarray, prompts: Prompts) -> Scene:
-        """Track into the next frame, a (height, width, 3) uint8 picture, with the prompts made on it."""
-        live = self._drop_gone(prompts)
-        found: list[tuple[list[int], Segments]] = []
-        if live or self._tracks:
-            features = self._network.encode(rgb)
-            if followed := sorted(self._tracks.keys() - live.keys()):
-                found.append((followed, self._follow(features, followed)))
-            found += [([n], self._anchor(features, n, prompt, self._frame)) for n, prompt in live.items()]
-        self._frame += 1
-        return self._scene(found, rgb.shape[:2])
+    def track(self, moments: Sequence[Moment]) -> Iterator[Scene]:
+        """A scene for each of the next moments that is a frame. A picture is encoded only if it is needed."""
+        ahead: deque[Features] = deque()
+        for position, moment in enumerate(moments):
+            for gone in (n for n, prompt in moment.prompts.items() if prompt is None):
+                self._tracks.pop(gone, None)
+            prompts = {n: prompt for n, prompt in sorted(moment.prompts.items()) if prompt}
+            sought = [n for n in sorted(self._tracks) if n not in prompts and self._is_due(n, moment)]
+            if (prompts or sought) and not ahead:
+                ahead.extend(self._network.encode([later.rgb for later in moments[position:]]))
+            found: list[tuple[list[int], Segments]] = []
+            if ahead:
+                features = ahead.popleft()
+                found += [(sought, self._follow(features, sought, moment))] if sought else []
+                found += [([n], self._anchor(features, n, prompt, moment)) for n, prompt in prompts.items()]
+            if moment.is_frame:
+                self._frame += 1
+                yield self._scene(found, moment.rgb.shape[:2])
 
-    @torch.inference_mode()
-    def prompt_between(self, rgb: np.ndarray, prompts: Prompts) -> None:
-        """Take prompts that were made on a picture between the last frame and the next."""
-        if live := self._drop_gone(prompts):
-            features = self._network.encode(rgb)
-            for instance, prompt in live.items():
-                self._anchor(features, instance, prompt, self._frame - 1)
+    def _is_due(self, instance: int, moment: Moment) -> bool:
+        track, patience_s = self._tracks[instance], self._network.profile.patience_s
+        lately_seen = track.sought_s - track.seen_s < patience_s - _JITTER_S
+        return moment.is_frame and (lately_seen or moment.time_s - track.sought_s >= patience_s - _JITTER_S)
 
-    def _drop_gone(self, prompts: Prompts) -> dict[int, Prompt]:
-        self._tracks = {n: track for n, track in self._tracks.items() if prompts.get(n, track) is not None}
-        return {n: prompt for n, prompt in sorted(prompts.items()) if prompt is not None}
-
-    def _follow(self, features: Features, instances: list[int]) -> Segments:
-        tracks = [self._tracks[n] for n in instances]
-        segments = self._network.decode(features, self._network.recall(features, tracks, self._frame))
-        memories, pointers = self._network.memorise(features, segments, prompted=False)
-        for track, memory, pointer in zip(tracks, memories, pointers, strict=True):
-            track.follow(memory, pointer)
+    def _follow(self, features: Features, instances: list[int], moment: Moment) -> Segments:
+        network, tracks = self._network, [self._tracks[n] for n in instances]
+        segments = network.decode(features, network.recall(features, tracks, self._frame))
+        memories, pointers = network.memorise(features, segments, prompted=False)
+        in_view = (segments.scores > 0).tolist()
+        for track, memory, pointer, seen in zip(tracks, memories, pointers, in_view, strict=True):
+            track.sought_s = moment.time_s
+            if seen:
+                track.seen_s = moment.time_s
+            if seen or network.profile.remembers_absence:
+                track.remember(memory, pointer, len(network.profile.pooling))
         return segments
 
-    def _anchor(self, features: Features, instance: int, prompt: Prompt, frame: int) -> Segments:
+    def _anchor(self, features: Features, instance: int, prompt: Prompt, moment: Moment) -> Segments:
         draft = None
         if not prompt.stands_alone:
             # Memory would outvote a negative point, so the tracked mask is corrected as on a lone picture.
             if instance not in self._tracks:
                 raise ValueError(f"Instance {instance} needs a point or a box before it can be corrected.")
-            draft = self._follow(features, [instance])
+            draft = self._follow(features, [instance], moment)
             if draft.scores <= 0:
                 return draft
         segments = self._network.decode(features, self._network.without_memory(features), prompt, draft)
         (memory,), (pointer,) = self._network.memorise(features, segments, prompted=True)
-        self._tracks[instance] = Track(frame, [memory], [pointer])
+        frame = self._frame if moment.is_frame else self._frame - 1
+        self._tracks[instance] = Track(frame, moment.time_s, moment.time_s, [memory], [pointer])
         return segments
 
     def _scene(self, found: list[tuple[list[int], Segments]], shape: tuple[int, ...]) -> Scene:
@@ -110,9 +116,11 @@ class Tracker:
         if found:
             instances = [n for group, _ in found for n in group]
             logits, tokens, scores = (torch.cat(part) for part in zip(*(s for _, s in found), strict=True))
-            highest, owner = F.interpolate(logits[None], shape, mode="bilinear")[0].max(0)
-            own = torch.arange(len(instances), device=owner.device)[:, None, None] == owner
-            scene.mask[instances] = to_numpy(own & (highest > 0))
+            # The background is one more layer, at zero. Only a byte for each pixel leaves the device.
+            layers = F.pad(logits, (0, 0, 0, 0, 1, 0))[None].contiguous(memory_format=torch.channels_last)
+            owner = to_numpy(F.interpolate(layers, shape, mode="bilinear")[0].max(0).indices.to(torch.uint8))
+            for layer, instance in enumerate(instances, 1):
+                np.equal(owner, layer, out=scene.mask[instance])
             scene.token[instances] = to_numpy(tokens.where(scores[:, None] > 0, 0))
             scene.present[instances] = to_numpy(scores > 0)
             scene.score[instances] = to_numpy(scores.sigmoid())

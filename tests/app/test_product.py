@@ -55,7 +55,7 @@ def test_the_table_has_a_row_per_frame_and_leaves_unknown_what_is_not_computed(c
     work_through(copy, ["frames"])
     table, phase = surgtwin.table(copy).set_index("video"), result(copy, "unseen", "phase")
     assert table.loc["unseen", "phase"].tolist() == phase["phase"][phase["predicted"]].to_numpy().tolist()
-    assert table.loc["seen", "present_gallbladder"].tolist() == [True] * 10 + [False] * 4
+    assert table.loc["seen", "present_gallbladder"].tolist() == [True] * 15 + [False] * 6
     assert table.loc["new", "source_frame"].tolist() == [0, 25]
     assert table.loc["new", ["phase", "present_hook"]].isna().all(axis=None)
 

@@ -22,10 +22,13 @@ def train(root):
 
 def test_width_and_depth_come_from_the_settings_and_a_seed_gives_the_same_weights(copy):
     edit(copy / "surgtwin.toml", "[training]", "[training]\nwidth = 24\ndepth = 1\nheads = 3")
+    replaced = read_card(copy / "models/dt-former")
     card = train(copy)
     assert (card.architecture.width, card.architecture.depth) == (24, 1)
     assert train(copy).weights == card.weights
     assert {path.name for path in (copy / "models/dt-former").iterdir()} == {"card.json", card.weights}
+    assert read_card(copy / "models/dt-former-previous") == replaced
+    assert (copy / "models/dt-former-previous" / replaced.weights).exists()
     work_through(copy, ["phase"], ["unseen"])
     assert result(copy, "unseen", "phase").sizes["neuron"] == 48
 
@@ -47,7 +50,7 @@ def test_a_training_that_dies_while_saving_leaves_the_previous_model(copy, monke
     before, write = read_card(copy / "models/dt-former"), training.replace_file
 
     def die_before_the_card(path, content):
-        if path.name == "card.json":
+        if path == copy / "models/dt-former/card.json":
             raise KeyboardInterrupt
         write(path, content)
 

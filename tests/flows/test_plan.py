@@ -4,6 +4,7 @@ import shutil
 import pytest
 import safetensors.torch
 
+import surgtwin
 from support import edit, new_study, result_path, steps, work_through, write_video
 from surgtwin.flows.cluster import worker_environments
 from surgtwin.flows.plan import make_plan
@@ -36,10 +37,10 @@ def test_a_copied_study_is_current(copy):
     [
         (
             '"fast"',
-            '"reference"',
+            '"fast"\nprecision = "float32"',
             ["masks", "phase"],
             "seen: masks",
-            "Its profile changed from fast to reference.",
+            "Its precision changed from auto to float32.",
         ),
         (
             "# longest_side = 1024",
@@ -111,6 +112,14 @@ def test_changed_depth_weights_make_depth_stale_and_the_phase_model_refuses_them
     assert "trained with another [depth] model" in found["seen: phase"].reason
 
 
+def test_another_profile_makes_masks_stale_and_the_phase_model_refuses_them(copy):
+    edit(copy / "surgtwin.toml", '"fast"', '"reference"')
+    found = outdated(copy)
+    assert found.keys() == of_both("masks", "phase", "explanation")
+    assert found["seen: masks"].reason == "Its profile changed from fast to reference."
+    assert "trained with another [masks] profile" in found["seen: phase"].reason
+
+
 def test_a_new_concept_list_encodes_no_frame(copy):
     (copy / "concepts.txt").write_text("a hook\nsmoke\n")
     edit(copy / "surgtwin.toml", "# file =", "file =")
@@ -118,11 +127,27 @@ def test_a_new_concept_list_encodes_no_frame(copy):
 
 
 def test_renaming_a_probe_video_computes_nothing(copy):
+    before = result_path(copy, "seen", "explanation")
     (copy / "videos/seen.mp4").rename(copy / "videos/renamed.mp4")
     (copy / "prompts/seen.csv").rename(copy / "prompts/renamed.csv")
     assert work_through(copy) == []
     assert outdated(copy) == {}
-    assert result_path(copy, "renamed", "explanation") == result_path(copy, "seen", "explanation")
+    assert result_path(copy, "renamed", "explanation") == before
+    assert set(surgtwin.table(copy)["video"]) == {"renamed", "unseen"}
+
+
+def test_a_video_that_is_absent_keeps_its_results_and_a_damaged_index_is_written_again(copy):
+    (copy / "videos/unseen.mp4").unlink()
+    (copy / "store/videos/seen.json").write_text("")
+    assert work_through(copy) == []
+    assert [len(surgtwin.open(copy, name).children) for name in ("seen", "unseen")] == [8, 8]
+
+
+def test_a_model_from_another_study_does_not_take_videos_of_the_same_name_as_its_probe(copy):
+    write_video(copy / "videos/seen.mp4", 30)
+    edit(copy / "surgtwin.toml", 'train = ["seen"]', "train = []")
+    concepts = steps(copy)["study: concepts"]
+    assert (concepts.state, "[concepts] probe" in concepts.reason) == ("waiting", True)
 
 
 def test_a_new_video_invalidates_nothing_and_waits_for_its_prompts(copy):

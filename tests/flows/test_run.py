@@ -40,6 +40,9 @@ class Crashing(RunningSum):
     def blocks(self, *arguments):
         if self.log.stem == "a_crashes":
             os.kill(os.getpid(), signal.SIGKILL)
+        if self.log.stem == "changes":
+            (self.log.parent / "videos/changes.mp4").write_text("still being copied")
+            raise ValueError("It changed under the run.")
         return super().blocks(*arguments)
 
 STAGES["sum"] = Crashing
@@ -129,7 +132,7 @@ def test_one_bad_video_does_not_stop_the_others_and_the_run_exits_1(tmp_path):
 
 def test_a_video_that_keeps_killing_its_worker_fails_alone(tmp_path):
     root = new_study(tmp_path)
-    for length, name in enumerate(("a_crashes", "b"), 1):
+    for length, name in enumerate(("a_crashes", "b", "changes"), 1):
         write_video(root / f"videos/{name}.mp4", length)
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
     lines = subprocess.check_output(
@@ -137,6 +140,22 @@ def test_a_video_that_keeps_killing_its_worker_fails_alone(tmp_path):
     )
     assert "a_crashes: sum failed Its worker died on every try" in lines
     assert "b: sum current" in lines
+    assert "changes: sum failed ValueError: It changed under the run." in lines
+
+
+def test_a_named_server_that_does_not_answer_gives_one_sentence(tmp_path):
+    write_video(new_study(tmp_path) / "videos/v.mp4", 1)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        api = f"http://127.0.0.1:{silent.getsockname()[1]}/api"
+        own = {
+            "PREFECT_API_URL": api,
+            "PREFECT_HOME": str(tmp_path / "home"),
+            "PREFECT_CLIENT_MAX_RETRIES": "0",
+        }
+        run = surgtwin("run", tmp_path, "--to", "frames", env=os.environ | own)
+    assert run.returncode == 2
+    assert run.stderr.startswith("No Prefect server answers")
 
 
 def test_a_run_with_nothing_to_do_loads_nothing_heavy(finished):

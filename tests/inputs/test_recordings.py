@@ -98,6 +98,32 @@ def test_an_empty_or_cut_off_file_is_refused(tmp_path, keep, flags):
         sample(path)
 
 
+@pytest.mark.parametrize(("name", "codec"), [("v.mkv", "libx264"), ("v.avi", "mpeg4")])
+def test_other_containers_that_announce_more_than_they_hold_are_refused(tmp_path, name, codec):
+    path = write_video(tmp_path / name, 500, codec=codec)
+    os.truncate(path, int(path.stat().st_size * 0.7))
+    with pytest.raises(InputError, match="is cut off"):
+        sample(path)
+
+
+def test_damage_inside_a_matroska_file_does_not_shift_the_frame_numbers(tmp_path):
+    content = bytearray((path := write_video(tmp_path / "v.mkv", 1000, options={"g": "25"})).read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 300] = bytes(300)
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="damaged"):
+        sample(path)
+
+
+def test_sound_that_outlasts_the_picture_is_no_damage(tmp_path):
+    def add_sound(stream):
+        sound = stream.container.add_stream("wmav2", 8000, layout="mono", bit_rate=32000)
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 6 * 8000), np.float32), "fltp", "mono")
+        silence.sample_rate, silence.pts = 8000, 0
+        stream.container.mux(sound.encode(silence) + sound.encode())
+
+    assert sample(write_video(tmp_path / "v.wmv", 60, codec="wmv2", prepare=add_sound))[0] == [0, 25, 50]
+
+
 def test_a_file_that_changed_after_planning_is_refused(tmp_path):
     recording = Recording.at(write_video(tmp_path / "v.mp4", 10), None)
     write_video(tmp_path / "v.mp4", 20)
@@ -124,6 +150,12 @@ def test_pictures_are_timed_by_the_last_number_in_their_names_and_never_repeated
 def test_sixteen_bit_pictures_are_not_clipped_to_white(tmp_path):
     Image.fromarray(np.full((8, 8), 100 * 257, np.uint16)).save(tmp_path / "0.png")
     assert (sample(tmp_path, numbering_fps=1)[2][0] == 100).all()
+
+
+def test_a_video_among_pictures_is_not_passed_over(folder):
+    write_video(folder / "part1.mp4", 1)
+    with pytest.raises(InputError, match=r"part1\.mp4 lies in a folder"):
+        sample(folder, numbering_fps=25)
 
 
 def test_the_numbering_of_pictures_is_never_guessed(folder):

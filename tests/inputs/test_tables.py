@@ -70,6 +70,9 @@ def test_every_kind_of_prompt_is_read_and_a_box_may_be_drawn_from_any_corner(sav
         (HEADER + "0,hook,,1,2\n1,hook,gone\n2,hook,negative,1,2", "line 4: hook is not being tracked"),
         ("time_s,instance,x,y\n0,hook,10,5,20", "5 values stand under 4"),
         ("time_s,instance,x,y,type\n0,hook,1,2,negative", "Call it kind"),
+        ("time_s,instance,x,y,label\n0,hook,5,6,1\n0,hook,7,8,0", "Call it kind"),
+        ("time_s,instance,x,y\n0,hook,0.47,0.25", "fractions of the picture"),
+        ('time_s,instance,x,y,note\n0,hook,5,6,"tip\n1,clipper,7,8,', "line 2: check the quotation marks"),
         ("time_s,frame,instance,x,y\n0,0,hook,1,2", "not both"),
         ("frame,instance,x,y\n1.5,hook,1,2", "whole number"),
         ("0,hook,1,2", "no header line"),
@@ -109,7 +112,7 @@ def test_labels_join_by_source_frame_and_may_end_one_sample_early(save, every):
     assert read.at(np.arange(0, 101, 25)).tolist() == [0, 0, 1, 1, 1]
 
 
-@pytest.mark.parametrize("frames", [range(5), range(0, 60), range(0, 500), range(75, 101)])
+@pytest.mark.parametrize("frames", [range(5), range(0, 60), range(0, 500), range(75, 101), [0, 40, 70]])
 def test_labels_that_cover_other_frames_are_refused_with_both_ranges(save, frames):
     with pytest.raises(InputError, match=f"frames {frames[0]} to {frames[-1]}, but .* 0 to 100"):
         labels(save, [(n, "Open") for n in frames]).at(np.arange(0, 101, 25))

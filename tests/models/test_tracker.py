@@ -1,16 +1,24 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 
-from stock import iou, stock_tracking
+from footage import box_and_click
+from stock import StockTracker, iou
 from surgtwin.demo.operation import INSTANCES, Operation
 from surgtwin.demo.phantom import Phantom
+from surgtwin.models.batches import Batches
 from surgtwin.models.device import Placement
+from surgtwin.models.sam2.attention import attend_fused, attend_in_blocks
+from surgtwin.models.sam2.memory import Track
 from surgtwin.models.sam2.network import Sam2
-from surgtwin.models.sam2.prompt import Prompt
+from surgtwin.models.sam2.profile import PROFILES, Profile
+from surgtwin.models.sam2.prompt import Moment, Prompt
 from surgtwin.models.sam2.tracker import Tracker
 
 FLOAT32 = Placement.choose("float32")
-SMALL = 256  # The loop is the same at every size, and this one is quick.
+SMALL = Profile(side=256)  # The loop is the same at every size, and this one is quick.
 
 
 def at(x, y):
@@ -29,9 +37,18 @@ def small(sam_folder):
 
 
 @pytest.fixture(scope="module")
-def views():
+def fast(sam_folder):
+    return Sam2.load(sam_folder, PROFILES["fast"], Placement.choose(allow_int8=True))
+
+
+@pytest.fixture(scope="module")
+def phantom():
+    return Phantom(Operation(3, (5, 5)))
+
+
+@pytest.fixture(scope="module")
+def views(phantom):
     """Three seconds in which the gallbladder, a grasper and the hook are in view."""
-    phantom = Phantom(Operation(3, (5, 5)))
     return [phantom.view(time_s) for time_s in (15, 16, 17)]
 
 
@@ -39,97 +56,179 @@ def truth(view, name):
     return view.owner == 1 + INSTANCES.index(name)
 
 
-def box_around(mask):
-    y, x = np.nonzero(mask) / np.array(mask.shape)[:, None]
-    return Prompt(box=((x.min(), y.min()), (x.max(), y.max())))
+def on(view, name):
+    return box_and_click(truth(view, name))
+
+
+def moments(pictures, prompts):
+    return [Moment(getattr(each, "rgb", each), n, prompts.get(n, {})) for n, each in enumerate(pictures)]
+
+
+def track(network, pictures, prompts, instances=1):
+    return list(Tracker(network, instances).track(moments(pictures, prompts)))
+
+
+def counted(monkeypatch, network, method):
+    calls, original = [], getattr(network, method)
+    monkeypatch.setattr(network, method, lambda *arguments: calls.append(arguments) or original(*arguments))
+    return calls
 
 
 @pytest.mark.parametrize(
-    ("side", "length", "prompts"),
+    ("profile", "length", "prompts"),
     [
-        pytest.param(1024, 3, {0: TWO_POINTS, 1: ONE_POINT}, id="reference"),
+        pytest.param(PROFILES["reference"], 3, {0: TWO_POINTS, 1: ONE_POINT}, id="reference"),
         pytest.param(SMALL, 19, {0: TWO_POINTS, 1: ONE_POINT, 2: BOX_AND_NEGATIVE}, id="past a full memory"),
     ],
 )
-def test_masks_scores_and_tokens_match_the_stock_tracker(sam_folder, real_frames, side, length, prompts):
+def test_masks_scores_and_tokens_match_the_stock_tracker(sam_folder, real_frames, profile, length, prompts):
     frames = real_frames[:length]
-    tracker = Tracker(Sam2.load(sam_folder, side, FLOAT32), len(prompts))
-    for number, theirs in enumerate(stock_tracking(sam_folder, side, frames, prompts)):
-        ours = tracker.step(frames[number], {} if number else prompts)
+    scenes = track(Sam2.load(sam_folder, profile, FLOAT32), frames, {0: prompts}, len(prompts))
+    stock = StockTracker(sam_folder, profile.side, FLOAT32).track(moments(frames, {0: prompts}))
+    for ours, theirs in zip(scenes, stock, strict=True):
         assert ours.mask[0].any()
         assert iou(ours.mask, theirs.mask).min() >= 0.995
         np.testing.assert_allclose(ours.score, theirs.score, atol=0.01)
         np.testing.assert_allclose(ours.token[ours.present], theirs.token[ours.present], atol=0.05)
 
 
-def test_instances_start_when_prompted_and_end_when_gone(small, views):
-    tracker = Tracker(small, 10)
-    first = tracker.step(views[0].rgb, {0: box_around(truth(views[0], "gallbladder"))})
-    second = tracker.step(views[1].rgb, {5: box_around(truth(views[1], "hook"))})
-    third = tracker.step(views[2].rgb, {0: None})
-
-    assert [np.flatnonzero(scene.present).tolist() for scene in (first, second, third)] == [[0], [0, 5], [5]]
-    assert iou(second.mask[0], truth(views[1], "gallbladder")) > 0.8
-    assert iou(third.mask[5], truth(views[2], "hook")) > 0.7
+def test_instances_start_when_prompted_and_end_when_gone(fast, views):
+    prompts = {0: {0: on(views[0], "gallbladder")}, 1: {5: on(views[1], "hook")}, 2: {0: None}}
+    _, second, third = scenes = track(fast, views, prompts, 10)
+    assert [np.flatnonzero(scene.present).tolist() for scene in scenes] == [[0], [0, 5], [5]]
+    assert iou(second.mask[0], truth(views[1], "gallbladder")) > 0.9
+    assert iou(third.mask[5], truth(views[2], "hook")) > 0.8
     for absent in (third.mask[~third.present], third.token[~third.present], third.score[~third.present]):
         assert not absent.any()
 
 
+def test_a_young_track_is_the_same_beside_an_old_one_as_alone(small, views):
+    hook = {4: {1: on(views[1], "hook")}}
+    alone = track(small, views * 2, hook, 2)[-1]
+    beside = track(small, views * 2, hook | {0: {0: on(views[0], "gallbladder")}}, 2)[-1]
+    assert beside.present.all()
+    np.testing.assert_allclose(beside.token[1], alone.token[1], atol=1e-3)
+
+
 def test_ten_instances_on_one_object_never_share_a_pixel(small, views):
     prompts = {n: Prompt(points=((0.33 + 0.004 * n, 0.42),)) for n in range(10)}
-    tracker = Tracker(small, 10)
-    for scene in (tracker.step(views[0].rgb, prompts), tracker.step(views[1].rgb, {})):
+    for scene in track(small, views[:2], {0: prompts}, 10):
         assert scene.present.all()
         assert scene.mask.sum(0).max() == 1
 
 
 def test_a_new_prompt_moves_a_track_that_went_wrong(small, views):
-    tracker = Tracker(small, 1)
-    tracker.step(views[0].rgb, {0: box_around(truth(views[0], "gallbladder"))})
-    for _ in range(6):
-        tracker.step(views[0].rgb, {})
-    tracker.step(views[1].rgb, {0: box_around(truth(views[1], "hook"))})
-    assert iou(tracker.step(views[2].rgb, {}).mask[0], truth(views[2], "hook")) > 0.7
+    prompts = {0: {0: on(views[0], "gallbladder")}, 7: {0: on(views[1], "hook")}}
+    assert iou(track(small, views * 3, prompts)[-1].mask[0], truth(views[2], "hook")) > 0.7
 
 
-def test_a_negative_point_alone_corrects_the_tracked_mask(small, views):
+def test_a_negative_point_alone_corrects_the_tracked_mask(fast, views):
     view = views[0]
-    both = truth(view, "gallbladder") | truth(view, "left_grasper")
-    on_each = [
-        np.argwhere(truth(view, name)).mean(0)[::-1] / (640, 360) for name in ("gallbladder", "left_grasper")
-    ]
-    tracker = Tracker(small, 1)
-    tracker.step(view.rgb, {0: Prompt(tuple(map(tuple, on_each)), box=box_around(both).box)})
-    unprompted = Tracker(small, 1, tracker.state()).step(view.rgb, {}).mask[0]
-    corrected = tracker.step(view.rgb, {0: Prompt(negatives=(tuple(on_each[1]),))}).mask[0]
-    assert corrected[truth(view, "gallbladder")].mean() > 0.8
-    assert corrected[truth(view, "left_grasper")].mean() < unprompted[truth(view, "left_grasper")].mean() / 2
+    gallbladder, grasper = truth(view, "gallbladder"), truth(view, "left_grasper")
+    clicks = box_and_click(gallbladder).points + box_and_click(grasper).points
+    on_both = {0: {0: replace(box_and_click(gallbladder | grasper), points=clicks)}}
+    unprompted = track(fast, [view] * 2, on_both)[1].mask[0]
+    corrected = track(fast, [view] * 2, on_both | {1: {0: Prompt(negatives=clicks[1:])}})[1].mask[0]
+    assert corrected[gallbladder].mean() > 0.8
+    assert corrected[grasper].mean() < unprompted[grasper].mean() / 2
 
 
-def test_a_tracker_made_from_the_state_carries_on_exactly(small, views):
-    tracker = Tracker(small, 2)
-    tracker.step(
-        views[0].rgb, {0: box_around(truth(views[0], "gallbladder")), 1: box_around(truth(views[0], "hook"))}
-    )
-    tracker.step(views[1].rgb, {})
-    resumed = Tracker(small, 2, tracker.state())
-    np.testing.assert_equal(resumed.step(views[2].rgb, {}), tracker.step(views[2].rgb, {}))
+def test_an_instance_long_out_of_view_is_sought_less_often_and_found_when_it_returns(
+    fast, phantom, views, monkeypatch
+):
+    sought = counted(monkeypatch, fast, "recall")
+    pictures = [*views[:2], *[phantom.view(2)] * 13, *[views[2]] * 5]
+    scenes = track(fast, pictures, {0: {0: on(views[0], "hook")}})
+    assert [frame for _, _, frame in sought] == [1, 2, 3, 4, 5, 9, 13, 17, 18, 19]
+    assert [frame for frame, scene in enumerate(scenes) if scene.present[0]] == [0, 1, 17, 18, 19]
+    assert iou(scenes[17].mask[0], truth(views[2], "hook")) > 0.8
+
+
+def test_no_picture_is_encoded_before_the_first_prompt_or_after_the_last_instance_is_gone(
+    small, views, monkeypatch
+):
+    encoded = counted(monkeypatch, small, "encode")
+    monkeypatch.setattr(small.batches, "size", 1)
+    track(small, views * 3, {4: {0: on(views[1], "hook")}, 6: {0: None}})
+    assert len(encoded) == 2
+
+
+def test_a_tracker_made_from_the_state_carries_on_exactly(fast, views):
+    whole = moments(views, {0: {0: on(views[0], "gallbladder"), 1: on(views[0], "hook")}})
+    tracker = Tracker(fast, 2)
+    list(tracker.track(whole[:2]))
+    resumed = Tracker(fast, 2, tracker.state())
+    np.testing.assert_equal(list(resumed.track(whole[2:])), list(tracker.track(whole[2:])))
+    np.testing.assert_equal(resumed.state(), tracker.state())
 
 
 def test_the_state_is_bounded_however_many_prompts_and_frames_there_are(sam_folder, views):
-    tracker = Tracker(Sam2.load(sam_folder, 64, FLOAT32), 1)
-    for frame in range(40):
-        tracker.step(views[0].rgb, {0: box_around(truth(views[0], "gallbladder"))} if frame < 20 else {})
+    tracker = Tracker(Sam2.load(sam_folder, Profile(side=64), FLOAT32), 1)
+    list(tracker.track(moments(views[:1] * 40, {n: {0: on(views[0], "gallbladder")} for n in range(20)})))
     state = tracker.state()
     assert (len(state["0.memories"]), len(state["0.pointers"])) == (1 + 6, 1 + 15)
 
 
-def test_bfloat16_finds_the_same_masks(sam_folder, views):
+def test_bfloat16_and_int8_find_the_masks_of_float32(sam_folder, views):
     """At a tiny size, because a processor without bfloat16 emulates it very slowly."""
-    masks = []
-    for precision in ("float32", "bfloat16"):
-        tracker = Tracker(Sam2.load(sam_folder, 128, Placement.choose(precision)), 1)
-        tracker.step(views[0].rgb, {0: box_around(truth(views[0], "gallbladder"))})
-        masks.append(tracker.step(views[1].rgb, {}).mask[0])
-    assert masks[0].any()
-    assert iou(*masks) > 0.95
+    profile, prompts = replace(PROFILES["fast"], side=128), {0: {0: on(views[0], "gallbladder")}}
+    exact, *rounded = (
+        track(Sam2.load(sam_folder, profile, placement), views[:2], prompts)[1].mask[0]
+        for placement in (FLOAT32, Placement.choose("bfloat16"), Placement.choose(allow_int8=True))
+    )
+    assert exact.any()
+    assert iou(exact, np.stack(rounded)).min() > 0.95
+
+
+# What follows is the part of the CUDA path that can be checked without a GPU.
+
+
+def test_pictures_encoded_ahead_in_batches_give_the_same_masks_whatever_comes_after(
+    small, views, monkeypatch
+):
+    prompts = {1: {0: on(views[1], "gallbladder")}}
+    singly = track(small, views * 2, prompts)
+    monkeypatch.setattr(small.batches, "size", 4)
+    batched = track(small, views * 2, prompts)
+    assert min(iou(a.mask, b.mask).min() for a, b in zip(singly, batched, strict=True)) > 0.995
+    np.testing.assert_equal(track(small, views, prompts), batched[:3])
+
+
+def test_a_batch_shrinks_after_running_out_of_memory_and_stays_small():
+    sizes = []
+
+    def double(items):
+        sizes.append(len(items))
+        if len(items) > fits:
+            raise torch.OutOfMemoryError
+        return [2 * item for item in items]
+
+    batches, fits = Batches(torch.device("cuda")), 5
+    assert batches.first(double, range(100)) == [0, 2, 4, 6]
+    assert batches.first(double, [7]) == [14]
+    assert sizes == [16, 8, 4, 4]
+    fits = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        batches.first(double, [7])
+
+
+def test_fused_attention_equals_attention_in_blocks():
+    torch.manual_seed(0)
+    queries, keys, values, bias = (
+        torch.randn(2, *shape) for shape in ((300, 32), (50, 32), (50, 8), (1, 50))
+    )
+    bias[1, :, 30:] = -torch.inf
+    torch.testing.assert_close(
+        attend_fused(queries, keys, values, bias), attend_in_blocks(queries, keys, values, bias)
+    )
+
+
+def test_the_network_never_reads_a_value_back_from_its_device(sam_folder, views):
+    """Tensors on `meta` have no values, so any wait for one raises. So does a tensor left on the CPU."""
+    network = Sam2.load(sam_folder, PROFILES["fast"], Placement(torch.device("meta"), torch.bfloat16))
+    (features,) = network.encode([views[0].rgb])
+    prompted = network.decode(features, network.without_memory(features), ONE_POINT)
+    (memory,), (pointer,) = network.memorise(features, prompted, prompted=True)
+    tracks = [Track(0, 0, 0, [memory] * age, [pointer] * age) for age in (1, 2, 3)]
+    followed = network.decode(features, network.recall(features, tracks, 3))
+    assert network.memorise(features, followed, prompted=False)[0].shape == (3, 1024, 64)

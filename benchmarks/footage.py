@@ -1,0 +1,78 @@
+"""Footage with prompts, and where it exists the truth, for the benchmarks."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from surgtwin.demo.operation import Operation
+from surgtwin.demo.phantom import Phantom
+from surgtwin.models.sam2.prompt import Moment, Prompt
+
+
+@dataclass(frozen=True)
+class Footage:
+    moments: list[Moment]
+    truth: Mapping[tuple[int, int], np.ndarray]
+    """Masks by frame and instance."""
+
+
+def data() -> Path:
+    if not (folder := os.environ.get("SURGTWIN_TEST_DATA")):
+        sys.exit("Set SURGTWIN_TEST_DATA to the folder of real surgical clips.")
+    return Path(folder)
+
+
+def box_and_click(mask: np.ndarray) -> Prompt:
+    y, x = np.nonzero(mask)
+    middle = np.hypot(x - x.mean(), y - y.mean()).argmin()
+    x, y = x / mask.shape[1], y / mask.shape[0]
+    return Prompt(
+        points=((float(x[middle]), float(y[middle])),),
+        box=((float(x.min()), float(y.min())), (float(x.max()), float(y.max()))),
+    )
+
+
+def endoscapes() -> Footage:
+    """The gallbladder from the first frame and the large tool from the 31st. Seven later masks count."""
+    from pycocotools import mask as coco
+
+    folder = data() / "endoscapes-run"
+    files = sorted((folder / "frames").iterdir())
+    dataset = json.loads((folder / "masks.coco.json").read_text())
+    frame_of = {
+        image["id"]: files.index(folder / "frames" / image["file_name"]) for image in dataset["images"]
+    }
+    named = {category["id"]: category["name"] for category in dataset["categories"]}
+    masks = {}
+    for found in sorted(
+        dataset["annotations"], key=lambda each: each["area"]
+    ):  # The largest tool comes last.
+        if (name := named[found["category_id"]]) in ("gallbladder", "tool"):
+            masks[frame_of[found["image_id"]], int(name == "tool")] = coco.decode(found["segmentation"]) > 0
+    del masks[0, 1]
+    prompts = {0: {0: box_and_click(masks.pop((0, 0)))}, 30: {1: box_and_click(masks.pop((30, 1)))}}
+    return Footage(
+        [Moment(np.asarray(Image.open(f)), n, prompts.get(n, {})) for n, f in enumerate(files)], masks
+    )
+
+
+def phantom(seed: int = 4) -> Footage:
+    """As in the demo: a prompt when an instance appears, and `gone` when it has left."""
+    rendered = Phantom(Operation(seed))
+    moments, truth, before = [], {}, {}
+    for n in range(rendered.operation.duration_s):
+        view = rendered.view(n)
+        masks = {owner - 1: view.owner == owner for owner in np.unique(view.owner).tolist() if owner}
+        changed = masks.keys() ^ before.keys()
+        moments.append(
+            Moment(view.rgb, n, {i: box_and_click(masks[i]) if i in masks else None for i in changed})
+        )
+        truth |= {(n, instance): mask for instance, mask in masks.items()}
+        before = masks
+    return Footage(moments, truth)

@@ -1,0 +1,32 @@
+"""Runs a network over pictures in batches that shrink when the GPU runs out of memory."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+_CUDA_BATCH = 16
+
+
+class Batches:
+    def __init__(self, device: torch.device) -> None:
+        """One picture already keeps a CPU busy."""
+        self.size = _CUDA_BATCH if device.type == "cuda" else 1
+
+    def first(self, function: Callable[[list[In]], Sequence[Out]], items: Sequence[In]) -> list[Out]:
+        """The results for as many of the first `items` as fit in a batch.
+
+        A short batch is filled up with copies. Kernels are chosen by shape, so an item's last bits would
+        otherwise depend on how many items come after it.
+        """
+        while True:
+            batch = list(items[: self.size])
+            try:
+                return list(function(batch + batch[-1:] * (self.size - len(batch)))[: len(batch)])
+            except torch.OutOfMemoryError:
+                if self.size == 1:
+                    raise
+                self.size //= 2

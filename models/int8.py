@@ -1,0 +1,37 @@
+"""Linear layers in 8-bit integers. On a processor without bfloat16 they run at twice the rate of float32."""
+
+import torch
+from torch import Tensor, nn
+
+# AVX2 adds pairs of products in 16 bits. With 8-bit inputs, only 7-bit weights cannot overflow that.
+_WEIGHT_LEVELS = 63
+
+
+class Int8Linear(nn.Module):
+    """Takes and gives float32. Weights have a scale for each output, and inputs one for each call."""
+
+    def __init__(self, linear: nn.Linear, activation: str = "none") -> None:
+        """`activation` is applied inside the kernel: `none`, `relu` or `gelu`."""
+        super().__init__()
+        self.bias = linear.bias
+        scales = linear.weight.abs().amax(1).clamp(min=1e-12) / _WEIGHT_LEVELS
+        integers = (linear.weight / scales[:, None]).round().to(torch.int8)
+        zeros = torch.zeros(linear.out_features, dtype=torch.long)
+        self._weight = torch.ops.onednn.qlinear_prepack(integers, None), scales, zeros
+        self._output = 1.0, 0, torch.float32, activation, [], "none" if activation == "gelu" else ""
+
+    def forward(self, x: Tensor) -> Tensor:
+        low, high = min(float(x.amin()), 0.0), max(float(x.amax()), 1e-12)
+        scale = (high - low) / 254
+        zero = round(-low / scale)
+        integers = torch.add(torch.tensor(zero + 0.5), x, alpha=1 / scale).to(torch.uint8).contiguous()
+        return torch.ops.onednn.qlinear_pointwise(
+            integers, scale, zero, *self._weight, self.bias, *self._output
+        )
+
+
+def quantise(module: nn.Module, *names: str) -> None:
+    """Replace the linear layers below `module` whose names end in one of `names`."""
+    for name, layer in list(module.named_modules()):
+        if isinstance(layer, nn.Linear) and name.endswith(names):
+            module.set_submodule(name, Int8Linear(layer))

@@ -1,0 +1,99 @@
+"""SAM 2's picture encoder, Hiera and its neck: the same sums as transformers', without the wasted ones.
+
+- Tokens are projected before they are padded to whole windows, and after the padding is cut off again.
+- No attention matrix is computed beside the fused attention.
+- On the two fine levels, the neck's projection and the decoder's merge into one narrow projection.
+- Positions are computed once.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from surgtwin.models.device import Placement
+from surgtwin.models.feed_forward import FeedForward
+from surgtwin.models.int8 import quantise
+from surgtwin.models.sam2.algebra import as_linear, merged
+
+
+class Features(NamedTuple):
+    """Pictures at strides 4, 8 and 16, each (pictures, channels, rows, columns)."""
+
+    fine: Tensor
+    medium: Tensor
+    coarse: Tensor
+
+
+class Encoder(nn.Module):
+    def __init__(self, model: Any, placement: Placement) -> None:
+        """Takes over the encoder of `model`, a `Sam2VideoModel` in float32."""
+        super().__init__()
+        self.hiera = model.vision_encoder.backbone
+        self.positions = nn.Buffer(
+            self.hiera._get_pos_embed((model.config.image_size // 4,) * 2).contiguous()
+        )
+        self.top, self.coarse, medium, fine = map(as_linear, model.vision_encoder.neck.convs)
+        self.medium = merged(medium, as_linear(model.mask_decoder.conv_s1))
+        self.fine = merged(fine, as_linear(model.mask_decoder.conv_s0))
+        for block in self.hiera.blocks:
+            block.mlp = FeedForward(block.mlp.proj_in, "gelu", block.mlp.proj_out, int8=placement.int8)
+        if placement.int8:
+            quantise(self.hiera, "qkv", "attn.proj")
+        self.to(placement.device, placement.dtype)
+
+    def forward(self, pixels: Tensor) -> Features:
+        x = self.hiera.patch_embed(pixels.contiguous(memory_format=torch.channels_last)) + self.positions
+        stages = []
+        for number, block in enumerate(self.hiera.blocks):
+            x = _block(block, x)
+            if number in self.hiera.stage_ends:
+                stages.append(x)
+        fine, medium, coarse, top = (
+            layer(stage).permute(0, 3, 1, 2)
+            for layer, stage in zip((self.fine, self.medium, self.coarse, self.top), stages, strict=True)
+        )
+        return Features(fine, medium, coarse + F.interpolate(top, scale_factor=2))
+
+
+def _block(block: Any, x: Tensor) -> Tensor:
+    """`x` is (pictures, side, side, channels). The first block of a stage halves the side."""
+    normed = block.layer_norm1(x)
+    if block.dim != block.dim_out:
+        x = _halve(block.proj(normed))
+    x = x + block.attn.proj(_attend_in_windows(block, block.attn.qkv(normed)))
+    return x + block.mlp(block.layer_norm2(x))
+
+
+def _attend_in_windows(block: Any, qkv: Tensor) -> Tensor:
+    pictures, side, _, channels = qkv.shape
+    window = block.window_size or side
+    across = -(-side // window)
+    if across * window > side:
+        # SAM 2 pads with zeros before the projection, and attends to them. Projected, they are its bias.
+        padded = block.attn.qkv.bias.expand(pictures, across * window, across * window, channels).clone()
+        padded[:, :side, :side] = qkv
+        qkv = padded
+    queries, keys, values = qkv.chunk(3, dim=-1)
+    if block.query_stride:
+        queries, side = _halve(queries), side // 2
+
+    def windows(x: Tensor) -> Tensor:
+        grid = x.unflatten(2, (across, -1)).unflatten(1, (across, -1)).transpose(2, 3)
+        return (
+            grid.flatten(3, 4)
+            .flatten(0, 2)
+            .unflatten(2, (block.attn.num_attention_heads, -1))
+            .transpose(1, 2)
+        )
+
+    attended = F.scaled_dot_product_attention(windows(queries), windows(keys), windows(values))
+    inner = queries.shape[1] // across
+    grid = attended.transpose(1, 2).reshape(pictures, across, across, inner, inner, -1).transpose(2, 3)
+    return grid.reshape(queries.shape)[:, :side, :side]
+
+
+def _halve(x: Tensor) -> Tensor:
+    rows = torch.maximum(x[:, ::2], x[:, 1::2])
+    return torch.maximum(rows[:, :, ::2], rows[:, :, 1::2])
