@@ -195,11 +195,8 @@ def compare_trackers(
     for name, (profile, wanted, is_stock) in steps.items():
         timing = apart(time_tracker, weights, pictures, objects, profile, wanted, is_stock)
         stock += [timing] * is_stock
-        share = (
-            ""
-            if is_stock
-            else f"{apart(products_per_frame, weights, pictures[0], objects, profile) / timing.seconds / rate:.0%}"
-        )
+        products = 0 if is_stock else apart(products_per_frame, weights, pictures[0], objects, profile)
+        share = "" if is_stock else f"{products / timing.seconds / rate:.0%}"
         against = [
             f"{other.seconds / timing.seconds:.1f}× ({iou(other.masks, timing.masks).mean():.3f})"
             for other in (stock[-1], stock[0])
@@ -231,9 +228,8 @@ def main() -> None:
         else:
             sam, pictures = hub.download("facebook/sam2.1-hiera-tiny"), apart(real_pictures)
         rate, where = apart(product_rate)
-        print(
-            f"{where['device']}: {rate / 1e9:.0f} GFLOP/s in {where['precision']}. Random weights: {options.random}.\n"
-        )
+        print("Random weights and pictures." if options.random else "SAM 2.1 Hiera-Tiny on hook_a.")
+        print(f"{where['device']}: {rate / 1e9:.0f} GFLOP/s in {where['precision']}.\n")
 
         row(
             "Objects",

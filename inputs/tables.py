@@ -28,9 +28,11 @@ class Row:
         text = self.text(column)
         if not text:
             raise ValueError(f"{column} is empty.")
-        # Spreadsheets write semicolons exactly where the comma is the decimal mark.
-        if self.delimiter != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-            raise ValueError(f"{column} = {text!r} could be a decimal or thousands. Write it with no comma.")
+        # Spreadsheets write semicolons where the comma is the decimal mark. The other mark may group digits.
+        mark, grouping = (",", ".") if self.delimiter == ";" else (".", ",")
+        if re.fullmatch(rf"[1-9]\d{{0,2}}[{grouping}]\d{{3}}", text):
+            either = f"{text.replace(grouping, '')} or {text.replace(grouping, mark)}"
+            raise ValueError(f"{column} = {text!r} could be a decimal or thousands. Write {either}.")
         if not _NUMBER.fullmatch(decimal := text.replace(",", ".")):
             raise ValueError(f"{column} = {text!r} is not a number.")
         return float(decimal) + 0.0

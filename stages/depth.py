@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 _BLOCK = {"fast": 64, "reference": 8}
 
-# Together these hold a map to about a byte a pixel at worst, and the twin to its 150 KB a frame.
+# Together these hold the twin to its 150 KB a frame, even if a map is noise.
 _PIXELS = 427 * 240
-_LEVELS = 1024
+_LEVELS = 512
 
 
 @dataclass(frozen=True)

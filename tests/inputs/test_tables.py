@@ -61,6 +61,7 @@ def test_every_kind_of_prompt_is_read_and_a_box_may_be_drawn_from_any_corner(sav
         (HEADER + "0,hok,,1,2", "Did you mean 'hook'"),
         (HEADER + "0,hook,,nan,2", "x = 'nan' is not a number"),
         (HEADER + '0,hook,,"1,020",2', "decimal or thousands"),
+        ("time_s;instance;x;y\n0;hook;1.250;2", "Write 1250 or 1,250"),
         (HEADER + "250,hook,,1,2", "no picture at time_s = 250. The nearest is at 9.96"),
         (HEADER + "-1,hook,,1,2", "before the recording"),
         (HEADER + "0,hook,,1,2,3,4", "Set kind to box"),
