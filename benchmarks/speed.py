@@ -6,6 +6,7 @@ Depth always has seeded random weights of Depth Anything Small's shape, which co
 
 import argparse
 import multiprocessing
+import os
 import resource
 import tempfile
 import time
@@ -21,6 +22,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, Sam2VideoConfig, Sam2VideoModel
 
 from stock import StockTracker, iou, stock_disparity
+from surgtwin.flows.environment import ALLOCATOR
 from surgtwin.models import hub
 from surgtwin.models.content_box import content_box, window
 from surgtwin.models.depth_anything import SHORT_SIDE, DepthAnything, Request
@@ -47,8 +49,8 @@ class Timing(NamedTuple):
 
 
 def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """In a new process, so that its peak memory is its own. This process never runs a network."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    """In a new process, so that its peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(function, *arguments).result()
 
 
@@ -218,6 +220,8 @@ def main() -> None:
     parser.add_argument("--random", action="store_true", help="seeded random weights and pictures")
     parser.add_argument("--objects", type=int, nargs="+", default=[1, 3, 10], choices=range(1, 11))
     options = parser.parse_args()
+    os.environ.update(ALLOCATOR)  # As on a worker, for the stock models too.
+    multiprocessing.set_forkserver_preload(["surgtwin.models.sam2.tracker", "surgtwin.models.depth_anything"])
     with tempfile.TemporaryDirectory() as scratch:
         apart(save_random_weights, random := Path(scratch))
         if options.random:

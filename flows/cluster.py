@@ -10,13 +10,10 @@ from dask.system import CPU_COUNT
 from distributed import Nanny, Scheduler, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
-from surgtwin.flows.environment import LOOPBACK
+from surgtwin.flows.environment import ALLOCATOR, LOOPBACK
 
 _CORES_PER_WORKER = 4
 _BYTES_PER_WORKER = 4 * 2**30
-
-# Dask sets the allocator to hand memory back at once. Torch would then fault in every tensor anew.
-_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**29, "MALLOC_MMAP_THRESHOLD_": 2**25}
 
 
 def worker_environments(
@@ -31,7 +28,7 @@ def worker_environments(
 
 def local_cluster(workers: int | None = None) -> SpecCluster:
     """On loopback, with keys made for this run: whoever can reach a scheduler can run code on it."""
-    dask.config.set({"distributed.nanny.pre-spawn-environ": _ALLOCATOR})
+    dask.config.set({"distributed.nanny.pre-spawn-environ": ALLOCATOR})
     security = Security.temporary()
     private: dict[str, Any] = {
         "host": LOOPBACK,

@@ -1,8 +1,11 @@
-"""What must be set before Prefect is imported, in this process and in those that it starts."""
+"""Variables that must be set before Prefect is imported, or before a worker starts."""
 
 import os
 
 LOOPBACK = "127.0.0.1"
+
+ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+"""For workers. Dask would have glibc hand memory back at once, so that torch faults in every tensor anew."""
 
 
 def keep_private() -> None:

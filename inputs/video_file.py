@@ -69,7 +69,8 @@ class VideoFile:
 
     def _scan(self) -> np.ndarray:
         """The time stamps, keyframe flags and discard flags of the video's packets, if the file is whole."""
-        rows, ends = [], {}
+        rows = []
+        ends: dict[av.stream.Stream, int] = {}
         with self._open() as (container, stream), _logged_errors() as errors:
             for packet in (packet for packet in container.demux() if packet.size):
                 if packet.stream is stream:

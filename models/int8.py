@@ -18,13 +18,23 @@ class Int8Linear(nn.Module):
         integers = (linear.weight / scales[:, None]).round().to(torch.int8)
         zeros = torch.zeros(linear.out_features, dtype=torch.long)
         self._weight = torch.ops.onednn.qlinear_prepack(integers, None), scales, zeros
-        self._output = 1.0, 0, torch.float32, activation, [], "none" if activation == "gelu" else ""
+        self._output: tuple[object, ...] = (
+            1.0,
+            0,
+            torch.float32,
+            activation,
+            [],
+            "none" if activation == "gelu" else "",
+        )
 
     def forward(self, x: Tensor) -> Tensor:
-        low, high = min(float(x.amin()), 0.0), max(float(x.amax()), 1e-12)
+        x = x.contiguous()
+        least, most = map(float, x.aminmax())
+        low, high = min(least, 0.0), max(most, 1e-12)
         scale = (high - low) / 254
         zero = round(-low / scale)
-        integers = torch.add(torch.tensor(zero + 0.5), x, alpha=1 / scale).to(torch.uint8).contiguous()
+        # By way of int16, because torch converts floats straight to uint8 four times more slowly.
+        integers = torch.add(torch.tensor(zero + 0.5), x, alpha=1 / scale).to(torch.int16).to(torch.uint8)
         return torch.ops.onednn.qlinear_pointwise(
             integers, scale, zero, *self._weight, self.bias, *self._output
         )

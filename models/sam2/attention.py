@@ -3,7 +3,7 @@
 1. The first layer's self-attention sees no memory, so it is done once for all instances.
 2. Memories are 64 wide and attention weights sum to one, so the value projection can follow the weighted
    sum. It then merges with the output projection.
-3. On a CPU, queries go in blocks whose scores stay in the cache.
+3. On a CPU, queries and keys go in blocks whose scores stay in the cache.
 """
 
 from typing import Any
@@ -18,7 +18,8 @@ from surgtwin.models.int8 import quantise
 from surgtwin.models.sam2.algebra import merged
 from surgtwin.models.sam2.bank import Bank
 
-_QUERY_BLOCK = 256
+_QUERY_BLOCK = 1024
+_KEY_BLOCK = 2048
 
 
 class MemoryAttention(nn.Module):
@@ -73,10 +74,23 @@ def attend_fused(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) ->
 
 def attend_in_blocks(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
     """The same on a CPU, whose fused kernel needs values as wide as the keys."""
-    scale = queries.shape[-1] ** -0.5
     blocks = [
-        torch.addmm(bias[track], block, keys[track].T, alpha=scale).softmax(-1) @ values[track]
-        for track in range(len(keys))
-        for block in queries[track].split(_QUERY_BLOCK)
+        _attend_to_key_blocks(block * block.shape[-1] ** -0.5, *of_track)
+        for own, *of_track in zip(queries, keys, values, bias, strict=True)
+        for block in own.split(_QUERY_BLOCK)
     ]
-    return torch.cat(blocks).unflatten(0, (len(keys), -1))
+    return torch.cat(blocks).unflatten(0, (len(keys), -1)).to(queries.dtype)
+
+
+def _attend_to_key_blocks(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+    """Softmax as running sums, which are scaled down whenever a higher score turns up."""
+    peak = queries.new_full((len(queries), 1), -torch.inf)
+    weighted = total = torch.zeros(())
+    for start in range(0, len(keys), _KEY_BLOCK):
+        block = slice(start, start + _KEY_BLOCK)
+        scores = torch.addmm(bias[:, block], queries, keys[block].T)
+        earlier, peak = peak, torch.maximum(peak, scores.amax(1, keepdim=True))
+        weights, decay = scores.sub_(peak).exp_(), (earlier - peak).float().exp()
+        weighted = weighted * decay + weights @ values[block]
+        total = total * decay + weights.sum(1, keepdim=True)
+    return weighted / total

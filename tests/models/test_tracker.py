@@ -215,7 +215,7 @@ def test_a_batch_shrinks_after_running_out_of_memory_and_stays_small():
 def test_fused_attention_equals_attention_in_blocks():
     torch.manual_seed(0)
     queries, keys, values, bias = (
-        torch.randn(2, *shape) for shape in ((300, 32), (50, 32), (50, 8), (1, 50))
+        torch.randn(2, *shape) for shape in ((1100, 32), (5000, 32), (5000, 8), (1, 5000))
     )
     bias[1, :, 30:] = -torch.inf
     torch.testing.assert_close(
