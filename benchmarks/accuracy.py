@@ -1,6 +1,6 @@
-"""Mean IoU of each profile's masks to the truth: `python benchmarks/accuracy.py [PROFILE]...`"""
+"""Mean IoU of each profile's masks to the truth."""
 
-import sys
+import argparse
 
 import numpy as np
 
@@ -23,15 +23,21 @@ def scores(network: Sam2, footage: Footage) -> list[float]:
     ]
 
 
-if __name__ == "__main__":
-    weights = hub.cached(Masks().model) or hub.download(Masks().model)
-    for name in sys.argv[1:] or PROFILES:
+def main() -> None:
+    sources = {"endoscapes": endoscapes, "phantom": phantom}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--profiles", nargs="+", choices=PROFILES, default=PROFILES)
+    parser.add_argument("--footage", nargs="+", choices=sources, default=sources)
+    options = parser.parse_args()
+    weights = hub.download(Masks().model)
+    for name in options.profiles:
         placement = Placement.choose(allow_int8=name == "fast")
         network = Sam2.load(weights, PROFILES[name], placement)
-        for source in (endoscapes, phantom):
-            found = scores(network, source())
-            print(f"{name}, {placement.describe()['precision']}, {source.__name__}: ", end="")
-            print(
-                f"{np.mean(found):.3f} over {len(found)} masks; the first are {np.round(found[:7], 3)}",
-                flush=True,
-            )
+        for source in options.footage:
+            found = scores(network, sources[source]())
+            print(f"{name}, {placement.describe()['precision']}, {source}: ", end="")
+            print(f"{np.mean(found):.3f} over {len(found)} masks, first {np.round(found[:7], 3)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
