@@ -110,14 +110,15 @@ def time_tracker(
 
 
 def time_three_of_ten(weights: Path, pictures: list[np.ndarray]) -> Timing:
-    """Seven more instances are coloured squares in a picture before the clip, and never come back."""
+    """Seven more instances are coloured squares, painted on the first frame only. None is marked `gone`."""
     placement = Placement.choose(allow_int8=True)
-    before, gone = np.full_like(pictures[0], 128), {}
+    before, gone = pictures[0].copy(), {}
     for n in range(7):
-        before[200:280, 30 + 115 * n : 110 + 115 * n] = (0, 255 - 40 * n, 15 + 40 * n)
-        gone[3 + n] = Prompt((((70 + 115 * n) / 854, 0.5),))
+        left, top = 90 + 90 * (n % 3), 20 + 70 * (n // 3)
+        before[top : top + 50, left : left + 50] = (0, 255 - 40 * n, 15 + 40 * n)
+        gone[3 + n] = Prompt(box=((left / 854, top / 480), ((left + 50) / 854, (top + 50) / 480)))
     tracker, moments = Tracker(Sam2.load(weights, _FAST, placement), 10), stream(pictures, placement, 12)
-    list(tracker.track([Moment(before, -1, gone), Moment(pictures[0], 0, clicks(3)), *moments[:4]]))
+    list(tracker.track([Moment(before, 0, clicks(3) | gone), *moments[:4]]))
     return timed(
         lambda: np.array([scene.present for scene in tracker.track(moments[4:])]), len(moments) - 4, placement
     )
@@ -182,8 +183,8 @@ def row(*cells: object) -> None:
 
 def compare_trackers(
     weights: Path, pictures: list[np.ndarray], objects: int, rate: float, precision: str
-) -> Timing:
-    """Prints a row for each step from the stock defaults to `fast`. Returns the stock tracker's at 512 px."""
+) -> None:
+    """Prints a row for each step from the stock defaults to `fast`."""
     steps = {
         "stock, 1024 px (its defaults)": (_REFERENCE, "float32", True),
         **({"stock, 1024 px": (_REFERENCE, "auto", True)} if precision != "float32" else {}),
@@ -212,13 +213,12 @@ def compare_trackers(
             *against,
             share,
         )
-    return stock[-1]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--random", action="store_true", help="seeded random weights and pictures")
-    parser.add_argument("--objects", type=int, nargs="+", default=[1, 3, 10], choices=range(1, 11))
+    parser.add_argument("--objects", type=int, nargs="*", default=[1, 3, 10], choices=range(1, 11))
     options = parser.parse_args()
     os.environ.update(ALLOCATOR)  # As on a worker, for the stock models too.
     multiprocessing.set_forkserver_preload(["surgtwin.models.sam2.tracker", "surgtwin.models.depth_anything"])
@@ -246,14 +246,16 @@ def main() -> None:
             "Share of rate",
         )
         row(*["---"] * 8)
-        stock = {n: compare_trackers(sam, pictures, n, rate, where["precision"]) for n in options.objects}
-        if 10 in stock and not options.random:
+        for objects in options.objects:
+            compare_trackers(sam, pictures, objects, rate, where["precision"])
+        if not options.random:
+            stock = apart(time_tracker, sam, pictures, 10, replace(_REFERENCE, side=512), "auto", True)
             timing = apart(time_three_of_ten, sam, pictures)
             print(
                 f"\nTen prompted, {timing.masks.sum(1).mean():.1f} in view: {timing.seconds:.3g} s/frame, ",
                 end="",
             )
-            print(f"{stock[10].seconds / timing.seconds:.1f}× stock at 512 px.")
+            print(f"{stock.seconds / timing.seconds:.1f}× stock at 512 px.")
 
         print()
         row("Depth", "Precision", "s/frame", "Peak GB", "To stock")
