@@ -191,8 +191,8 @@ def compare_trackers(
         "`reference`": (_REFERENCE, "auto", False),
         "stock, 512 px": (replace(_REFERENCE, side=512), "auto", True),
         "ours, 512 px, same sums": (replace(_REFERENCE, side=512), "auto", False),
-        "`fast`": (_FAST, "auto", False),
-        **({"`fast`, by default": (_FAST, "int8", False)} if precision == "float32" else {}),
+        "`fast`, in floats": (_FAST, "auto", False),
+        **({} if torch.cuda.is_available() else {"`fast`, by default": (_FAST, "int8", False)}),
     }
     stock: list[Timing] = []
     for name, (profile, wanted, is_stock) in steps.items():

@@ -30,13 +30,12 @@ class Placement:
             native = torch.cuda.is_bf16_supported(including_emulation=False)
             return cls(device, torch.bfloat16 if native else torch.float32)
         has = torch.cpu.get_capabilities()
-        if has.get("avx512_bf16") or has.get("amx_bf16"):
-            return cls(device, torch.bfloat16)
-        return cls(device, torch.float32, allow_int8 and bool(has.get("avx2")))
+        dtype = torch.bfloat16 if has.get("avx512_bf16") or has.get("amx_bf16") else torch.float32
+        return cls(device, dtype, allow_int8 and bool(has.get("avx2")))
 
     def describe(self) -> dict[str, str]:
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
-        return {"device": name, "precision": "int8" if self.int8 else str(self.dtype).removeprefix("torch.")}
+        return {"device": name, "precision": str(self.dtype).removeprefix("torch.") + "+int8" * self.int8}
 
     def send(self, tensor: Tensor) -> Tensor:
         """From pinned memory, a copy to a GPU does not wait for the work that is queued there."""

@@ -1,31 +1,24 @@
-"""Linear layers in 8-bit integers. On a processor without bfloat16 they run at twice the rate of float32."""
+"""Linear layers in 8-bit integers. On an x86 processor they run at twice the rate of its floats."""
 
 import torch
 from torch import Tensor, nn
 
-# AVX2 adds pairs of products in 16 bits. With 8-bit inputs, only 7-bit weights cannot overflow that.
-_WEIGHT_LEVELS = 63
+# Without VNNI, pairs of products are added in 16 bits. With 8-bit inputs, only 7-bit weights cannot overflow.
+_WEIGHT_LEVELS = 127 if torch.cpu.get_capabilities().get("avx512_vnni") else 63
 
 
 class Int8Linear(nn.Module):
-    """Takes and gives float32. Weights have a scale for each output, and inputs one for each call."""
+    """Takes and gives floats. Weights have a scale for each output, and inputs one for each call."""
 
     def __init__(self, linear: nn.Linear, activation: str = "none") -> None:
         """`activation` is applied inside the kernel: `none`, `relu` or `gelu`."""
         super().__init__()
         self.bias = linear.bias
-        scales = linear.weight.abs().amax(1).clamp(min=1e-12) / _WEIGHT_LEVELS
-        integers = (linear.weight / scales[:, None]).round().to(torch.int8)
-        zeros = torch.zeros(linear.out_features, dtype=torch.long)
-        self._weight = torch.ops.onednn.qlinear_prepack(integers, None), scales, zeros
-        self._output: tuple[object, ...] = (
-            1.0,
-            0,
-            torch.float32,
-            activation,
-            [],
-            "none" if activation == "gelu" else "",
-        )
+        weight = linear.weight.float()
+        scales = weight.abs().amax(1).clamp(min=1e-12) / _WEIGHT_LEVELS
+        packed = torch.ops.onednn.qlinear_prepack((weight / scales[:, None]).round().to(torch.int8), None)
+        self._layer = packed, scales, torch.zeros(len(weight), dtype=torch.long), linear.bias.detach().float()
+        self._activation: tuple[object, ...] = activation, [], "none" if activation == "gelu" else ""
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.contiguous()
@@ -34,9 +27,9 @@ class Int8Linear(nn.Module):
         scale = (high - low) / 254
         zero = round(-low / scale)
         # By way of int16, because torch converts floats straight to uint8 four times more slowly.
-        integers = torch.add(torch.tensor(zero + 0.5), x, alpha=1 / scale).to(torch.int16).to(torch.uint8)
+        integers = torch.add(torch.tensor([zero + 0.5]), x, alpha=1 / scale).to(torch.int16).to(torch.uint8)
         return torch.ops.onednn.qlinear_pointwise(
-            integers, scale, zero, *self._weight, self.bias, *self._output
+            integers, scale, zero, *self._layer, 1.0, 0, x.dtype, *self._activation
         )
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from surgtwin.models.attend import attend
 from surgtwin.models.device import Placement
 from surgtwin.models.feed_forward import FeedForward
 from surgtwin.models.int8 import quantise
@@ -41,7 +42,7 @@ class MemoryAttention(nn.Module):
     def forward(self, features: Tensor, bank: Bank) -> Tensor:
         """(1, tokens, 256) features, with their positions added, become (tracks, tokens, 256)."""
         x = features
-        attend = attend_in_blocks if x.device.type == "cpu" else attend_fused
+        consult = attend_in_blocks if x.device.type == "cpu" else attend_fused
         for layer, readout, feed_forward in zip(
             self.stock.layers, self.readouts, self.feed_forwards, strict=True
         ):
@@ -49,13 +50,13 @@ class MemoryAttention(nn.Module):
             cross = layer.cross_attn_image
             queries = _rotate(cross.q_proj(layer.layer_norm2(x)), self.rotation)
             keys = _rotate(cross.k_proj(bank.keys), bank.rotation)
-            x = x + readout(attend(queries.expand(len(keys), -1, -1), keys, bank.values, bank.bias))
+            x = x + readout(consult(queries.expand(len(keys), -1, -1), keys, bank.values, bank.bias))
             x = x + feed_forward(layer.layer_norm3(x))
         return self.stock.layer_norm(x)
 
     def _self_attention(self, layer: Any, x: Tensor) -> Tensor:
         queries, keys = (_rotate(project(x), self.rotation) for project in (layer.q_proj, layer.k_proj))
-        attended = F.scaled_dot_product_attention(queries[:, None], keys[:, None], layer.v_proj(x)[:, None])
+        attended = attend(queries[:, None], keys[:, None], layer.v_proj(x)[:, None])
         return layer.o_proj(attended[:, 0])
 
 

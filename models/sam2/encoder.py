@@ -1,7 +1,7 @@
 """SAM 2's picture encoder, Hiera and its neck: the same sums as transformers', without the wasted ones.
 
 - Tokens are projected before they are padded to whole windows, and after the padding is cut off again.
-- No attention matrix is computed beside the fused attention.
+- No attention matrix is computed beside the one that is used.
 - On the two fine levels, the neck's projection and the decoder's merge into one narrow projection.
 - Positions are computed once.
 """
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from surgtwin.models.attend import attend
 from surgtwin.models.device import Placement
 from surgtwin.models.feed_forward import FeedForward
 from surgtwin.models.int8 import quantise
@@ -88,7 +89,7 @@ def _attend_in_windows(block: Any, qkv: Tensor) -> Tensor:
             .transpose(1, 2)
         )
 
-    attended = F.scaled_dot_product_attention(windows(queries), windows(keys), windows(values))
+    attended = attend(windows(queries), windows(keys), windows(values))
     inner = queries.shape[1] // across
     grid = attended.transpose(1, 2).reshape(pictures, across, across, inner, inner, -1).transpose(2, 3)
     return grid.reshape(queries.shape)[:, :side, :side]

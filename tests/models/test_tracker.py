@@ -8,6 +8,7 @@ from footage import box_and_click
 from stock import StockTracker, iou
 from surgtwin.demo.operation import INSTANCES, Operation
 from surgtwin.demo.phantom import Phantom
+from surgtwin.models.attend import attend
 from surgtwin.models.batches import Batches
 from surgtwin.models.device import Placement
 from surgtwin.models.sam2.attention import attend_fused, attend_in_blocks
@@ -232,3 +233,11 @@ def test_the_network_never_reads_a_value_back_from_its_device(sam_folder, views)
     tracks = [Track(0, 0, 0, [memory] * age, [pointer] * age) for age in (1, 2, 3)]
     followed = network.decode(features, network.recall(features, tracks, 3))
     assert network.memorise(features, followed, prompted=False)[0].shape == (3, 1024, 64)
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 1500, 8), (700, 3, 49, 8)])
+def test_attention_in_bfloat16_blocks_equals_the_fused_kernel(shape):
+    torch.manual_seed(0)
+    queries, keys, values = torch.randn(3, *shape).bfloat16()
+    expected = torch.nn.functional.scaled_dot_product_attention(queries.float(), keys.float(), values.float())
+    torch.testing.assert_close(attend(queries, keys, values).float(), expected, atol=0.05, rtol=0)
