@@ -22,6 +22,8 @@ benchmark: install
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/pipeline.py
+	$(BIN)/python benchmarks/phases.py
+	$(BIN)/python benchmarks/paper_size.py
 
 # Pins the versions that are installed in .venv.
 constraints:

@@ -39,6 +39,7 @@ _TYPICAL = {
     ("masks", "reference"): Cost(11, 7e3),
     ("depth", "fast"): Cost(0.2, 100e3),
     ("depth", "reference"): Cost(2, 100e3),
+    ("features", None): Cost(0.07, 2e3),
     ("embeddings", None): Cost(0.3, 3e3),
     ("phase", None): Cost(0.03, 1e3),
 }

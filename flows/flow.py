@@ -20,7 +20,7 @@ from surgtwin.flows.cluster import local_cluster
 from surgtwin.flows.plan import Plan, State, Step, make_plan
 from surgtwin.flows.progress import Display
 from surgtwin.inputs import InputError
-from surgtwin.inputs.study import Study
+from surgtwin.inputs.study import Experiment, Study
 from surgtwin.models import ModelError
 from surgtwin.stages.contract import Need
 from surgtwin.stages.runner import Job, compute
@@ -45,9 +45,14 @@ def run_stage(title: str, store: Store, job: Job) -> None:
 
 
 @flow(name="surgtwin", task_runner=DaskTaskRunner(cluster_class=local_cluster), persist_result=False)
-def pipeline(study: str, to: list[str] | None = None, videos: list[str] | None = None) -> None:
+def pipeline(
+    study: str,
+    to: list[str] | None = None,
+    videos: list[str] | None = None,
+    experiment: Experiment | None = None,
+) -> None:
     """Bring a study's results up to date: the stages in `to` (default: all) for `videos` (default: all)."""
-    loaded = Study.load(study)
+    loaded = Study.load(study).trying(experiment)
     plan = make_plan(loaded, to or (), videos or (), download=True)
     plan.link(loaded)
     failures: dict[Need, str] = {}

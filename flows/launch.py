@@ -34,9 +34,13 @@ def run(study: Study, to: Sequence[str] = (), videos: Sequence[str] = ()) -> Pla
 
         _await(server)
         try:
-            pipeline(str(study.root), list(to), list(videos))
+            pipeline(str(study.root), list(to), list(videos), study.experiment)
         except StagesFailed as failure:
             return failure.outcome
+        finally:
+            if study.experiment:  # Some of its results are those that the study's own settings ask for.
+                own = study.trying(None)
+                make_plan(own, (), videos).link(own)
     return make_plan(study, to, videos)
 
 

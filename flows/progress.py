@@ -26,16 +26,19 @@ class _Work:
 class Display:
     """Follows pieces of work by name. `log` also gets every line."""
 
-    def __init__(self, pieces: int, log: Callable[[str], None] = lambda line: None) -> None:
+    def __init__(
+        self, pieces: int, log: Callable[[str], None] = lambda line: None, *, quiet: bool = False
+    ) -> None:
+        self._console = Console(quiet=True) if quiet else console
         self._pieces, self._finished, self._log = pieces, 0, log
         self._work: dict[str, _Work] = {}
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             TextColumn("{task.fields[left]}", markup=False),
-            console=console,
+            console=self._console,
             transient=True,
-            disable=not console.is_terminal,
+            disable=not self._console.is_terminal,
         )
 
     def __enter__(self) -> Self:
@@ -64,8 +67,8 @@ class Display:
         if now - work.last_line >= _LINE_EVERY_S and first < done < total:
             work.last_line = now
             self._log(f"{name} {left}")
-            if not console.is_terminal:
-                console.print(f"{name} {left}")
+            if not self._console.is_terminal:
+                self._console.print(f"{name} {left}")
 
     def finish(self, name: str, outcome: str) -> None:
         self._finished += 1
@@ -76,7 +79,7 @@ class Display:
 
     def _say(self, line: str) -> None:
         self._log(line)
-        console.print(line)
+        self._console.print(line)
 
 
 def _clock(seconds: float) -> str:

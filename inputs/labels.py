@@ -1,8 +1,9 @@
-"""`labels/NAME-phase.txt`: Cholec80's table of source frame numbers and phase names."""
+"""Cholec80's tables: the phase, or the tools in view, by the number of the recording's frame."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -12,40 +13,123 @@ from surgtwin.inputs.text import Problems, choose, shown
 
 
 @dataclass(frozen=True)
-class PhaseLabels:
+class Labels:
     path: Path
     source_frame: np.ndarray
-    phase: np.ndarray
-    """Positions in the study's list of phases. Each holds until the next row."""
+    """Of each row, rising. A row holds until the next."""
 
-    def at(self, source_frame: np.ndarray) -> np.ndarray:
-        """The phase of each sampled frame. Either end may be off by one sample or one row, no more."""
+    @property
+    def row_step(self) -> int:
+        """0 unless the rows are evenly spaced: a list of changes must not excuse stopping half-way."""
+        gaps = np.diff(self.source_frame)
+        return int(gaps.max()) if len(gaps) > 1 and np.ptp(gaps) <= 1 else 0
+
+    def check_span(self, frames: np.ndarray, whose: str) -> None:
+        """Either end may be off by one of `frames` or one row, no more."""
         own = self.source_frame
-        # Only evenly spaced rows have a step: a list of changes must not excuse labels that stop half-way.
-        gaps = np.unique(np.diff(own))
-        row_step = gaps[0] if len(gaps) == 1 and len(own) > 2 else 0
-        slack = max(np.diff(source_frame).max(initial=0), row_step)
-        if own[0] - source_frame[0] > slack or abs(own[-1] - source_frame[-1]) > slack:
+        step = max(np.median(np.diff(frames)) if len(frames) > 1 else 1, self.row_step)
+        # Labels that are finer than the samples run on past the last one anyway, by up to a step.
+        if own[0] - frames[0] > step or not -step <= own[-1] - frames[-1] < 2 * step:
             raise InputError(
-                f"{shown(self.path)} labels frames {own[0]} to {own[-1]}, but the samples run from "
-                f"{source_frame[0]} to {source_frame[-1]}. Frame must count the recording's own frames, "
-                "and there must be rows for its start and its end."
+                f"{shown(self.path)} has {len(own)} rows for frames {own[0]} to {own[-1]}, but {whose} has "
+                f"{len(frames)} from {frames[0]} to {frames[-1]}. "
+                "Both must count the recording's own frames, and reach its start and its end."
             )
-        return self.phase[(np.searchsorted(own, source_frame, side="right") - 1).clip(0)]
+
+    def _rows_at(self, frames: np.ndarray) -> np.ndarray:
+        return (np.searchsorted(self.source_frame, frames, side="right") - 1).clip(0)
 
 
-def read_phase_labels(path: Path, phases: Sequence[str]) -> PhaseLabels:
-    problems = Problems(path)
-    found: dict[int, int] = {}
-    for row in read_table(path, ["Frame", "Phase"], [], problems).rows:
-        try:
-            frame, phase = row.count("Frame"), phases.index(choose("phase", row.text("Phase"), phases))
-            if found.setdefault(frame, phase) != phase:
-                raise ValueError(f"frame {frame} is already labelled {phases[found[frame]]}.")
-        except ValueError as problem:
-            problems.add(row.line, problem)
-    problems.raise_if_any()
-    if not found:
-        raise InputError(f"{shown(path)} has no rows.")
-    source_frame, numbers = np.array(sorted(found.items())).T
-    return PhaseLabels(path, source_frame, numbers)
+@dataclass(frozen=True)
+class PhaseLabels(Labels):
+    phase: np.ndarray
+    """Positions in a list of phases."""
+
+    def phase_at(self, frames: np.ndarray) -> np.ndarray:
+        return self.phase[self._rows_at(frames)]
+
+
+@dataclass(frozen=True)
+class PhaseFile:
+    """A file's rows, with the phases as it spells them."""
+
+    path: Path
+    lines: np.ndarray
+    source_frame: np.ndarray
+    spelling: np.ndarray
+    """Positions in `spellings`."""
+    spellings: list[str]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        problems, rows, spellings = Problems(path), [], dict[str, int]()
+        for row in read_table(path, ["Frame", "Phase"], [], problems, bare=True).rows:
+            try:
+                # NumPy saves whole numbers as 3.000000000000000000e+00.
+                name = row.text("Phase")
+                name = str(row.count("Phase")) if not name or row.is_number("Phase") else name
+                rows.append((row.line, row.count("Frame"), spellings.setdefault(name, len(spellings))))
+            except ValueError as problem:
+                problems.add(row.line, problem)
+        problems.raise_if_any()
+        if not rows:
+            raise InputError(f"{shown(path)} has no rows.")
+        lines, frames, spelling = np.array(rows).T
+        return cls(path, lines, frames, spelling, list(spellings))
+
+    def labels(self, phases: Sequence[str], first_phase: int | None = None) -> PhaseLabels:
+        """Phases may be given by number only if it is known what the `first_phase` is called."""
+        problems, positions = Problems(self.path), []
+        for number, name in enumerate(self.spellings):
+            try:
+                positions.append(_position(name, phases, first_phase))
+            except ValueError as problem:
+                problems.add(self.lines[np.argmax(self.spelling == number)], problem)
+        problems.raise_if_any()
+        phase = np.array(positions)[self.spelling]
+        frames, first, same = np.unique(self.source_frame, return_index=True, return_inverse=True)
+        for row in np.flatnonzero(phase != phase[first][same]):
+            earlier = phases[phase[first[same[row]]]]
+            problems.add(self.lines[row], f"frame {self.source_frame[row]} is already labelled {earlier}.")
+        problems.raise_if_any()
+        return PhaseLabels(self.path, frames, phase[first])
+
+
+def _position(name: str, phases: Sequence[str], first_phase: int | None) -> int:
+    if first_phase is None or not name.isdecimal() or name in phases:
+        return phases.index(choose("phase", name, phases))
+    if not 0 <= (position := int(name) - first_phase) < len(phases):
+        raise ValueError(
+            f"there is no phase {name} among {len(phases)} that count from {first_phase}. "
+            f"If they count from {1 - first_phase}, give --first-phase {1 - first_phase}."
+        )
+    return position
+
+
+@dataclass(frozen=True)
+class ToolLabels(Labels):
+    tools: list[str]
+    in_view: np.ndarray
+    """(rows, tools) bool."""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        problems, rows = Problems(path), dict[int, list[bool]]()
+        table = read_table(path, ["Frame"], [], problems)
+        tools = [name for name in table.header if name and name != "Frame"]
+        for row in table.rows:
+            try:
+                if wrong := [tool for tool in tools if row.count(tool) > 1]:
+                    raise ValueError(f"{wrong[0]} must be 0 or 1.")
+                in_view = [row.count(tool) == 1 for tool in tools]
+                if rows.setdefault(frame := row.count("Frame"), in_view) != in_view:
+                    raise ValueError(f"frame {frame} is already labelled otherwise.")
+            except ValueError as problem:
+                problems.add(row.line, problem)
+        problems.raise_if_any()
+        if not rows or not tools or len(set(tools)) < len(tools):
+            raise InputError(f"{shown(path)} needs rows, and one column for each tool.")
+        return cls(path, np.array(sorted(rows)), tools, np.array([rows[frame] for frame in sorted(rows)]))
+
+    def in_view_at(self, frames: np.ndarray) -> np.ndarray:
+        return self.in_view[self._rows_at(frames)]

@@ -11,6 +11,7 @@ from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.text import plain, read_text, unknown
 
 TEMPLATE = Path(__file__).with_name("surgtwin.toml")
+MODEL_NAME = r"^\w[\w.-]*$"
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Count = Annotated[int, Field(gt=0, strict=True)]
@@ -79,6 +80,12 @@ class Depth(Section):
     precision: Precision = "auto"
 
 
+class Features(Section):
+    model: Name = "facebook/dinov2-small"
+    precision: Precision = "auto"
+    folder: Name | None = None
+
+
 class Embeddings(Section):
     model: Name = "google/siglip-base-patch16-224"
     precision: Precision = "auto"
@@ -96,9 +103,22 @@ class Concepts(Section):
 
 
 class Split(Section):
+    name: Literal["40/40", "32/8/40", "40/8/32"] | None = None
     train: tuple[Name, ...] = ()
     val: tuple[Name, ...] = ()
     test: tuple[Name, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _listed(cls, given: Any) -> Any:
+        """A name gives the numbers of Cholec80's videos in each part, in their order."""
+        if not isinstance(given, dict) or given.get("name") not in ("40/40", "32/8/40", "40/8/32"):
+            return given
+        if any(given.get(part) for part in ("train", "val", "test")):
+            raise ValueError("give either a name or lists of videos, not both")
+        train, *_, test = map(int, given["name"].split("/"))
+        videos = [f"video{number:02}" for number in range(1, 81)]
+        return given | {"train": videos[:train], "val": videos[train:-test], "test": videos[-test:]}
 
     @model_validator(mode="after")
     def _disjoint(self) -> Self:
@@ -113,7 +133,10 @@ class Training(Section):
     width: Count | None = None
     depth: Count | None = None
     heads: Count | None = None
+    kca: Annotated[bool, Field(strict=True)] | None = None
     epochs: Count | None = None
+    backbone: Name | None = None
+    chunk: Count | None = None
     seed: Annotated[int, Field(ge=0, strict=True)] = 0
 
 
@@ -126,11 +149,15 @@ class Settings(Section):
     frames: Frames = Frames()
     masks: Masks = Masks()
     depth: Depth = Depth()
+    features: Features = Features()
     embeddings: Embeddings = Embeddings()
     phase: Phase = Phase()
     concepts: Concepts = Concepts()
     split: Split = Split()
     training: Training = Training()
+    models: dict[
+        Annotated[str, Field(pattern=MODEL_NAME)], Annotated[str, Field(pattern=r"^.+\.py:\w+$")]
+    ] = {}
     cluster: Cluster = Cluster()
 
 
@@ -154,5 +181,7 @@ def _sentence(problem: Any) -> str:
             return unknown("section", section, Settings.model_fields)
         known = type(Settings.model_fields[section].default).model_fields
         return unknown(f"key of [{section}]", keys[0], known)
+    if section == "models" and keys:
+        return f'[models] {keys[0]}: write a plain name, then = "FILE.py:CLASS".'
     message = problem["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list in [ ]")
     return f"[{section}] {keys[0]} = {problem['input']!r}: {message}." if keys else f"[{section}]: {message}."

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -18,9 +18,20 @@ SETTINGS_FILE = "surgtwin.toml"
 
 
 @dataclass(frozen=True)
+class Experiment:
+    """Work with another model than the settings name. Its results are listed apart, and displace none."""
+
+    name: str
+    model: str | None
+    """A folder under `models/`, or None while it is being trained."""
+    backbone: str | None = None
+
+
+@dataclass(frozen=True)
 class Study:
     root: Path
     settings: Settings
+    experiment: Experiment | None = None
 
     @classmethod
     def load(cls, root: str | os.PathLike[str]) -> Self:
@@ -31,7 +42,10 @@ class Study:
 
     @property
     def store(self) -> Store:
-        return Store(self.root / "store")
+        return Store(self.root / "store", self.experiment.name if self.experiment else None)
+
+    def trying(self, experiment: Experiment | None) -> Self:
+        return replace(self, experiment=experiment)
 
     @property
     def videos(self) -> list[str]:
@@ -53,8 +67,21 @@ class Study:
     def labels_file(self, video: str) -> Path:
         return self.root / "labels" / f"{video}-phase.txt"
 
+    def tools_file(self, video: str) -> Path:
+        return self.root / "labels" / f"{video}-tool.txt"
+
+    def features_file(self, video: str) -> Path:
+        return self.root / Path(self.settings.features.folder or "").expanduser() / f"{video}.npy"
+
     def model_folder(self, model: str) -> Path:
         return self.root / "models" / model
+
+    def own_module(self, model: str) -> tuple[Path, str]:
+        """The file and the class that `[models]` names."""
+        if model not in self.settings.models:
+            raise InputError(f'This model needs its code. Under [models], add {model} = "FILE.py:CLASS".')
+        file, _, class_name = self.settings.models[model].rpartition(":")
+        return self.root / Path(file).expanduser(), class_name
 
     @cached_property
     def _sources(self) -> dict[str, list[Path]]:

@@ -11,6 +11,8 @@ from pathlib import Path
 from surgtwin.inputs import InputError
 from surgtwin.inputs.text import Problems, plain, read_text, shown
 
+_DELIMITERS = ",;\t "
+_HEADER_WITHIN = 200
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
 
 
@@ -22,6 +24,9 @@ class Row:
 
     def text(self, column: str) -> str:
         return self.cells.get(column, "")
+
+    def is_number(self, column: str) -> bool:
+        return bool(_NUMBER.fullmatch(self.text(column).replace(",", ".")))
 
     def number(self, column: str) -> float:
         """Raises ValueError with a sentence for the user."""
@@ -38,8 +43,14 @@ class Row:
         return float(decimal) + 0.0
 
     def count(self, column: str) -> int:
+        if (text := self.text(column)).isdecimal() and len(text) < 10:  # Nearly all of a million rows.
+            return int(text)
         number = self.number(column)
-        if number < 0 or not number.is_integer() or re.fullmatch(r"[1-9]\d{0,2}[.,]000", self.text(column)):
+        if (
+            not 0 <= number < 2**53
+            or not number.is_integer()
+            or re.fullmatch(r"[1-9]\d{0,2}[.,]000", self.text(column))
+        ):
             raise ValueError(f"{column} = {self.text(column)!r} is not a plain whole number from 0.")
         return int(number)
 
@@ -52,38 +63,52 @@ class Table:
     header_line: int
 
 
-def read_table(path: Path, required: Sequence[str], optional: Sequence[str], problems: Problems) -> Table:
-    """The rows below the first line that names the `required` columns. Titles and empty rows are skipped."""
+def read_table(
+    path: Path, required: Sequence[str], optional: Sequence[str], problems: Problems, *, bare: bool = False
+) -> Table:
+    """The rows below the first line that names the `required` columns. Titles and empty rows are skipped.
+
+    With `bare`, the header may be lacking if the first column holds numbers.
+    """
     text = read_text(path)
     known = {plain(name): name for name in (*required, *optional)}
-    for delimiter in ",;\t":
-        for header_line, cells in _records(path, text, delimiter):
-            header = [known.get(plain(cell), cell) for cell in cells]
-            if not set(required) <= set(header):
-                continue
-            for name in known.values():
-                if header.count(name) > 1:
-                    problems.add(header_line, f"there are two columns called {name}.")
-            rows = []
-            for line, values in _records(path, text, delimiter, below=header_line):
-                if any(values[len(header) :]):
-                    problems.add(line, f"{len(values)} values stand under {len(header)} column names.")
-                else:
-                    rows.append(Row(line, dict(zip(header, values, strict=False)), delimiter))
-            return Table(header, rows, header_line)
-    raise InputError(f"{shown(path)} has no header line with the columns {', '.join(required)}.")
+
+    def table(delimiter: str, header: list[str], header_line: int) -> Table:
+        for name in known.values():
+            if header.count(name) > 1:
+                problems.add(header_line, f"there are two columns called {name}.")
+        rows = []
+        for line, values in _records(path, text, delimiter, below=header_line):
+            if any(values[len(header) :]):
+                problems.add(line, f"{len(values)} values stand under {len(header)} column names.")
+            else:
+                rows.append(Row(line, dict(zip(header, values, strict=False)), delimiter))
+        return Table(header, rows, header_line)
+
+    for delimiter in _DELIMITERS:
+        for line, cells in islice(_records(path, text, delimiter), _HEADER_WITHIN):
+            if set(required) <= set(header := [known.get(plain(cell), cell) for cell in cells]):
+                return table(delimiter, header, line)
+    for delimiter in _DELIMITERS if bare else ():
+        for line, cells in islice(_records(path, text, delimiter), 1):
+            if sum(map(bool, cells)) == len(required) and _NUMBER.fullmatch(cells[0]):
+                return table(delimiter, list(required), line - 1)
+    without = ", and does not start with a row of them" if bare else ""
+    raise InputError(f"{shown(path)} has no header line with the columns {', '.join(required)}{without}.")
 
 
-def _records(path: Path, text: str, delimiter: str, below: int = 0) -> Iterator[tuple[int, list[str]]]:
+def _records(
+    path: Path, text: str, delimiter: str, below: int | None = None
+) -> Iterator[tuple[int, list[str]]]:
     """Below a header, quotes must be in order: one that is never closed would swallow the later rows."""
     lines = islice(io.StringIO(text), below, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=below > 0)
-    line = below + 1
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=below is not None)
+    line = first = (below or 0) + 1
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
             if any(cells) and not cells[0].startswith("# "):
                 yield line, cells
-            line = below + reader.line_num + 1
+            line = first + reader.line_num
     except csv.Error as error:
         raise InputError(f"{shown(path)}, line {line}: check the quotation marks ({error}).") from None

@@ -29,13 +29,19 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    by_plain = {plain(candidate): candidate for candidate in known}
+    return next(
+        (by_plain[near] for near in difflib.get_close_matches(plain(name), by_plain, 1, likeness)), None
+    )
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """A sentence about a name that is not known, offering the nearest one that is."""
-    by_plain = {plain(candidate): candidate for candidate in known}
-    if nearest := difflib.get_close_matches(plain(name), by_plain, n=1):
-        return f"{name!r} is not a known {what}. Did you mean {by_plain[nearest[0]]!r}?"
-    listed = ", ".join(list(by_plain.values())[:_MOST_PROBLEMS]) or "none"
-    return f"{name!r} is not a known {what}. Known: {listed}."
+    names = list(known)
+    if near := nearest(name, names):
+        return f"{name!r} is not a known {what}. Did you mean {near!r}?"
+    return f"{name!r} is not a known {what}. Known: {', '.join(names[:_MOST_PROBLEMS]) or 'none'}."
 
 
 def choose(what: str, name: str, known: Iterable[str]) -> str:

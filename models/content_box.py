@@ -3,6 +3,8 @@
 import numpy as np
 from PIL import Image, ImageFilter
 
+WHOLE = np.array([0, 0, 1, 1])
+
 _HEIGHT = 300
 _BLACK = 15
 _MEDIAN_RADIUS = 9
@@ -31,3 +33,9 @@ def window(box: np.ndarray, shape: tuple[int, ...]) -> tuple[slice, slice]:
 
     left, top, right, bottom = box.tolist()
     return span(top, bottom, shape[0]), span(left, right, shape[1])
+
+
+def square(rgb: np.ndarray, box: np.ndarray, side: int) -> np.ndarray:
+    """What a box covers of a (height, width, 3) uint8 picture, squashed to (3, side, side)."""
+    content = Image.fromarray(rgb[window(box, rgb.shape)])
+    return np.asarray(content.resize((side, side), Image.Resampling.BILINEAR)).transpose(2, 0, 1)

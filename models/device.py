@@ -10,7 +10,8 @@ from torch import Tensor
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import resize
 
-_IMAGENET = torch.tensor([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])[..., None, None]
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+"""The mean and the standard deviation of each colour."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,14 @@ class Placement:
     ) -> Tensor:
         """(height, width, 3) uint8 pictures as (pictures, 3, *size) with ImageNet's normalisation."""
         sent = (self.send(torch.tensor(rgb))[None].permute(0, 3, 1, 2) for rgb in pictures)
-        mean, std = self.send(_IMAGENET)
-        return ((torch.cat([resize(each, list(size), mode) for each in sent]) / 255 - mean) / std).to(
-            self.dtype
-        )
+        return normalised(torch.cat([resize(each, list(size), mode) for each in sent])).to(self.dtype)
+
+
+def normalised(rgb: Tensor, colours: Sequence[Sequence[float]] = IMAGENET) -> Tensor:
+    """Of (..., 3, height, width) pictures that run from 0 to 255."""
+    statistics = torch.tensor(colours)[..., None, None]
+    mean, std = Placement(rgb.device, torch.float32).send(statistics)
+    return (rgb / 255 - mean) / std
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:

@@ -1,39 +1,22 @@
-"""DT Former: Surgformer reading the digital twin in place of the pixels."""
+"""DT Former: Surgformer reading the digital twin in place of the pixels, or beside them.
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import NamedTuple, Self
+A batch has these fields, as far as the architecture reads them. Tokens are those of a clip's last frame.
 
-import numpy as np
-import safetensors.torch
+    rgb            (batch, frames, 3, side, side), from 0 to 255
+    owner          (batch, frames, side, side): 0 for background, else 1 + the instance that covers the pixel
+    disparity      (batch, frames, side, side), from 0 to 1
+    mask_token     (batch, instances, 256)
+    present        (batch, instances) bool
+    encoder_token  (batch, 4, width), and decoder_token likewise
+"""
+
 import torch
 from torch import Tensor, nn
 
-from surgtwin.models import ModelError
-from surgtwin.models.architecture import Architecture, TwinShape
-from surgtwin.models.device import to_numpy
+from surgtwin.models.architecture import ClipArchitecture, Shape
+from surgtwin.models.device import normalised
+from surgtwin.models.phase_network import Batch, Output, PhaseNetwork
 from surgtwin.models.surgformer import Surgformer
-
-
-class Twin(NamedTuple):
-    """A batch of clips. The tokens are those of each clip's last frame."""
-
-    owner: Tensor
-    """(batch, frames, side, side) uint8: 0 for background, else 1 + the instance that covers the pixel."""
-    disparity: Tensor
-    """(batch, frames, side, side) in 0–1."""
-    mask_token: Tensor
-    """(batch, instances, 256)."""
-    present: Tensor
-    """(batch, instances) bool."""
-    encoder_token: Tensor
-    """(batch, 4, width)."""
-    decoder_token: Tensor
-    """(batch, 4, width)."""
-
-    @classmethod
-    def on(cls, device: torch.device, arrays: Mapping[str, np.ndarray]) -> Self:
-        return cls(*(torch.tensor(arrays[name], device=device) for name in cls._fields))
 
 
 def sinusoids(count: int, width: int, device: torch.device) -> Tensor:
@@ -69,49 +52,41 @@ class TokenTransformer(nn.Module):
         return self.readout(x[:, -1])
 
 
-class DTFormer(nn.Module):
-    def __init__(self, architecture: Architecture, shape: TwinShape, phases: int) -> None:
+class DTFormer(PhaseNetwork):
+    """Reading only frames, it is Surgformer itself."""
+
+    def __init__(self, architecture: ClipArchitecture, shape: Shape) -> None:
         super().__init__()
-        width = architecture.width
-        self.backbone = Surgformer(architecture, shape.instances + 1, phases)
-        self.mask_projection = nn.Linear(shape.mask_token + 1, width)
-        self.mask_transformer = TokenTransformer(width, architecture.heads)
-        self.encoder_projection = nn.Linear(shape.encoder_token, width)
-        self.decoder_projection = nn.Linear(shape.decoder_token, width)
-        self.depth_transformer = TokenTransformer(width, architecture.heads)
+        width, self.reads = architecture.width, architecture.reads
+        channels = {"frames": 3, "masks": shape.instances, "depth": 1}
+        self.backbone = Surgformer(architecture, sum(channels[stage] for stage in self.reads), shape.phases)
+        if "masks" in self.reads:
+            self.mask_projection = nn.Linear(shape.mask_token + 1, width)
+            self.mask_transformer = TokenTransformer(width, architecture.heads)
+        if "depth" in self.reads:
+            self.encoder_projection = nn.Linear(shape.encoder_token, width)
+            self.decoder_projection = nn.Linear(shape.decoder_token, width)
+            self.depth_transformer = TokenTransformer(width, architecture.heads)
 
-    def units(self, twin: Twin) -> Tensor:
-        """The (batch, width) signed values that the classifier reads."""
-        instances = torch.arange(1, twin.present.shape[1] + 1, device=twin.owner.device)
-        masks = twin.owner[:, :, None] == instances[:, None, None]
-        clips = torch.cat([masks, twin.disparity[:, :, None].float()], dim=2)
-
-        mask_tokens = self.mask_projection(torch.cat([twin.mask_token, twin.present[..., None]], dim=-1))
-        early = self.mask_transformer(mask_tokens, twin.present)
-        depth_tokens = [
-            self.encoder_projection(twin.encoder_token),
-            self.decoder_projection(twin.decoder_token),
-        ]
-        late = self.depth_transformer(torch.cat(depth_tokens, dim=1))
-        return self.backbone.encode(clips, early) + late
-
-    def forward(self, twin: Twin) -> Tensor:
-        return self.backbone.classify(self.units(twin))
+    def forward(self, batch: Batch) -> Output:
+        channels = [normalised(batch["rgb"])] if "frames" in self.reads else []
+        early: Tensor | float = 0.0
+        late: Tensor | float = 0.0
+        if "masks" in self.reads:
+            present = batch["present"]
+            instances = torch.arange(1, present.shape[1] + 1, device=present.device)
+            channels.append((batch["owner"][:, :, None] == instances[:, None, None]).float())
+            tokens = self.mask_projection(torch.cat([batch["mask_token"], present[..., None]], dim=-1))
+            early = self.mask_transformer(tokens, present)
+        if "depth" in self.reads:
+            channels.append(batch["disparity"][:, :, None].float())
+            encoded = self.encoder_projection(batch["encoder_token"])
+            late = self.depth_transformer(
+                torch.cat([encoded, self.decoder_projection(batch["decoder_token"])], 1)
+            )
+        units = self.backbone.encode(torch.cat(channels, dim=2), early) + late
+        return Output(self.backbone.classify(units)[None], units)
 
     @property
-    def classifier(self) -> np.ndarray:
-        """(phases, width) weights from units to logits."""
-        return to_numpy(self.backbone.head.weight)
-
-    @torch.inference_mode()
-    def read(self, clips: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Logits and units for a batch that has the fields of `Twin`."""
-        units = self.units(Twin.on(self.backbone.head.weight.device, clips))
-        return to_numpy(self.backbone.classify(units)), to_numpy(units)
-
-    def restore(self, weights: Path) -> Self:
-        try:
-            self.load_state_dict(safetensors.torch.load_file(weights))
-        except (RuntimeError, safetensors.SafetensorError) as error:
-            raise ModelError(f"{weights} does not hold the model that its card describes: {error}") from error
-        return self.eval()
+    def unit_weights(self) -> Tensor:
+        return self.backbone.head.weight

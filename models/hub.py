@@ -40,8 +40,8 @@ def files(folder: Path) -> dict[str, Path]:
     return found
 
 
-def config(folder: Path) -> dict[str, Any]:
+def config(folder: Path, name: str = "config.json") -> dict[str, Any]:
     try:
-        return json.loads((folder / "config.json").read_bytes())
+        return json.loads((folder / name).read_bytes())
     except ValueError as error:
-        raise ModelError(f"{folder / 'config.json'} is not valid JSON: {error}.") from None
+        raise ModelError(f"{folder / name} is not valid JSON: {error}.") from None

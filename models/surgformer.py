@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import StochasticDepth
 
-from surgtwin.models.architecture import Architecture
+from surgtwin.models.architecture import ClipArchitecture
 
 _EPS = 1e-6
 _MOST_DROP_PATH = 0.1
@@ -66,9 +66,15 @@ class Mlp(nn.Module):
         return self.fc2(F.gelu(self.fc1(x)))
 
 
+def key_frame_weights(u: Tensor) -> Tensor:
+    """KCA: how much each of (batch, frames, width) class outputs counts, by its likeness to the last."""
+    return (u @ u[:, -1, :, None]).softmax(1)
+
+
 class Block(nn.Module):
-    def __init__(self, width: int, heads: int, drop_path: float) -> None:
+    def __init__(self, width: int, heads: int, drop_path: float, kca: bool = False) -> None:
         super().__init__()
+        self.norm_cls = nn.LayerNorm(width, _EPS) if kca else None
         self.temporal_norm1, self.norm1, self.norm2 = (nn.LayerNorm(width, _EPS) for _ in range(3))
         self.temporal_attn = HierarchicalTemporalAttention(width, heads)
         self.temporal_fc = nn.Linear(width, width)
@@ -85,15 +91,21 @@ class Block(nn.Module):
 
         tokens = torch.cat([cls[:, None, None].expand(-1, frames, 1, -1), x], dim=2)
         in_space = self.drop_path(self.attn(self.norm1(tokens).flatten(0, 1))).unflatten(0, (batch, frames))
-        cls, x = cls + in_space[:, :, 0].mean(1), x + in_space[:, :, 1:]
+        cls, x = cls + self._merge(in_space[:, :, 0]), x + in_space[:, :, 1:]
 
         tokens = torch.cat([cls[:, None], x.flatten(1, 2)], dim=1)
         tokens = tokens + self.drop_path(self.mlp(self.norm2(tokens)))
         return tokens[:, 0], tokens[:, 1:].unflatten(1, (frames, positions))
 
+    def _merge(self, class_outputs: Tensor) -> Tensor:
+        if self.norm_cls is None:
+            return class_outputs.mean(1)
+        u = self.norm_cls(class_outputs)
+        return (key_frame_weights(u) * u).sum(1)
+
 
 class Surgformer(nn.Module):
-    def __init__(self, architecture: Architecture, channels: int, phases: int) -> None:
+    def __init__(self, architecture: ClipArchitecture, channels: int, phases: int) -> None:
         super().__init__()
         width, patch = architecture.width, architecture.patch
         self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(channels, width, patch, stride=patch)})
@@ -101,7 +113,9 @@ class Surgformer(nn.Module):
         self.pos_embed = nn.Parameter(torch.empty(1, 1 + (architecture.side // patch) ** 2, width))
         self.time_embed = nn.Parameter(torch.empty(1, architecture.clip_frames, width))
         drop_paths = torch.linspace(0, _MOST_DROP_PATH, architecture.depth, device="cpu").tolist()
-        self.blocks = nn.ModuleList(Block(width, architecture.heads, rate) for rate in drop_paths)
+        self.blocks = nn.ModuleList(
+            Block(width, architecture.heads, rate, architecture.kca) for rate in drop_paths
+        )
         self.norm = nn.LayerNorm(width, _EPS)
         self.dropout = nn.Dropout(0.5)
         self.head = nn.Linear(width, phases)

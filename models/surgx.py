@@ -8,12 +8,13 @@ IMPORTANT = 0.9
 """The share of a frame's largest contribution from which a neuron counts as important."""
 
 
-def neurons(units: np.ndarray, classifier: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Signed (frames, n) units and their (phases, n) weights as 2n neurons that are never negative.
+def both_signs(values: np.ndarray) -> np.ndarray:
+    """n columns, then their negatives.
 
-    Neuron i is relu(unit i) and neuron n + i is relu(−unit i). The logits stay the same.
+    Of signed units, the relu of this is 2n neurons. With the classifier's weights treated alike, the logits
+    stay the same.
     """
-    return np.maximum(np.hstack([units, -units]), 0), np.hstack([classifier, -classifier])
+    return np.hstack([values, -values])
 
 
 def threshold(values: np.ndarray, axis: int) -> np.ndarray:

@@ -27,6 +27,7 @@ CAUTION = "The encoder has not been checked on surgical frames, so these concept
 class Concepts(Stage):
     embeddings: Embeddings
     concepts: tuple[str, ...]
+    instances: tuple[str, ...]
     probe: dict[str, str]
     """Names by content ID."""
     sequence_frames: int
@@ -34,7 +35,7 @@ class Concepts(Stage):
 
     name = "concepts"
     version = 1
-    reads = ("phase", "masks", "embeddings")
+    reads = ("phase", "embeddings")
     per_video = False
     along = "neuron"
     arrays = (
@@ -52,9 +53,10 @@ class Concepts(Stage):
 
     @classmethod
     def needs(cls, context: Context, video: None) -> dict[str, Need]:
-        probe = _probe(context)
         return {
-            f"{stage}/{content}": Need(stage, name) for content, name in probe.items() for stage in cls.reads
+            f"{stage}/{content}": Need(stage, name)
+            for content, name in _probe(context).items()
+            for stage in (*cls.reads, *["masks"] * context.has_prompts(name))
         }
 
     @classmethod
@@ -62,11 +64,20 @@ class Concepts(Stage):
         settings = context.settings.concepts
         concepts = read_concepts(context.study.root / settings.file if settings.file else BUILT_IN)
         embeddings = Embeddings.configure(context, None)
-        return cls(embeddings, concepts, _probe(context), settings.sequence_frames, settings.sequence_step_s)
+        instances = context.settings.procedure.instances
+        return cls(
+            embeddings,
+            concepts,
+            instances,
+            _probe(context),
+            settings.sequence_frames,
+            settings.sequence_step_s,
+        )
 
     def recipe(self) -> dict[str, Any]:
         return {
             "concepts": fingerprint(self.concepts),
+            "instances": list(self.instances),
             "sequence_frames": self.sequence_frames,
             "sequence_step_s": self.sequence_step_s,
         }
@@ -75,7 +86,7 @@ class Concepts(Stage):
         first = next(iter(self.probe))
         return {
             "neuron": inputs[f"phase/{first}"]["neuron"].to_numpy(),
-            "instance": inputs[f"masks/{first}"]["instance"].to_numpy(),
+            "instance": np.array(self.instances, TEXT),
             "concept": np.array(self.concepts, TEXT),
             "probe": np.array(list(self.probe), TEXT),
             "probe_name": np.array(list(self.probe.values()), TEXT),
@@ -88,13 +99,14 @@ class Concepts(Stage):
         correlation = _Correlation()
         peak_times, peaks = [], []
         for content in self.probe:
-            phase, masks, embeddings = (inputs[f"{stage}/{content}"] for stage in self.reads)
+            phase, embeddings = (inputs[f"{stage}/{content}"] for stage in self.reads)
             time_s, activation = phase["time_s"].to_numpy(), phase["activation"].to_numpy()
             sequences = look_back(time_s, np.arange(len(time_s)), self.sequence_frames, self.sequence_step_s)
             weights = surgx.example_weights(surgx.select_frames(activation), *sequences)
             embedding_sum += weights.T @ embeddings["embedding"].to_numpy()
             examples += weights.sum(0)
-            correlation.add(activation, masks["present"].to_numpy())
+            if (masks := inputs.get(f"masks/{content}")) is not None:
+                correlation.add(activation, masks["present"].to_numpy())
             peaks.append(activation.max(0))
             peak_times.append(np.where(peaks[-1] > 0, time_s[activation.argmax(0)], np.nan))
 
@@ -107,7 +119,7 @@ class Concepts(Stage):
                 "assigned": surgx.assign_concepts(score),
                 "example_time_s": np.stack(peak_times, axis=1),
                 "example_activation": np.stack(peaks, axis=1),
-                "correlation": correlation.result(),
+                "correlation": correlation.result((len(score), len(self.instances))),
             }
         )
 
@@ -129,7 +141,9 @@ class _Correlation:
         terms = (len(a), a.sum(0), b.sum(0), (a**2).sum(0), (b**2).sum(0), a.T @ b)
         self._sums = [total + term for total, term in zip(self._sums, terms, strict=True)]
 
-    def result(self) -> np.ndarray:
+    def result(self, shape: tuple[int, int]) -> np.ndarray:
+        if not self._sums[0]:
+            return np.full(shape, np.nan, np.float32)
         _, a, b, aa, bb, ab = (total / self._sums[0] for total in self._sums)
         spread = np.sqrt(np.outer(aa - a**2, bb - b**2).clip(0))
         return ((ab - np.outer(a, b)) / np.where(spread > 1e-6, spread, np.inf)).astype(np.float32)

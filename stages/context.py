@@ -1,7 +1,9 @@
 """What stages may ask about a study while the plan is made. Each answer is worked out once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 from surgtwin.inputs import InputError
@@ -32,28 +34,54 @@ class Context:
             raise InputError(f"videos/{recording.path.name} cannot be read: {error.strerror}.") from None
 
     def _weights(self, section: str) -> Weights:
-        name = getattr(self.settings, section).model
+        name = self.backbone if section == "features" else getattr(self.settings, section).model
+        assert name
         return Weights.find(section, name, self.study.root, self.store, download=self._download)
+
+    @property
+    def model_folder(self) -> Path:
+        """Of the phase model."""
+        experiment = self.study.experiment
+        if not (name := experiment.model if experiment else self.settings.phase.model):
+            raise Waiting("The model is still being trained.")
+        return self.study.model_folder(name)
 
     @cached_property
     def card(self) -> Card:
-        """Of the phase model that the settings name."""
-        name = self.settings.phase.model
-        folder = self.study.model_folder(name)
+        folder = self.model_folder
         if not (folder / CARD).exists():
-            raise Waiting(f"There is no trained model in models/{name}. `surgtwin train` makes one.")
+            raise Waiting(f"There is no trained model in models/{folder.name}. `surgtwin train` makes one.")
         return read_card(folder)
 
-    def twin(self) -> dict[str, Any]:
-        """The settings that give the twin's numbers their meaning. A phase model holds only under its own."""
-        return {
-            "[frames] fps": self.settings.frames.fps,
-            "[procedure] instances": list(self.settings.procedure.instances),
-            "[masks] model": self.weights("masks").digest,
-            "[masks] profile": self.settings.masks.profile,
-            "[depth] profile": self.settings.depth.profile,
-            "[depth] model": self.weights("depth").digest,
-        }
+    @cached_property
+    def backbone(self) -> str | None:
+        """What gives the features: the phase model's own backbone, if any. None for the user's files."""
+        if self.study.experiment and self.study.experiment.backbone:
+            return self.study.experiment.backbone
+        with suppress(Waiting, InputError):  # The phase stage reports these.
+            if self.card.backbone:
+                return f"models/{self.model_folder.name}/{self.card.backbone}"
+        return None if self.settings.features.folder else self.settings.features.model
+
+    def has_prompts(self, video: str) -> bool:
+        """An explanation names instances where a video is prompted, and does not wait for that."""
+        return self.study.prompts_file(video).exists()
+
+    def meaning(self, reads: Sequence[str]) -> dict[str, Any]:
+        """The settings that give those stages' numbers their meaning. A model holds only under its own."""
+        settings = self.settings
+        meaning: dict[str, Any] = {"[frames] fps": settings.frames.fps}
+        if "masks" in reads:
+            meaning["[procedure] instances"] = list(settings.procedure.instances)
+        for stage in ("masks", "depth"):
+            if stage in reads:
+                meaning[f"[{stage}] model"] = self.weights(stage).digest
+                meaning[f"[{stage}] profile"] = getattr(settings, stage).profile
+        if "features" in reads and self.backbone:
+            meaning["[features] model"] = self.weights("features").digest
+        elif "features" in reads:
+            meaning["[features] folder"] = settings.features.folder
+        return meaning
 
 
 def _once(function: Callable[[str], T]) -> Callable[[str], T]:

@@ -24,7 +24,7 @@ _FOLLOWS = 0.5
 class Explanation(Stage):
     name = "explanation"
     version = 1
-    reads = ("phase", "masks")
+    reads = ("phase",)
     arrays = (
         Array(
             "important", ("frame", "neuron"), "bool", "Whether its contribution is near the largest in size"
@@ -40,7 +40,8 @@ class Explanation(Stage):
 
     @classmethod
     def needs(cls, context: Context, video: str) -> dict[str, Need]:
-        return super().needs(context, video) | {"concepts": Need("concepts", None)}
+        masks = {"masks": Need("masks", video)} if context.has_prompts(video) else {}
+        return super().needs(context, video) | masks | {"concepts": Need("concepts", None)}
 
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
@@ -50,7 +51,7 @@ class Explanation(Stage):
         return {}
 
     def header(self, inputs: Inputs) -> Values:
-        return carried(inputs["phase"], "neuron") | carried(inputs["masks"], "instance")
+        return carried(inputs["phase"], "neuron") | {"instance": inputs["concepts"]["instance"].to_numpy()}
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         concepts = inputs["concepts"]
@@ -69,7 +70,8 @@ class Explanation(Stage):
             concept[:, : order.shape[1]] = np.where(
                 np.take_along_axis(weights, order, 1) > 0, names[order], ""
             )
-            involved = (supporting @ follows) & inputs["masks"]["present"][rows].to_numpy()
+            present = inputs["masks"]["present"][rows].to_numpy() if "masks" in inputs else False
+            involved = (supporting @ follows) & present
             yield Block({"important": important, "concept": concept, "involved": involved})
 
     def attributes(self) -> dict[str, str]:

@@ -5,6 +5,7 @@ from surgtwin.stages.contract import Stage
 from surgtwin.stages.depth import Depth
 from surgtwin.stages.embeddings import Embeddings
 from surgtwin.stages.explanation import Explanation
+from surgtwin.stages.features import Features
 from surgtwin.stages.frames import Frames
 from surgtwin.stages.masks import Masks
 from surgtwin.stages.phase import Phase
@@ -15,6 +16,7 @@ _IN_ORDER: tuple[type[Stage], ...] = (
     Prompts,
     Masks,
     Depth,
+    Features,
     Embeddings,
     Phase,
     Concepts,

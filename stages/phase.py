@@ -4,43 +4,39 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
+from dataclasses import asdict, dataclass
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.text import shown
-from surgtwin.models import ModelError, surgx
-from surgtwin.models.architecture import Architecture, TwinShape
+from surgtwin.models import surgx
+from surgtwin.models.architecture import Architecture, ClipArchitecture, OwnArchitecture, Shape
 from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Stage, carried, spans, stack
-from surgtwin.stages.twin import TwinReader, clip
+from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans, stack
+from surgtwin.stages.model_input import ModelInput, clip, needed
+from surgtwin.stages.pinned import PinnedFile
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
-from surgtwin.storage_schema.digests import Digests
 
 if TYPE_CHECKING:
-    from surgtwin.models.dt_former import DTFormer
+    from surgtwin.models.phase_network import PhaseNetwork
 
-NEURON = Array(
-    "neuron", ("neuron",), "int64", "i is relu(unit i); width + i is relu(−unit i)", coordinate=True
-)
+NEURON = Array("neuron", ("neuron",), "int64", "Input of the model's last classifier", coordinate=True)
 
 
 @dataclass(frozen=True)
 class Phase(Stage):
-    weights: Path
-    digest: str
-    digests: Digests
+    weights: PinnedFile
     architecture: Architecture
-    shape: TwinShape
+    shape: Shape
     phases: tuple[str, ...]
+    code: tuple[PinnedFile, str] | None
+    """The file and the class of a user's own module."""
 
     name = "phase"
     version = 1
-    reads = ("masks", "depth")
     arrays = (
         Array("logit", ("frame", "phase"), "float32", "The classifier's output"),
         Array("predicted", ("frame",), "int64", "Position along phase of the largest logit"),
@@ -52,74 +48,95 @@ class Phase(Stage):
     )
 
     @classmethod
+    def needs(cls, context: Context, video: str) -> dict[str, Need]:
+        return {stage: Need(stage, video) for stage in needed(context.card.architecture.reads)}
+
+    @classmethod
     def configure(cls, context: Context, video: str) -> Self:
-        card, name = context.card, context.settings.phase.model
-        if changed := [
-            setting for setting, value in context.twin().items() if card.twin.get(setting) != value
-        ]:
+        card, folder = context.card, context.model_folder
+        now = context.meaning(card.architecture.reads)
+        if changed := [setting for setting, value in now.items() if card.inputs.get(setting) != value]:
             raise InputError(
-                f"models/{name} was trained with another {' and '.join(changed)}, so it would misread "
-                "this twin. Restore the setting, or train the model again."
+                f"models/{folder.name} was trained with another {' and '.join(changed)}, so it would misread "
+                "this video. Restore the setting, or train the model again."
             )
-        weights, digests = context.study.model_folder(name) / card.weights, context.store.digests
-        if not weights.is_file():
+        if not (weights := folder / card.weights).is_file():
             raise InputError(f"models/{shown(weights)} is missing. Copy the model's whole folder.")
-        digest = digests.of(weights, {"": weights})
-        return cls(weights, digest, digests, card.architecture, card.twin_shape, card.phases)
+        code = None
+        if isinstance(card.architecture, OwnArchitecture):
+            file, class_name = context.study.own_module(card.architecture.name)
+            code = PinnedFile.at(file, context.store), class_name
+        return cls(PinnedFile.at(weights, context.store), card.architecture, card.shape, card.phases, code)
 
     def recipe(self) -> dict[str, Any]:
-        return {"weights": self.digest, "phases": list(self.phases), **vars(self.architecture)}
+        sizes = {
+            name: list(v) if isinstance(v, tuple) else v for name, v in asdict(self.architecture).items()
+        }
+        code = {"code": [self.code[0].digest, self.code[1]]} if self.code else {}
+        return {
+            "weights": self.weights.digest,
+            "phases": list(self.phases),
+            "architecture": sizes | code | {"step_s": self.shape.step_s},
+        }
 
     def header(self, inputs: Inputs) -> Values:
-        names = {"phase": np.array(self.phases, TEXT), "neuron": np.arange(2 * self.architecture.width)}
-        return carried(inputs["masks"]) | names
+        if mismatch := ModelInput(inputs, self.architecture.reads).mismatch(self.shape):
+            raise InputError(f"This video has {mismatch} as models/{self._model} was trained on.")
+        names = {"phase": np.array(self.phases, TEXT), "neuron": np.arange(_load(self).classifier.shape[1])}
+        return carried(inputs[self.architecture.reads[0]]) | names
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        architecture, network = self.architecture, _load(self)
-        twin = TwinReader(inputs, architecture.side)
-        reach_s = architecture.clip_frames * architecture.clip_step_s
-        rows_in_reach = np.searchsorted(twin.time_s, twin.time_s + reach_s) - np.arange(len(twin.time_s))
-        frame = lru_cache(maxsize=2 * int(rows_in_reach.max()))(twin.frame)
-        for span in spans(start, len(twin.time_s), _block_length(architecture)):
+        sizes, network = self.architecture, _load(self)
+        video = ModelInput(inputs, sizes.reads)
+        if not isinstance(sizes, ClipArchitecture):
+            yield _block(network, *(part[start:] for part in network.read(video.sequence())))
+            return
+        time_s, reach_s = video.time_s, sizes.clip_frames * sizes.clip_step_s
+        rows_in_reach = np.searchsorted(time_s, time_s + reach_s) - np.arange(len(time_s))
+        frame = lru_cache(maxsize=2 * int(rows_in_reach.max()))(partial(video.frame, side=sizes.side))
+        for span in spans(start, len(time_s), _block_length(sizes)):
             # One clip at a time: in a batch, a frame's last bits would depend on the frames after it.
-            outputs = [network.read(stack([clip(frame, twin.time_s, row, architecture)])) for row in span]
-            logit, units = (np.concatenate(part) for part in zip(*outputs, strict=True))
-            activation, classifier = surgx.neurons(units, network.classifier)
-            predicted = logit.argmax(1)
-            contribution = surgx.contributions(activation, classifier, predicted)
-            yield Block(
-                {
-                    "logit": logit,
-                    "predicted": predicted,
-                    "activation": activation,
-                    "contribution": contribution,
-                }
-            )
+            readings = [network.read(stack([clip(frame, time_s, row, sizes)])) for row in span]
+            yield _block(network, *(np.concatenate(part) for part in zip(*readings, strict=True)))
 
     def attributes(self) -> dict[str, str]:
-        return {"model": self.weights.parent.name}
+        return {"model": self._model}
 
     def provenance(self) -> dict[str, str]:
         from surgtwin.models.device import Placement
 
-        return Placement.choose("float32").describe()
+        weights = _load(self).unit_weights
+        return Placement(weights.device, weights.dtype).describe()
+
+    @property
+    def _model(self) -> str:
+        return self.weights.path.parent.name
 
 
-def _block_length(architecture: Architecture) -> int:
+def _block(network: PhaseNetwork, logit: np.ndarray, activation: np.ndarray) -> Block:
+    predicted = logit.argmax(1)
+    contribution = surgx.contributions(activation, network.classifier, predicted)
+    return Block(
+        {"logit": logit, "predicted": predicted, "activation": activation, "contribution": contribution}
+    )
+
+
+def _block_length(architecture: ClipArchitecture) -> int:
     """Two frames at the published size, and more for a model that costs less."""
 
-    def cost(sizes: Architecture) -> float:
+    def cost(sizes: ClipArchitecture) -> float:
         return sizes.depth * (sizes.width * sizes.side / sizes.patch) ** 2
 
-    return min(512, math.ceil(2 * cost(Architecture()) / cost(architecture)))
+    return min(512, math.ceil(2 * cost(ClipArchitecture()) / cost(architecture)))
 
 
 @lru_cache(maxsize=1)
-def _load(stage: Phase) -> DTFormer:
+def _load(stage: Phase) -> PhaseNetwork:
+    """A whole video goes through in float64, so that its length does not touch a frame's last bits."""
     from surgtwin.models.device import Placement
-    from surgtwin.models.dt_former import DTFormer
+    from surgtwin.models.networks import build
 
-    if stage.digests.of(stage.weights, {"": stage.weights}) != stage.digest:
-        raise ModelError(f"models/{shown(stage.weights)} has changed since this run was planned. Run again.")
-    network = DTFormer(stage.architecture, stage.shape, len(stage.phases))
-    return network.restore(stage.weights).to(Placement.choose("float32").device)
+    code = (stage.code[0].fetch(), stage.code[1]) if stage.code else None
+    network = build(stage.architecture, stage.shape, code).restore(stage.weights.fetch())
+    placement = Placement.choose("float32" if isinstance(stage.architecture, ClipArchitecture) else "float64")
+    return network.to(placement.device, placement.dtype)

@@ -17,6 +17,8 @@ class Store:
     """Wherever a method takes a video's name, None means the study as a whole."""
 
     root: Path
+    experiment: str | None = None
+    """An experiment shares the results, and has index files of its own."""
 
     @property
     def work(self) -> Path:
@@ -47,7 +49,7 @@ class Store:
         return FileLock(self.work / "locks" / f"{name}.lock")
 
     def videos(self) -> list[str]:
-        return sorted(path.stem for path in (self.root / "videos").glob("[!.]*.json"))
+        return sorted(path.stem for path in (self._indexes / "videos").glob("[!.]*.json"))
 
     def index(self, video: str | None) -> dict[str, Address]:
         return {stage: Address.parse(path) for stage, path in read_json(self._index_file(video)).items()}
@@ -87,8 +89,12 @@ class Store:
         kept = set(new).union(*(lineage(entry) or () for entry in index.values() if entry.content != STUDY))
         return {stage: entry for stage, entry in index.items() if stage in kept}
 
+    @property
+    def _indexes(self) -> Path:
+        return self.root / "experiments" / self.experiment if self.experiment else self.root
+
     def _index_file(self, video: str | None) -> Path:
-        return self.root / ("study.json" if video is None else f"videos/{video}.json")
+        return self._indexes / ("study.json" if video is None else f"videos/{video}.json")
 
     def failure(self, address: Address) -> str | None:
         """Why the last attempt at a result failed, if it did."""

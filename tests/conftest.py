@@ -4,12 +4,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
+from support import new_study, numbered, work_through, write_lossless
+from surgtwin.experiments import results_of
 from surgtwin.flows.environment import keep_private
+from surgtwin.flows.plan import make_plan
 from surgtwin.inputs.recording import Size
-from surgtwin.inputs.settings import Masks
+from surgtwin.inputs.settings import Masks, Procedure
 from surgtwin.inputs.study import Study
 from surgtwin.inputs.video_file import VideoFile
 from surgtwin.models import hub
@@ -71,6 +75,35 @@ def copy(finished, tmp_path):
     root = shutil.copytree(finished, tmp_path / "copy")
     yield root
     shutil.rmtree(root)
+
+
+@pytest.fixture
+def without_prefect(monkeypatch):
+    """A stand-in for the flow, which would point this whole process at a server: the same jobs, run here."""
+
+    def run(study, to, videos):
+        work_through(study.root, to, videos, study.experiment)
+        return make_plan(study, to, videos)
+
+    monkeypatch.setattr(results_of, "run", run)
+
+
+@pytest.fixture
+def toy(tmp_path):
+    """Four tiny videos with features of their own. Picture and feature both give the phase away."""
+    split = "[split]\ntrain = ['a', 'b']\nval = ['c']\ntest = ['d']"
+    root = new_study(
+        tmp_path / "toy", f"[features]\nfolder = 'own'\n[phase]\nmodel = 'tecno'\n{split}\n[training]\n"
+    )
+    (root / "own").mkdir()
+    random = np.random.default_rng(0)
+    for name in "abcd":
+        phases = np.repeat(np.arange(7), random.integers(2, 5, 7))
+        write_lossless(root / f"videos/{name}.mp4", [numbered(1 << n) for n in phases], rate=1)
+        np.save(root / f"own/{name}.npy", np.eye(8)[phases] + random.normal(0, 0.1, (len(phases), 8)))
+        rows = "".join(f"{frame}\t{Procedure().phases[n]}\n" for frame, n in enumerate(phases))
+        (root / f"labels/{name}-phase.txt").write_text(f"Frame\tPhase\n{rows}")
+    return root
 
 
 @pytest.fixture(scope="session")

@@ -60,10 +60,23 @@ def write_lossless(path, pictures, rate):
     return write_video(path, list(pictures), rate, "libx264rgb", options={"qp": "0", "preset": "ultrafast"})
 
 
+def scrambled(module):
+    """With every weight random, also those that start at zero."""
+    for parameter in module.parameters():
+        parameter.detach().normal_(std=0.3)
+    return module.eval().requires_grad_(False)
+
+
 def new_study(root, settings=""):
     create_study(root)
     (root / "surgtwin.toml").write_text(settings)
     return root
+
+
+def add_settings(root, lines):
+    """To the last section."""
+    with (root / "surgtwin.toml").open("a") as settings:
+        settings.write(f"{lines}\n")
 
 
 def edit(path, old, new):
@@ -72,15 +85,22 @@ def edit(path, old, new):
     path.write_text(text.replace(old, new, 1))
 
 
-def work_through(root, to=(), videos=()):
+def work_through(root, to=(), videos=(), experiment=None):
     """Carry out the plan in this process, without Prefect. Returns the steps that were computed."""
-    study = Study.load(root)
+    study = Study.load(root).trying(experiment)
     plan = make_plan(study, to, videos, download=True)
     plan.link(study)
     for step in plan.pending:
         compute(study.store, step.job)
         step.publish(study.store)
     return [str(step) for step in plan.pending]
+
+
+def train(root, model, recipe="light", name=None):
+    study = Study.load(root)
+    from surgtwin.experiments.training import recipes, run  # Child processes need no torch.
+
+    return run.train(study, name or model, recipes.recipe_for(model, recipe, study.settings))
 
 
 def steps(root, to=()):

@@ -15,8 +15,8 @@ from surgtwin.demo.phantom import Phantom
 from surgtwin.demo.picture import contact_sheet
 from surgtwin.demo.stand_in import NOTICE, fit_stand_in
 from surgtwin.demo.study import write_operation
-from surgtwin.experiments.recipes import RECIPES
-from surgtwin.experiments.training import MODEL, train
+from surgtwin.experiments.training.recipes import recipe_for
+from surgtwin.experiments.training.run import train
 from surgtwin.flows.environment import keep_private
 from surgtwin.flows.launch import run
 from surgtwin.flows.plan import State
@@ -27,11 +27,13 @@ from surgtwin.inputs.study import SETTINGS_FILE, Study, create_study
 from surgtwin.models import ModelError, hub
 from surgtwin.stages.model_card import CARD
 from surgtwin.storage_schema.durable import replace_file
-from surgtwin.terminal import console, print_summary
+from surgtwin.terminal import console
+from surgtwin.terminal.plan import print_summary
 
 OPERATIONS = {f"phantom{seed:02}": Operation(seed) for seed in (1, 2, 3, 4)}
 """The last is never trained on."""
 
+_MODEL = "dt-former"
 _MARKER = "DEMO.txt"
 _STAND_IN = "models/depth-stand-in"
 
@@ -49,9 +51,9 @@ def run_demo(root: Path, operations: Mapping[str, Operation] = OPERATIONS) -> No
         _make_study(root, operations, trained_on, unseen)
 
     study = Study.load(root)
-    if not (study.model_folder(MODEL) / CARD).exists():
+    if not (study.model_folder(_MODEL) / CARD).exists():
         say(f"Extracting the twins of {', '.join(trained_on)}, and training a small DT Former on them.")
-        train(study, RECIPES["light"])
+        train(study, _MODEL, recipe_for(_MODEL, "light", study.settings))
     say(f"Explaining every operation, also {unseen}, which the model has not seen.")
     outcome = run(study)
     if outcome.having(State.FAILED, State.WAITING):

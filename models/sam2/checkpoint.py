@@ -1,6 +1,5 @@
 """Loads SAM 2 from a folder in transformers' format, or from a `.pt` file in its makers' layout."""
 
-import pickle
 import re
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from transformers import Sam2VideoConfig, Sam2VideoModel
 
 from surgtwin.models import ModelError
 from surgtwin.models.pretrained import load_pretrained
+from surgtwin.models.weight_files import read_checkpoint
 
 # A .pt file has no configuration, but its number of blocks tells which of the four sizes it is.
 _SIZES: dict[int, dict[str, Any]] = {
@@ -64,7 +64,7 @@ def load_model(path: Path, side: int) -> Any:
             Sam2VideoModel, path, config=resized(Sam2VideoConfig.from_pretrained(path), side)
         )
     try:
-        weights = _renamed(_read(path))
+        weights = _renamed(read_checkpoint(path, "model"))
         model = Sam2VideoModel(resized(_config_of(weights), side))
         model.load_state_dict(weights)
     except (KeyError, RuntimeError) as error:
@@ -84,24 +84,9 @@ def resized(config: Sam2VideoConfig, side: int) -> Sam2VideoConfig:
 
 def translate(name: str) -> str:
     """transformers' name for a weight of the makers'."""
-    name = name.removeprefix("module.")
     for pattern, replacement in _RENAMES.items():
         name = re.sub(pattern, replacement, name)
     return name
-
-
-def _read(path: Path) -> dict[str, Tensor]:
-    try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, EOFError):
-        raise ModelError(
-            f"{path.name} is not a plain file of tensors, and loading anything else could run its code. "
-            'Ask its author for the weights alone: torch.save({"model": model.state_dict()}, ...).'
-        ) from None
-    weights = saved.get("model", saved) if isinstance(saved, dict) else None
-    if not isinstance(weights, dict):
-        raise KeyError("model")
-    return weights
 
 
 def _renamed(weights: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,94 +1,189 @@
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
-from support import edit, result, work_through
-from surgtwin.experiments import fitting, training
-from surgtwin.experiments.recipes import RECIPES
+from support import add_settings, edit, result, steps, train, work_through, write_video
+from surgtwin.experiments.evaluation import evaluate
+from surgtwin.experiments.scoring.protocol import Protocol
+from surgtwin.experiments.training import checkpoint, fitting, shelf
+from surgtwin.experiments.training.recipes import RECIPES
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import Study
-from surgtwin.models.architecture import TwinShape
-from surgtwin.models.dt_former import DTFormer
 from surgtwin.stages.model_card import read_card
 
-BRIEF = replace(RECIPES["light"], epochs=3)
+pytestmark = pytest.mark.usefixtures("without_prefect")
+
+SMALL = "width = 8\ndepth = 1\nheads = 2\nepochs = 2"
 
 
-def train(root):
-    return training.train(Study.load(root), BRIEF)
+def accuracy(root, model, part="test"):
+    sheets, _ = evaluate(Study.load(root), [model], part, Protocol())
+    return sheets.models[model].summary.loc["accuracy", "value"]
 
 
-def test_width_and_depth_come_from_the_settings_and_a_seed_gives_the_same_weights(copy):
-    edit(copy / "surgtwin.toml", "[training]", "[training]\nwidth = 24\ndepth = 1\nheads = 3")
-    replaced = read_card(copy / "models/dt-former")
-    card = train(copy)
-    assert (card.architecture.width, card.architecture.depth) == (24, 1)
-    assert train(copy).weights == card.weights
-    assert {path.name for path in (copy / "models/dt-former").iterdir()} == {"card.json", card.weights}
-    assert read_card(copy / "models/dt-former-previous") == replaced
-    assert (copy / "models/dt-former-previous" / replaced.weights).exists()
-    work_through(copy, ["phase"], ["unseen"])
-    assert result(copy, "unseen", "phase").sizes["neuron"] == 48
+def weights(root, name):
+    folder = root / "models" / name
+    return safetensors.torch.load_file(folder / read_card(folder).weights)
 
 
-def test_the_best_validation_epoch_is_kept_and_the_stage_predicts_as_training_did(copy):
-    edit(copy / "surgtwin.toml", 'test = ["unseen"]', "test = []")
-    edit(copy / "surgtwin.toml", "val = []", 'val = ["unseen"]')
-    edit(copy / "surgtwin.toml", "# epochs = 10", "epochs = 10")
-    card = train(copy)
-    work_through(copy, ["phase"], ["unseen"])
-    phase = result(copy, "unseen", "phase")
-    rows = (copy / "labels/unseen-phase.txt").read_text().split()[3::2]
-    right = phase["phase"][phase["predicted"]] == [rows[n] for n in phase["source_frame"].to_numpy()]
-    best = max(epoch.val_accuracy for epoch in card.curve)
-    assert float(right.mean()) == card.curve[card.kept_epoch - 1].val_accuracy == best
+@pytest.mark.parametrize("model", [name for name in RECIPES if name != "dt-former"])
+def test_every_model_learns_the_phantom_and_is_explained(copy, model):
+    """From one short operation. Chance is 1 in 7, and the demo has trained dt-former."""
+    if model in ("tecno", "asformer"):
+        edit(copy / "surgtwin.toml", "# epochs = 10", "epochs = 4")
+    train(copy, model)
+    assert accuracy(copy, model) > 40
+    edit(copy / "surgtwin.toml", 'model = "dt-former"', f'model = "{model}"')
+    work_through(copy)
+    assert result(copy, "unseen", "explanation")["important"].any("neuron").all()
 
 
-def test_a_training_that_dies_while_saving_leaves_the_previous_model(copy, monkeypatch):
-    before, write = read_card(copy / "models/dt-former"), training.replace_file
+def test_sizes_come_from_the_settings_a_seed_gives_the_same_weights_and_the_old_model_is_kept(toy):
+    add_settings(toy, SMALL)
+    first = train(toy, "tecno")
+    assert (first.architecture.width, first.architecture.depth, len(first.training.curve)) == (8, 1, 2)
+    assert train(toy, "tecno").weights == first.weights
+    add_settings(toy, "seed = 1")
+    second = train(toy, "tecno")
+    assert {path.name for path in (toy / "models/tecno").iterdir()} == {"card.json", second.weights}
+    assert read_card(toy / "models/tecno-previous") == first != second
+    assert (toy / "models/tecno-previous" / first.weights).exists()
+    assert not any(toy.glob("store/work/training/*"))
+
+
+@pytest.mark.parametrize("model", ["tecno", "surgformer"])
+def test_the_best_validation_epoch_is_kept_and_the_stage_predicts_as_training_did(toy, model):
+    add_settings(toy, SMALL.replace("epochs = 2", "epochs = 5"))
+    # These labels run backwards, so the validation accuracy does not simply rise.
+    header, *rows = (toy / "labels/c-phase.txt").read_text().splitlines()
+    backwards = [f"{n}\t{row.split()[1]}" for n, row in enumerate(reversed(rows))]
+    (toy / "labels/c-phase.txt").write_text("\n".join([header, *backwards]))
+    (toy / "labels/d-phase.txt").unlink()  # Test videos play no part.
+    fit = train(toy, model).training
+    best = max(epoch.val_accuracy for epoch in fit.curve)
+    assert fit.curve[fit.kept_epoch - 1].val_accuracy == best
+    assert accuracy(toy, model, "val") == pytest.approx(100 * best)
+
+
+@pytest.mark.parametrize(("model", "dies_at"), [("tecno", 31), ("surgformer", 4)])
+def test_a_killed_training_carries_on_to_the_same_weights(toy, monkeypatch, model, dies_at):
+    add_settings(toy, SMALL)
+    step, taken = fitting.Learner.step, []
+
+    def mortal(*arguments):
+        taken.append(None)
+        if len(taken) == last:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    monkeypatch.setattr(fitting.Learner, "step", mortal)
+    monkeypatch.setattr(checkpoint, "_EVERY_S", 0)
+    monkeypatch.setattr(checkpoint, "_MOST_OF_THE_TIME", np.inf)
+    last = None
+    whole, all_steps = train(toy, model, name="whole"), len(taken)
+    last = all_steps + dies_at
+    with pytest.raises(KeyboardInterrupt):
+        train(toy, model)
+    resumed = train(toy, model)
+    assert (resumed.weights, resumed.training) == (whole.weights, whole.training)
+    assert len(taken) == 2 * all_steps + 1
+
+
+def test_two_processes_under_torchrun_learn_what_one_does(toy):
+    add_settings(toy, f"{SMALL}\nchunk = 4")
+    alone = train(toy, "surgformer", name="alone").training
+    torchrun = [sys.executable, "-P", "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    local = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    command = [*torchrun, *local, "-m", "surgtwin", "train", toy, "surgformer"]
+    process = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert process.returncode == 0, process.stderr
+    assert process.stdout.count("Wrote") == 1
+    together = read_card(toy / "models/surgformer").training
+    assert [each.loss for each in together.curve] == pytest.approx([each.loss for each in alone.curve])
+    torch.testing.assert_close(weights(toy, "surgformer"), weights(toy, "alone"), atol=1e-3, rtol=0)
+
+
+def test_batches_prepared_in_other_processes_are_the_same(toy, monkeypatch):
+    add_settings(toy, SMALL)
+    here = train(toy, "tecno")
+    monkeypatch.setattr(fitting, "reader_processes", lambda *_: 1)
+    assert train(toy, "tecno").weights == here.weights
+
+
+def test_a_training_that_dies_while_saving_leaves_the_previous_model(toy, monkeypatch):
+    add_settings(toy, SMALL)
+    before, write = train(toy, "tecno"), shelf.replace_file
+    work_through(toy, ["phase"])
 
     def die_before_the_card(path, content):
-        if path == copy / "models/dt-former/card.json":
+        if path == toy / "models/tecno/card.json":
             raise KeyboardInterrupt
         write(path, content)
 
-    monkeypatch.setattr(training, "replace_file", die_before_the_card)
+    monkeypatch.setattr(shelf, "replace_file", die_before_the_card)
+    add_settings(toy, "seed = 1")
     with pytest.raises(KeyboardInterrupt):
-        train(copy)
-    assert read_card(copy / "models/dt-former") == before
-    assert work_through(copy) == []
+        train(toy, "tecno")
+    assert read_card(toy / "models/tecno") == before
+    assert work_through(toy, ["phase"]) == []
 
 
-def test_one_recording_under_two_names_cannot_be_on_both_sides_of_the_split(copy):
-    shutil.copy(copy / "videos/seen.mp4", copy / "videos/unseen.mp4")
-    with pytest.raises(SettingsError, match="seen and unseen, which are one recording"):
-        train(copy)
+def test_one_recording_under_two_names_cannot_be_on_both_sides_of_the_split(toy):
+    shutil.copy(toy / "videos/a.mp4", toy / "videos/d.mp4")
+    with pytest.raises(SettingsError, match="a and d, which are one recording"):
+        train(toy, "tecno")
 
 
 @pytest.mark.parametrize(
-    ("lost", "message"), [("labels/seen-phase.txt", "cannot be read"), ("prompts/seen.csv", "yet")]
+    ("lost", "message"), [("labels/a-phase.txt", "cannot be read"), ("own/c.npy", "yet")]
 )
-def test_training_names_the_file_that_it_lacks(copy, lost, message):
-    (copy / lost).unlink()
+def test_training_names_the_file_that_it_lacks(toy, lost, message):
+    (toy / lost).unlink()
     with pytest.raises(InputError, match=f"{lost} {message}"):
-        train(copy)
+        train(toy, "tecno")
 
 
-def test_the_paper_recipe_has_the_published_schedule_and_decay():
-    paper = RECIPES["paper"]
-    rates = [fitting.learning_rate(paper, epoch / 30) for epoch in (0, 2.5, 5, 30)]
-    assert rates == pytest.approx([0, 3.125e-5, 6.25e-5, 1.25e-7])
-    with torch.device("meta"):
-        network = DTFormer(paper.architecture, TwinShape(10, 256, 384, 64), 7)
-    groups = {
-        id(p): (g["scale"], g["weight_decay"])
-        for g in fitting.parameter_groups(network, paper)
-        for p in g["params"]
-    }
-    backbone = network.backbone
-    assert groups[id(backbone.pos_embed)] == (0.75**13, 0)
-    assert groups[id(backbone.blocks[0].mlp.fc1.weight)] == (0.75**12, 0.05)
-    assert groups[id(backbone.norm.weight)] == (1, 0)
-    assert groups[id(backbone.head.weight)] == (1, 0.05)
+def test_a_model_refuses_another_frame_rate_whether_the_setting_or_the_source_has_it(toy):
+    add_settings(toy, SMALL)
+    train(toy, "tecno")
+    write_video(toy / "videos/sparse.mp4", [np.zeros((64, 64, 3), np.uint8)] * 3, rate=1, ticks=[0, 4, 8])
+    np.save(toy / "own/sparse.npy", np.zeros((3, 8)))
+    with pytest.raises(InputError, match="a frame every 4 s, not every 1 s"):
+        work_through(toy, ["phase"], ["sparse"])
+    add_settings(toy, "[frames]\nfps = 0.5")
+    assert "trained with another [frames] fps" in steps(toy, ["phase"])["a: phase"].reason
+
+
+def test_a_users_own_module_is_trained_and_its_code_is_part_of_the_key(toy):
+    (toy / "gru.py").write_text(
+        "import torch\n\nclass Gru(torch.nn.GRU):\n"
+        "    def __init__(self, width):\n        super().__init__(width, 32)\n\n"
+        "    def forward(self, features):\n        return super().forward(features)[0]\n"
+    )
+    add_settings(toy, "epochs = 6\n[models]\ngru = 'gru.py:Gru'")
+    edit(toy / "surgtwin.toml", "'tecno'", "'gru'")
+    train(toy, "gru")
+    assert accuracy(toy, "gru") > 60
+    work_through(toy, ["phase"])
+    assert result(toy, "d", "phase").sizes["neuron"] == 64
+    edit(toy / "gru.py", "[0]", "[0] * 2")
+    assert steps(toy, ["phase"])["d: phase"].state == "stale"
+
+
+def test_the_paper_recipes_of_the_clip_models_augment_and_start_from_random_weights_aloud(
+    copy, monkeypatch, capfd
+):
+    edit(copy / "surgtwin.toml", "[training]", f"[training]\n{SMALL}")
+    for model in ("surgformer", "surgformer-dt"):
+        paper = RECIPES[model]["paper"]
+        monkeypatch.setitem(
+            RECIPES[model], "paper", replace(paper, architecture=replace(paper.architecture, side=32))
+        )
+        assert train(copy, model, "paper").training.curve[-1].loss == pytest.approx(np.log(7), abs=0.3)
+        assert "starts from random weights" in capfd.readouterr().err

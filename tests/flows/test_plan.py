@@ -45,7 +45,7 @@ def test_a_copied_study_is_current(copy):
         (
             "# longest_side = 1024",
             "longest_side = 320",
-            ["frames", "prompts", "masks", "depth", "embeddings", "phase"],
+            ["frames", "prompts", "masks", "depth", "features", "embeddings", "phase"],
             "seen: frames",
             "Its longest_side changed from 1024 to 320.",
         ),
@@ -140,7 +140,7 @@ def test_a_video_that_is_absent_keeps_its_results_and_a_damaged_index_is_written
     (copy / "videos/unseen.mp4").unlink()
     (copy / "store/videos/seen.json").write_text("")
     assert work_through(copy) == []
-    assert [len(surgtwin.open(copy, name).children) for name in ("seen", "unseen")] == [8, 8]
+    assert [len(surgtwin.open(copy, name).children) for name in ("seen", "unseen")] == [9, 9]
 
 
 def test_a_model_from_another_study_does_not_take_videos_of_the_same_name_as_its_probe(copy):
@@ -153,7 +153,7 @@ def test_a_model_from_another_study_does_not_take_videos_of_the_same_name_as_its
 def test_a_new_video_invalidates_nothing_and_waits_for_its_prompts(copy):
     write_video(copy / "videos/new.mp4", 30)
     assert {name: step.state for name, step in outdated(copy).items()} == {
-        **{f"new: {stage}": "missing" for stage in ("frames", "depth", "embeddings")},
+        **{f"new: {stage}": "missing" for stage in ("frames", "depth", "features", "embeddings")},
         **{f"new: {stage}": "waiting" for stage in ("prompts", "masks", "phase", "explanation")},
     }
 

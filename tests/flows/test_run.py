@@ -233,7 +233,11 @@ def test_the_deployments_take_real_clips_to_a_twin_and_to_explanations(
         (["run", ".", "--video", "../x"], "not a known video"),
         (["status", "videos"], "has no surgtwin.toml"),
         (["train", ".", "dt-former"], "[split] train"),
-        (["train", ".", "resnet"], "dt-former"),
+        (["train", ".", "techno"], "Did you mean 'tecno'"),
+        (["train", ".", "tecno", "--name", "../x"], "cannot name a model"),
+        (["evaluate", "."], "[split] test"),
+        (["export", "."], "not a known trained model"),
+        (["score", ".", ".", "--fps", "0"], "above 0"),
         (["demo", "."], "holds other files"),
     ],
 )

@@ -18,6 +18,16 @@ def test_the_template_shows_every_key_and_the_true_defaults(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "ends"),
+    [("40/40", (1, 40, 41, 80)), ("32/8/40", (1, 32, 33, 40, 41, 80)), ("40/8/32", (1, 40, 41, 48, 49, 80))],
+)
+def test_cholec80s_splits_are_known_by_name(tmp_path, name, ends):
+    split = Study.load(new_study(tmp_path, f"[split]\nname = '{name}'")).settings.split
+    parts = [part for part in (split.train, split.val, split.test) if part]
+    assert [video for part in parts for video in (part[0], part[-1])] == [f"video{n:02}" for n in ends]
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("[masks]\nprofil = 'fast'", r"not a known key of \[masks\]. Did you mean 'profile'"),
@@ -28,6 +38,8 @@ def test_the_template_shows_every_key_and_the_true_defaults(tmp_path):
         ("[frames]\nfps = 0,5", "not valid TOML.*line 2"),
         ("[split]\ntrain = 'a'", "a list"),
         ("[split]\ntrain = ['a']\ntest = ['a']", "a may be listed only once"),
+        ("[split]\nname = '40/40'\ntest = ['a']", "a name or lists of videos, not both"),
+        ("[models]\ngru = 'gru.py'", "FILE.py:CLASS"),
         ("[procedure]\ninstances = ['a b', 'A_B']", "same apart from case"),
         ("[frames]\nfps = -1\n[depth]\nx = 1", r"(?s)fps = -1.*key of \[depth\]"),
     ],

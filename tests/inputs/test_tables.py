@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.concept_list import read_concepts
-from surgtwin.inputs.labels import read_phase_labels
+from surgtwin.inputs.labels import PhaseFile, ToolLabels
 from surgtwin.inputs.prompts import read_prompts
 from surgtwin.inputs.recording import Size, Timeline
 from surgtwin.inputs.settings import Procedure
@@ -102,34 +102,45 @@ def test_any_table_gives_prompts_inside_the_picture_or_a_message(save, rows, del
         assert all(0 <= value <= 854 for *_, position in marks for value in position)
 
 
-def labels(save, rows):
+def phases_at(path, phases, frames):
+    labels = PhaseFile.read(path).labels(phases)
+    labels.check_span(frames, "the video")
+    return labels.phase_at(frames).tolist()
+
+
+def joined(save, rows):
     text = "Frame\tPhase\n" + "".join(f"{frame}\t{phase}\n" for frame, phase in rows)
-    return read_phase_labels(save(text, "v-phase.txt"), ("Open", "Close"))
+    return phases_at(save(text, "v-phase.txt"), ("Open", "Close"), np.arange(0, 101, 25))
 
 
 @pytest.mark.parametrize("every", [1, 25])
 def test_labels_join_by_source_frame_and_may_end_one_sample_early(save, every):
-    read = labels(save, [(n, "Open" if n < 50 else "close") for n in range(0, 76, every)])
-    assert read.at(np.arange(0, 101, 25)).tolist() == [0, 0, 1, 1, 1]
+    assert joined(save, [(n, "Open" if n < 50 else "close") for n in range(0, 76, every)]) == [0, 0, 1, 1, 1]
 
 
 @pytest.mark.parametrize("frames", [range(5), range(0, 60), range(0, 500), range(75, 101), [0, 40, 70]])
 def test_labels_that_cover_other_frames_are_refused_with_both_ranges(save, frames):
     with pytest.raises(InputError, match=f"frames {frames[0]} to {frames[-1]}, but .* 0 to 100"):
-        labels(save, [(n, "Open") for n in frames]).at(np.arange(0, 101, 25))
+        joined(save, [(n, "Open") for n in frames])
 
 
 def test_a_frame_with_two_labels_is_refused(save):
     with pytest.raises(InputError, match="line 3: frame 0 is already labelled Open"):
-        labels(save, [(0, "Open"), (0, "Close")])
+        joined(save, [(0, "Open"), (0, "Close")])
 
 
 def test_cholec80s_own_labels_join_its_pictures(data):
     pictures = np.sort([int(path.stem) for path in (data / "cholec80-five/videos/video03").iterdir()])
-    phases = read_phase_labels(data / "cholec80-five/labels/video03-phase.txt", Procedure().phases).at(
-        pictures
-    )
+    phases = phases_at(data / "cholec80-five/labels/video03-phase.txt", Procedure().phases, pictures)
     assert (phases[0], phases[-1], len(set(phases))) == (0, 6, 7)
+
+
+def test_tool_labels_hold_until_the_next_row_and_are_0_or_1(save):
+    tools = ToolLabels.read(save("Frame;Hook;Bag\r\n25;0;1\r\n0;1;0\r\n", "v-tool.txt"))
+    assert tools.tools == ["Hook", "Bag"]
+    assert tools.in_view_at(np.array([0, 24, 25])).tolist() == [[1, 0], [1, 0], [0, 1]]
+    with pytest.raises(InputError, match="line 2: Hook must be 0 or 1"):
+        ToolLabels.read(save("Frame,Hook\n0,2", "v-tool.txt"))
 
 
 @pytest.mark.parametrize(

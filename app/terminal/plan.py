@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
@@ -14,8 +13,7 @@ from surgtwin.flows.estimate import Estimate
 from surgtwin.flows.plan import NOT_YET, Plan, State, Step
 from surgtwin.stages.contract import Need
 from surgtwin.stages.graph import STAGES
-
-console = Console(markup=False, highlight=False, emoji=False)
+from surgtwin.terminal import console, print_whole
 
 _COLOURS = {
     State.CURRENT: "green",
@@ -43,9 +41,7 @@ def print_status(plan: Plan, videos: Sequence[str]) -> None:
     table = Table("video", *STAGES, box=None, pad_edge=False, padding=(0, 1, 0, 0))
     for video in videos:
         table.add_row(Text(video), *(Text(step.state, _COLOURS[step.state]) for step in _row(plan, video)))
-    # A narrow terminal may wrap a row, but no state or name is cut short.
-    table.width = console.measure(table, options=console.options.update_width(1000)).maximum
-    console.print(table, crop=False)
+    print_whole(table)
     console.print()
     print_summary(plan)
 

@@ -1,0 +1,31 @@
+"""The command line. Exit status: 0 done or waiting, 1 something failed, 2 bad usage or settings.
+
+A command imports torch or pandas only when it is called, so that the others start quickly.
+"""
+
+import sys
+
+import typer
+
+from surgtwin.cli import models, pipeline, scores
+from surgtwin.inputs import InputError, SettingsError
+from surgtwin.models import ModelError
+from surgtwin.storage_schema import StoreError
+
+commands = typer.Typer(
+    help="Digital twins, phases and explanations from a folder of operation videos.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for group in (pipeline, models, scores):
+    commands.add_typer(group.commands)
+
+
+def main() -> None:
+    try:
+        commands(prog_name="surgtwin")
+    except (InputError, ModelError, StoreError, PermissionError) as error:
+        typer.echo(error, err=True)
+        sys.exit(2 if isinstance(error, SettingsError) else 1)

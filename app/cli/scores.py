@@ -1,0 +1,126 @@
+"""The commands that score predictions and hand them on."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from surgtwin.cli.arguments import AsJson, StudyFolder, Videos, rate
+from surgtwin.experiments.scoring.protocol import ABSENT, AVERAGES, Absent, Average, Protocol, Relaxed
+from surgtwin.inputs import InputError
+from surgtwin.inputs.study import Study
+
+commands = typer.Typer()
+
+
+def _choices(meanings: Mapping[Average, str] | Mapping[Absent, str]) -> str:
+    return " ".join(f"{name}: {meaning}." for name, meaning in meanings.items())
+
+
+RelaxedOption = Annotated[
+    Relaxed | None,
+    typer.Option(help="Forgive 10 s at each change of phase, with the published script's bug or without it."),
+]
+AverageOption = Annotated[
+    Average | None, typer.Option(help=f"{_choices(AVERAGES)} Default: video, or phase if relaxed.")
+]
+AbsentOption = Annotated[Absent, typer.Option(help=_choices(ABSENT))]
+FileOrFolder = Annotated[Path, typer.Argument(exists=True, help="A file, or a folder of one for each video.")]
+
+
+@commands.command()
+def score(
+    truth: FileOrFolder,
+    predicted: FileOrFolder,
+    fps: Annotated[
+        float | None, typer.Option(callback=rate, help="The rate that the frame column counts in.")
+    ] = None,
+    relaxed: RelaxedOption = None,
+    average: AverageOption = None,
+    absent: AbsentOption = "skip",
+    first_phase: Annotated[int, typer.Option(min=0, max=1, help="What phase numbers count from.")] = 0,
+    phase: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Once for each phase, in order. Default: Cholec80's, or the truth's."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    out: Annotated[
+        Path | None, typer.Option(file_okay=False, help="Also write CSV, JSON and Markdown to this folder.")
+    ] = None,
+) -> None:
+    """Score any model's predictions. Files have the columns Frame and Phase."""
+    from surgtwin.experiments.scoring.files import score_files
+    from surgtwin.experiments.scoring.sheets import Sheets
+    from surgtwin.terminal.scores import print_sheets
+
+    protocol = Protocol.choose(relaxed, average, absent)
+    scores, unscored = score_files(truth, predicted, protocol, fps, first_phase, phase or ())
+    notes = [f"Not scored, for lack of a prediction: {', '.join(unscored)}."] if unscored else []
+    sheets = Sheets({predicted.resolve().stem: scores}, notes)
+    if out:
+        sheets.write(out, by_model=False)
+    if as_json:
+        typer.echo(sheets.as_json(by_model=False))
+    else:
+        print_sheets(sheets)
+
+
+@commands.command()
+def evaluate(
+    study: StudyFolder,
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this model; repeatable.")
+    ] = None,
+    split: Annotated[Literal["test", "val"], typer.Option(help="The videos to score.")] = "test",
+    relaxed: RelaxedOption = None,
+    average: AverageOption = None,
+    absent: AbsentOption = "skip",
+    as_json: AsJson = False,
+    out: Annotated[
+        Path | None, typer.Option(file_okay=False, help="For the tables. Default: STUDY/evaluation.")
+    ] = None,
+) -> None:
+    """Compare the study's models on its test videos, first computing their predictions."""
+    loaded, folder = Study.load(study), out or study / "evaluation"
+    from surgtwin.experiments import evaluation
+    from surgtwin.terminal.scores import print_sheets
+
+    protocol = Protocol.choose(relaxed, average, absent)
+    sheets, problems = evaluation.evaluate(loaded, model or (), split, protocol)
+    sheets.write(folder, by_model=True)
+    if as_json:
+        typer.echo(sheets.as_json(by_model=True))
+    else:
+        print_sheets(sheets)
+        typer.echo(f"\nAll the tables are in {folder}.")
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+@commands.command()
+def export(
+    study: StudyFolder,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Default: [phase] model.")] = None,
+    video: Videos = None,
+    out: Annotated[Path | None, typer.Option(file_okay=False, help="Default: STUDY/export/MODEL.")] = None,
+) -> None:
+    """Write a model's predictions in Cholec80's format, and the phases' durations as CSV."""
+    loaded = Study.load(study)
+    from surgtwin.experiments.export import export
+
+    model = model or loaded.settings.phase.model
+    folder = out or study / "export" / model
+    results = export(loaded, model, video or (), folder)
+    for reason in results.reasons:
+        typer.echo(reason, err=True)
+    if not results.addresses:
+        raise InputError("There are no predictions to export.")
+    typer.echo(
+        f"Wrote the phases of {len(results.addresses)} of {len(video or loaded.videos)} videos to {folder}."
+    )
+    if results.stand_in:
+        typer.echo(f"They rest on a stand-in: {results.stand_in}")
+    raise typer.Exit(1 if results.failed else 0)

@@ -1,0 +1,37 @@
+"""Scores as people read them."""
+
+import pandas as pd
+from rich.table import Column, Table
+from rich.text import Text
+
+from surgtwin.experiments.scoring.sheets import TITLES, Sheets, cells
+from surgtwin.terminal import console, print_whole
+
+
+def print_sheets(sheets: Sheets) -> None:
+    """Every table of one model, or a row for each of several."""
+    console.print(sheets.caption)
+    scores, *others = sheets.models.values()
+    if others:
+        _print("With 95% intervals from resampling the videos", sheets.comparison)
+    else:
+        for name, title in TITLES.items():
+            table = getattr(scores, name)
+            _print(title, _numbered(table) if name == "confusion" else table)
+    for note in sheets.notes:
+        console.print(f"\n{note}")
+
+
+def _numbered(confusion: pd.DataFrame) -> pd.DataFrame:
+    """The phases' names are too wide to head columns."""
+    rows = pd.Index([f"{n} {phase}" for n, phase in enumerate(confusion.index)], name=confusion.index.name)
+    return pd.DataFrame(confusion.to_numpy(), rows, [str(n) for n in range(len(rows))])
+
+
+def _print(title: str, frame: pd.DataFrame) -> None:
+    (first, *header), *rows = cells(frame)
+    table = Table(first, *(Column(name, justify="right") for name in header), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console.print(f"\n{title}", style="bold")
+    print_whole(table)

@@ -1,0 +1,69 @@
+"""`surgtwin evaluate`: a study's models side by side, on videos that none of them has learnt from."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from surgtwin.experiments.results_of import Results
+from surgtwin.experiments.scoring.protocol import Protocol
+from surgtwin.experiments.scoring.scores import Pair, Scores
+from surgtwin.experiments.scoring.sheets import Sheets
+from surgtwin.experiments.split import check_split, read_labels
+from surgtwin.inputs import InputError, SettingsError
+from surgtwin.inputs.labels import PhaseLabels
+from surgtwin.inputs.study import Experiment, Study
+from surgtwin.inputs.text import plain
+from surgtwin.stages.context import Context
+from surgtwin.stages.model_card import Card, read_card, trained_models
+from surgtwin.stages.model_input import ModelInput
+
+Part = Literal["test", "val"]
+
+
+def evaluate(study: Study, models: Sequence[str], part: Part, protocol: Protocol) -> tuple[Sheets, list[str]]:
+    """Also returns why some models could not be scored. A model is scored on all the videos or on none."""
+    context, videos = Context(study), getattr(study.settings.split, part)
+    if not videos:
+        raise SettingsError(f"surgtwin.toml: list the videos to score in [split] {part}.")
+    check_split(context, videos)
+    labels = read_labels(context, videos)
+    scores, notes, problems = {}, [], []
+    for model in trained_models(study, models):
+        try:
+            card = read_card(study.model_folder(model))
+            _check_fair(context, card, videos, part)
+            experiment = study.trying(Experiment(model, model))
+            results = Results.compute(experiment, ["phase"], videos).whole("It lacks predictions.")
+            scores[model] = Scores(_pairs(results, labels), study.settings.procedure.phases, protocol)
+        except SettingsError:
+            raise
+        except InputError as error:
+            problems.append(f"{model} is not scored. {error}")
+            continue
+        if stand_in := results.stand_in or card.stand_in:
+            notes.append(f"{model} rests on a stand-in: {stand_in}")
+        if card.imported:
+            notes.append(f"{model} was imported, so it may have been trained on these videos.")
+    if not scores:
+        raise InputError("\n".join(problems))
+    if part == "val":
+        notes.append("These videos chose the models' epochs, so the figures are development figures.")
+    return Sheets(scores, notes + [problem.splitlines()[0] for problem in problems]), problems
+
+
+def _check_fair(context: Context, card: Card, videos: Sequence[str], part: Part) -> None:
+    if list(map(plain, card.phases)) != list(map(plain, context.settings.procedure.phases)):
+        raise InputError("It was trained with other [procedure] phases.")
+    seen = {*card.train.values(), *(card.val.values() if part == "test" else ())}
+    if leaked := [video for video in videos if context.content(video) in seen]:
+        raise InputError(f"Its training used {', '.join(leaked)}. Train it again on this split.")
+
+
+def _pairs(results: Results, labels: Mapping[str, PhaseLabels]) -> dict[str, Pair]:
+    pairs = {}
+    for video, truth in labels.items():
+        inputs = results.open(video)
+        frames, predicted = (inputs["phase"][name].to_numpy() for name in ("source_frame", "predicted"))
+        labelled = (frames >= truth.source_frame[0]) & (frames <= truth.source_frame[-1])
+        step_s = ModelInput(inputs, ("phase",)).step_s or 1.0
+        pairs[video] = Pair(truth.phase_at(frames[labelled]), predicted[labelled], step_s)
+    return pairs

@@ -1,0 +1,61 @@
+"""Brings the results that an experiment needs up to date, and opens them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from surgtwin.flows.launch import run
+from surgtwin.flows.plan import Plan, State
+from surgtwin.inputs import InputError
+from surgtwin.inputs.study import Study
+from surgtwin.stages.contract import Inputs, Need
+from surgtwin.storage_schema.keys import Address
+from surgtwin.storage_schema.reader import open_result
+from surgtwin.storage_schema.store import Store
+
+_MOST_REASONS = 10
+
+
+@dataclass(frozen=True)
+class Results:
+    store: Store
+    addresses: dict[str, dict[str, Address]]
+    """By video and stage, for the videos that have all the stages."""
+    reasons: list[str]
+    """Why the others do not."""
+    failed: bool
+    stand_in: str | None
+
+    @classmethod
+    def compute(cls, study: Study, stages: Sequence[str], videos: Sequence[str]) -> Self:
+        plan = run(study, stages, videos)
+        addresses = {}
+        for video in videos:
+            steps = [plan.steps[Need(stage, video)] for stage in stages]
+            if all(step.state == State.CURRENT for step in steps):
+                addresses[video] = {step.need.stage: step.job.recipe.address for step in steps if step.job}
+        stand_in = next((step.stand_in for step in plan.steps.values() if step.stand_in), None)
+        return cls(study.store, addresses, _reasons(plan), bool(plan.having(State.FAILED)), stand_in)
+
+    def whole(self, purpose: str) -> Self:
+        if self.reasons:
+            raise InputError("\n".join([purpose, *self.reasons]))
+        return self
+
+    def keys(self, video: str) -> list[str]:
+        return [address.key for address in self.addresses[video].values()]
+
+    def open(self, video: str) -> Inputs:
+        return {stage: open_result(self.store.path(at)) for stage, at in self.addresses[video].items()}
+
+
+def _reasons(plan: Plan) -> list[str]:
+    """The first causes only."""
+    stuck = plan.having(State.FAILED, State.WAITING, State.STALE, State.MISSING)
+    first: dict[tuple[str | None, str], str] = {}
+    for step in stuck:
+        first.setdefault((step.need.video, step.reason), f"{step} is {step.state}. {step.reason}")
+    reasons = list(first.values())
+    if len(reasons) > _MOST_REASONS:
+        reasons[_MOST_REASONS:] = [f"... and {len(reasons) - _MOST_REASONS} more."]
+    return reasons

@@ -1,0 +1,1 @@
+"""Scores of phase recognition, each under a named protocol."""

@@ -1,0 +1,120 @@
+"""Scores as tables for people, and as JSON, CSV and Markdown. Each names its protocol."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from surgtwin.experiments.scoring.protocol import ABSENT, Protocol
+from surgtwin.experiments.scoring.scores import RATES, Scores
+from surgtwin.experiments.spreadsheet import to_csv
+from surgtwin.storage_schema.durable import replace_file
+
+TITLES = {
+    "summary": "Summary, with 95% intervals from resampling the videos",
+    "averages": "Every order of averaging",
+    "phases": "Phases",
+    "videos": "Videos",
+    "confusion": "Frames by true phase (rows) and predicted phase, never relaxed",
+}
+_HEADLINE = ("accuracy", *RATES, "edit", "f1@50")
+
+
+@dataclass(frozen=True)
+class Sheets:
+    models: Mapping[str, Scores]
+    """All under one protocol."""
+    notes: Sequence[str] = ()
+
+    @property
+    def caption(self) -> str:
+        scores = next(iter(self.models.values()))
+        count = len(scores.videos)
+        return (
+            f"In percent, on {count} video{'s' * (count > 1)}. Protocol: {scores.protocol}. "
+            "Accuracy is a mean over videos. So are the edit score and segmental F1 (f1@overlap), "
+            "which are never relaxed."
+        )
+
+    @property
+    def comparison(self) -> pd.DataFrame:
+        """A row for each model, as a paper would print it."""
+
+        def cell(row: pd.Series) -> str:
+            interval = f" ({row['low']:.1f}–{row['high']:.1f})" if pd.notna(row["low"]) else ""
+            return f"{row['value']:.1f}{interval}"
+
+        rows = {
+            model: {name: cell(scores.summary.T[name]) for name in _HEADLINE}
+            | {"pooled jaccard": f"{scores.averages['jaccard']['pooled']:.1f}"}
+            for model, scores in self.models.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+
+    def as_json(self, *, by_model: bool) -> str:
+        models = {model: _plain_values(scores) for model, scores in self.models.items()}
+        body = {"models": models} if by_model else next(iter(models.values()))
+        return json.dumps(body | {"notes": list(self.notes)}, indent=1, allow_nan=False)
+
+    def as_markdown(self) -> str:
+        parts = ["# Scores", self.caption, *map(_escaped, self.notes), _markdown(self.comparison)]
+        for model, scores in self.models.items():
+            parts.append(f"## {_escaped(model)}")
+            for name, title in TITLES.items():
+                parts += [f"### {title}", _markdown(getattr(scores, name))]
+        return "\n\n".join(parts) + "\n"
+
+    def write(self, folder: Path, *, by_model: bool) -> None:
+        replace_file(folder / "scores.json", self.as_json(by_model=by_model).encode())
+        replace_file(folder / "scores.md", self.as_markdown().encode())
+        protocol = next(iter(self.models.values())).protocol
+        for name in TITLES:
+            table = pd.concat(
+                {model: getattr(each, name) for model, each in self.models.items()}, names=["model"]
+            )
+            table = table.assign(protocol=_protocol_of(name, protocol), notes=" ".join(self.notes))
+            replace_file(folder / f"scores-{name}.csv", to_csv(table.reset_index()))
+
+
+def _protocol_of(table: str, protocol: Protocol) -> str:
+    match table:
+        case "confusion":
+            return "strict; counts of frames"
+        case "averages":
+            return f"{protocol.boundaries}; {ABSENT[protocol.absent]}"
+        case "videos":
+            return str(replace(protocol, average="video"))
+        case "phases" if protocol.average != "pooled":
+            return str(replace(protocol, average="phase"))
+    return str(protocol)
+
+
+def cells(table: pd.DataFrame) -> list[list[str]]:
+    """The header and the rows as text, rounded as papers round."""
+
+    def text(value: Any) -> str:
+        return "" if pd.isna(value) else f"{value:.2f}" if isinstance(value, float) else str(value)
+
+    return [[str(table.index.name), *table.columns], *([text(v) for v in row] for row in table.itertuples())]
+
+
+def _plain_values(scores: Scores) -> dict[str, Any]:
+    def plain(table: pd.DataFrame) -> Any:
+        return json.loads(table.to_json(orient="index"))
+
+    tables = {name: plain(getattr(scores, name)) for name in TITLES}
+    protocol = asdict(scores.protocol) | {"description": str(scores.protocol)}
+    return {name: row["value"] for name, row in tables["summary"].items()} | {"protocol": protocol} | tables
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    header, *rows = ([_escaped(cell) for cell in row] for row in cells(table))
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))

@@ -1,0 +1,177 @@
+"""The one optimisation loop.
+
+Each chunk of each step has a seed of its own. So a training that was killed, or that is shared among more
+processes, sees the same examples with the same augmentation and dropout.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from surgtwin.experiments.training.checkpoint import Checkpoint
+from surgtwin.experiments.training.lesson import Lesson
+from surgtwin.experiments.training.schedule import Schedule, best_epoch
+from surgtwin.experiments.training.team import Team
+from surgtwin.models import ModelError
+from surgtwin.models.device import Placement
+from surgtwin.models.phase_network import Batch
+from surgtwin.stages.model_card import Epoch, Fit
+
+_MOST_READERS = 8
+
+
+def fit(
+    lesson: Lesson, schedule: Schedule, team: Team, file: Path, report: Callable[[int, int], None]
+) -> Fit:
+    """Leaves `lesson` at its best epoch. Carries on from the checkpoint in `file`, if there is one."""
+    learner = Learner(lesson, schedule, team)
+    state = Checkpoint(file, lesson, learner.optimiser, team)
+    per_epoch = math.ceil(min(lesson.examples, schedule.most_per_epoch or lesson.examples) / schedule.batch)
+    steps = schedule.epochs * per_epoch
+    report(state.step, steps)
+    while not schedule.is_over(state.curve):
+        lesson.train()
+        for chunks in _Epoch(lesson, schedule, team, len(state.curve), len(state.losses)).load(
+            learner.device
+        ):
+            loss = learner.step(chunks, schedule.rate_at((state.step + 1) / steps, state.curve))
+            if not math.isfinite(loss):
+                raise ModelError(f"Training diverged in epoch {len(state.curve) + 1}. No model was written.")
+            state.add_step(loss)
+            report(state.step, steps)
+        state.add_epoch(Epoch(loss=float(np.mean(state.losses)), val_accuracy=_validate(lesson, team)))
+    state.finish()
+    return Fit(recipe=asdict(schedule), curve=tuple(state.curve), kept_epoch=best_epoch(state.curve))
+
+
+@dataclass(frozen=True)
+class Chunk:
+    batch: Batch
+    share: float
+    """Of the step's examples."""
+    seed: int
+
+
+class Learner:
+    def __init__(self, lesson: Lesson, schedule: Schedule, team: Team) -> None:
+        placement = Placement.choose()
+        self.device = placement.device
+        self._lesson, self._team = lesson.to(self.device), team
+        # A GPU without bfloat16 has float16, whose narrow range needs the loss scaled.
+        half = (
+            torch.float16
+            if self.device.type == "cuda" and placement.dtype == torch.float32
+            else placement.dtype
+        )
+        self._dtype = half if schedule.mixed_precision else torch.float32
+        self._scaler = torch.GradScaler(self.device.type, enabled=self._dtype == torch.float16)
+        groups = parameter_groups(lesson, schedule)
+        if schedule.optimiser == "sgd":
+            self.optimiser: torch.optim.Optimizer = torch.optim.SGD(groups, momentum=0.9)
+        else:
+            self.optimiser = torch.optim.Adam(
+                groups, fused=True, decoupled_weight_decay=schedule.optimiser == "adamw"
+            )
+        for parameter in lesson.parameters():  # A process with no chunk in a step still has zeros to add.
+            parameter.grad = torch.zeros_like(parameter)
+
+    def step(self, chunks: Sequence[Chunk], rate: float) -> float:
+        self.optimiser.zero_grad(set_to_none=False)
+        total = torch.zeros((), device=self.device)
+        self._scaler.scale(
+            total
+        )  # It finds its device on first use, which must not depend on having a chunk.
+        for chunk in chunks:
+            torch.manual_seed(chunk.seed)
+            batch = {name: value.to(self.device, non_blocking=True) for name, value in chunk.batch.items()}
+            with torch.autocast(self.device.type, self._dtype, enabled=self._dtype != torch.float32):
+                loss = self._lesson(batch) * chunk.share
+            self._scaler.scale(loss).backward()
+            total += loss.detach()
+        self._team.add_up([total, *(p.grad for p in self._lesson.parameters() if p.grad is not None)])
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["scale"] * rate
+        self._scaler.step(self.optimiser)
+        self._scaler.update()
+        return total.item()
+
+
+def parameter_groups(lesson: Lesson, schedule: Schedule) -> list[dict[str, Any]]:
+    """Earlier layers learn more slowly. AdamW spares norms, biases, and learned tokens and positions."""
+    groups: dict[tuple[int, bool], list[torch.Tensor]] = {}
+    for name, parameter in lesson.named_parameters():
+        decays = schedule.optimiser != "adamw" or (parameter.ndim > 1 and "weight" in name)
+        groups.setdefault((lesson.layers_below_top(name), decays), []).append(parameter)
+    return [
+        {
+            "params": params,
+            "scale": schedule.layer_decay**below,
+            "weight_decay": schedule.weight_decay * decays,
+        }
+        for (below, decays), params in groups.items()
+    ]
+
+
+class _Epoch(Dataset[list[Chunk]]):
+    """This process's chunks of each step, after the first `done`."""
+
+    def __init__(self, lesson: Lesson, schedule: Schedule, team: Team, epoch: int, done: int) -> None:
+        order = np.arange(lesson.examples)
+        if schedule.shuffled:
+            np.random.default_rng([schedule.seed, epoch]).shuffle(order)
+        self._steps = _cut(order[: schedule.most_per_epoch].tolist(), schedule.batch)
+        self._chunk = min(schedule.chunk, math.ceil(schedule.batch / team.size))
+        self._lesson, self._team, self._key, self._done = lesson, team, [schedule.seed, epoch], done
+
+    def __getitem__(self, step: int) -> list[Chunk]:
+        chunks = []
+        for part, numbers in self._team.share(list(enumerate(_cut(self._steps[step], self._chunk)))):
+            augmentation, dropout = (
+                np.random.SeedSequence([*self._key, step, part]).generate_state(2).tolist()
+            )
+            torch.manual_seed(augmentation)
+            chunks.append(Chunk(self._lesson.batch(numbers), len(numbers) / len(self._steps[step]), dropout))
+        return chunks
+
+    def load(self, device: torch.device) -> Iterator[list[Chunk]]:
+        readers = reader_processes(device, self._team)
+        return iter(
+            DataLoader(
+                self,
+                batch_size=None,
+                sampler=range(self._done, len(self._steps)),
+                num_workers=readers,
+                collate_fn=list,
+                multiprocessing_context="fork" if readers else None,
+            )
+        )
+
+
+def reader_processes(device: torch.device, team: Team) -> int:
+    """A GPU needs others to prepare its batches. On a CPU they would only take the network's cores."""
+    return min(_MOST_READERS, len(os.sched_getaffinity(0)) // team.size) if device.type == "cuda" else 0
+
+
+def _cut(numbers: list[int], length: int) -> list[list[int]]:
+    return [numbers[start : start + length] for start in range(0, len(numbers), length)]
+
+
+@torch.no_grad()
+def _validate(lesson: Lesson, team: Team) -> float | None:
+    """The share of right frames in each video, averaged over the videos."""
+    team.follow_leader(list(lesson.buffers()))  # Each process has its own batch statistics.
+    lesson.eval()
+    if not lesson.validation_videos:
+        return None
+    total = torch.tensor(
+        sum(map(lesson.accuracy, team.share(range(lesson.validation_videos)))), dtype=torch.float64
+    )
+    team.add_up([total])
+    return total.item() / lesson.validation_videos

@@ -1,0 +1,155 @@
+"""Training recipes: `paper` has the published size and schedule, and `light` fits a laptop."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from surgtwin.experiments.training.schedule import Schedule
+from surgtwin.inputs import SettingsError
+from surgtwin.inputs.settings import Settings
+from surgtwin.inputs.text import unknown
+from surgtwin.models.architecture import (
+    ASFormerArchitecture,
+    ClipArchitecture,
+    OwnArchitecture,
+    TeCNOArchitecture,
+)
+
+TIMESFORMER = "models/timesformer.safetensors"
+"""Where `import-model` puts the weights that the paper recipes of the clip models start from."""
+
+
+@dataclass(frozen=True)
+class ClipRecipe:
+    name: str
+    architecture: ClipArchitecture
+    schedule: Schedule
+    pretrained: bool = False
+    augments_pixels: bool = False
+    """As Surgformer does. Otherwise a clip is only cropped."""
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    method: Literal["tecno", "lovit"]
+    backbone: str
+    schedule: Schedule
+
+
+@dataclass(frozen=True)
+class SequenceRecipe:
+    name: str
+    architecture: TeCNOArchitecture | ASFormerArchitecture | OwnArchitecture
+    schedule: Schedule
+    loss: Literal["tecno", "asformer"]
+    fine_tuning: FineTuning | None = None
+    splices: bool = False
+    """Whether it learns from operations spliced from the training videos, on standardised features."""
+
+
+Recipe = ClipRecipe | SequenceRecipe
+
+_CLIP_MODELS = {
+    "dt-former": ClipArchitecture(("masks", "depth")),
+    "dt-former-mask": ClipArchitecture(("masks",)),
+    "dt-former-depth": ClipArchitecture(("depth",)),
+    "surgformer": ClipArchitecture(("frames",)),
+    "surgformer-kca": ClipArchitecture(("frames",), kca=True),
+    "surgformer-dt": ClipArchitecture(("frames", "masks", "depth")),
+}
+
+
+def _light_clips(published: ClipArchitecture) -> ClipRecipe:
+    schedule = Schedule(
+        "adamw",
+        30,
+        1e-3,
+        batch=8,
+        chunk=8,
+        final_rate=1e-5,
+        warm_up=0.1,
+        weight_decay=0.05,
+        most_per_epoch=2048,
+    )
+    return ClipRecipe("light", replace(published, width=64, depth=2, heads=4, side=64), schedule)
+
+
+def _paper_clips(published: ClipArchitecture) -> ClipRecipe:
+    epochs, batch = (50, 24) if published.reads == ("frames",) else (30, 8)
+    schedule = Schedule(
+        "adamw",
+        epochs,
+        5e-4 * batch / 64,
+        batch,
+        chunk=8,
+        final_rate=1e-6 * batch / 64,
+        warm_up=5 / epochs,
+        weight_decay=0.05,
+        layer_decay=0.75,
+        mixed_precision=True,
+    )
+    return ClipRecipe("paper", published, schedule, pretrained=True, augments_pixels=True)
+
+
+_LIGHT_SEQUENCES = SequenceRecipe(
+    "light",
+    TeCNOArchitecture(width=32, depth=11),
+    Schedule("adamw", 20, 6e-3, final_rate=1e-5, warm_up=0.1, weight_decay=0.05),
+    "asformer",
+    splices=True,
+)
+_RESNET = Schedule("adam", 15, 5e-4, batch=80, chunk=80, fewest_epochs=6, mixed_precision=True)
+_VIT = Schedule("sgd", 50, 3e-4, batch=8, chunk=4, final_rate=0.0, warm_up=5 / 50, mixed_precision=True)
+
+RECIPES: dict[str, dict[str, Recipe]] = {
+    **{
+        name: {"light": _light_clips(each), "paper": _paper_clips(each)}
+        for name, each in _CLIP_MODELS.items()
+    },
+    "tecno": {
+        "light": _LIGHT_SEQUENCES,
+        "paper": SequenceRecipe(
+            "paper",
+            TeCNOArchitecture(),
+            Schedule("adam", 16, 7e-5, fewest_epochs=12),
+            "tecno",
+            FineTuning("tecno", "timm/resnet50.a1_in1k", _RESNET),
+        ),
+    },
+    "asformer": {
+        "light": replace(_LIGHT_SEQUENCES, architecture=ASFormerArchitecture(width=32, depth=11, decoders=1)),
+        "paper": SequenceRecipe(
+            "paper",
+            ASFormerArchitecture(),
+            Schedule("adam", 13, 5e-4, halves_on_plateau=True, weight_decay=1e-5, shuffled=False),
+            "asformer",
+            FineTuning("lovit", "google/vit-base-patch16-224", _VIT),
+        ),
+    },
+}
+
+
+def recipe_for(model: str, name: str, settings: Settings) -> Recipe:
+    """With what `[training]` changes of it."""
+    if model in settings.models:
+        if model in RECIPES or name != "light":
+            raise SettingsError(f"[models] {model} needs a name of its own, and has only the light recipe.")
+        recipe: Recipe = replace(_LIGHT_SEQUENCES, architecture=OwnArchitecture(model))
+    elif model in RECIPES:
+        recipe = RECIPES[model][name]
+    else:
+        raise SettingsError(unknown("model", model, [*RECIPES, *settings.models]))
+
+    given = settings.training
+    sizes = given.model_dump(
+        include={"width", "depth", "heads", "kca"} & vars(recipe.architecture).keys(), exclude_none=True
+    )
+    pace = given.model_dump(include={"epochs", "chunk", "seed"}, exclude_none=True)
+    try:
+        changes: dict[str, Any] = {"architecture": replace(recipe.architecture, **sizes)}
+    except ValueError as error:
+        raise SettingsError(f"surgtwin.toml: [training] {error}.") from None
+    if isinstance(recipe, SequenceRecipe) and (first := recipe.fine_tuning):
+        changes["fine_tuning"] = FineTuning(
+            first.method, given.backbone or first.backbone, replace(first.schedule, **pace)
+        )
+    return replace(recipe, schedule=replace(recipe.schedule, **pace), **changes)

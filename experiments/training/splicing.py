@@ -1,0 +1,70 @@
+"""Made-up operations, spliced from the features of real ones.
+
+With a few operations to learn from, a sequence model recognises each by its look and recites its timing.
+A spliced one keeps only the order of an operation's phases: their lengths vary, and the patient changes
+every few frames.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from surgtwin.experiments.scoring.frame_metrics import segments
+from surgtwin.experiments.training.videos import Video
+from surgtwin.models.phase_network import Batch
+
+_SNIPPET_S = 40
+_LOG_STRETCH = 0.3
+_NOISE = 0.7
+"""In standard deviations of a feature."""
+
+
+class Splicer:
+    def __init__(self, videos: Sequence[Video]) -> None:
+        self._runs: dict[int, list[np.ndarray]] = defaultdict(list)
+        """The features of each unbroken run of a phase, still on disk."""
+        for video in videos:
+            for start, stop in pairwise(segments(video.phase)):
+                self._runs[video.phase[start]].append(video.frames["feature"][start:stop])
+        self.centre, self.spread = _moments(videos)
+
+    def like(self, video: Video) -> Batch:
+        """An operation with that video's order of phases, drawn with torch's random numbers."""
+        random = np.random.default_rng(int(torch.randint(2**62, ())))
+        snippet = math.ceil(_SNIPPET_S * len(video) / (np.ptp(video.time_s) + 1))
+        bounds = segments(video.phase)
+        phases = video.phase[bounds[:-1]]
+        lengths = np.ceil(np.diff(bounds) * random.lognormal(0, _LOG_STRETCH, len(phases))).astype(int)
+        blends = []
+        for phase, length in zip(phases, lengths, strict=True):
+            first, second = (self._fill(phase, length, snippet, random) for _ in range(2))
+            blends.append(first.lerp(second, random.random() / 2))
+        feature = torch.cat(blends)
+        return {
+            "feature": feature + _NOISE * self.spread * torch.randn(feature.shape),
+            "phase": torch.tensor(phases.repeat(lengths)),
+        }
+
+    def _fill(self, phase: int, length: int, snippet: int, random: np.random.Generator) -> Tensor:
+        pieces, runs = [], self._runs[phase]
+        while length > 0:
+            run = runs[random.integers(len(runs))]
+            frames = min(snippet, length, len(run))
+            start = random.integers(len(run) - frames + 1)
+            pieces.append(run[start : start + frames])
+            length -= frames
+        return torch.tensor(np.concatenate(pieces))
+
+
+def _moments(videos: Sequence[Video]) -> tuple[Tensor, Tensor]:
+    """Each feature's mean and standard deviation. A feature that never varies is left unscaled."""
+    frames = sum(map(len, videos))
+    mean = sum(video.frames["feature"].sum(0, dtype=float) for video in videos) / frames
+    deviation = np.sqrt(sum(np.square(video.frames["feature"] - mean).sum(0) for video in videos) / frames)
+    spread = np.where(deviation > 1e-6 * np.abs(mean), deviation, 1)
+    return torch.tensor(mean, dtype=torch.float32), torch.tensor(spread, dtype=torch.float32)

@@ -1,0 +1,63 @@
+"""Weights to and from bytes. Nothing in a file is ever run."""
+
+import pickle
+import zipfile
+from collections import OrderedDict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from surgtwin.models import ModelError
+
+_USUAL_IN_OLD_FILES = ["argparse.Namespace", "numpy.core.multiarray.scalar", "numpy.dtype"]
+
+
+def serialised(weights: Mapping[str, Tensor], notes: dict[str, str] | None = None) -> bytes:
+    """As safetensors."""
+    on_cpu = {name: value.detach().to("cpu", copy=True).contiguous() for name, value in weights.items()}
+    return safetensors.torch.save(on_cpu, notes)
+
+
+class _Inert:
+    """Stands for a class or a function that a checkpoint names. It accepts anything and does nothing."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+class _InertDict:
+    """The same for a kind of dict, which the file goes on to fill."""
+
+    def __new__(cls, *arguments: object) -> Any:
+        return OrderedDict()
+
+
+def read_checkpoint(path: Path, *entries: str) -> dict[str, Tensor]:
+    """The tensors of a `torch.save` file: those under the first of `entries` that it has, or its own.
+
+    Training scripts save their options and optimisers beside the weights. Those objects are left out.
+    """
+    try:
+        # Only the zip format, of torch 1.6 and later, can be asked what it names.
+        is_zip = zipfile.is_zipfile(path)
+        named = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else _USUAL_IN_OLD_FILES
+        inert: list[Any] = [(_InertDict if name.lower().endswith("dict") else _Inert, name) for name in named]
+        with torch.serialization.safe_globals(inert):
+            saved = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, EOFError, IndexError, KeyError, OSError, RuntimeError, ValueError):
+        saved = None
+    if isinstance(saved, dict):
+        saved = next((saved[entry] for entry in entries if entry in saved), saved)
+    if isinstance(saved, dict) and (tensors := {k: v for k, v in saved.items() if isinstance(v, Tensor)}):
+        return {str(name).removeprefix("module."): value for name, value in tensors.items()}
+    raise ModelError(
+        f"{path.name} is cut short or is not a plain file of tensors, and loading anything else could "
+        'run its code. Ask its author for the weights alone: torch.save({"model": model.state_dict()}, ...).'
+    )
