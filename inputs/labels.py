@@ -25,7 +25,7 @@ class Labels:
         return int(gaps.max()) if len(gaps) > 1 and np.ptp(gaps) <= 1 else 0
 
     def check_span(self, frames: np.ndarray, whose: str) -> None:
-        """Either end may be off by one of `frames` or one row, no more."""
+        """The rows must cover `frames`. Either end may be off by one frame or one row, no more."""
         own = self.source_frame
         step = max(np.median(np.diff(frames)) if len(frames) > 1 else 1, self.row_step)
         # Labels that are finer than the samples run on past the last one anyway, by up to a step.
@@ -34,6 +34,19 @@ class Labels:
                 f"{shown(self.path)} has {len(own)} rows for frames {own[0]} to {own[-1]}, but {whose} has "
                 f"{len(frames)} from {frames[0]} to {frames[-1]}. "
                 "Both must count the recording's own frames, and reach its start and its end."
+            )
+        # Among evenly spaced rows, a long step means lost rows, not a long phase.
+        if len(gaps := np.diff(own)) and np.mean(abs(gaps - np.median(gaps)) <= 1) > 0.8:
+            self.check_gaps(gaps > 2.5 * step, frames)
+
+    def check_gaps(self, is_gap: np.ndarray, frames: np.ndarray) -> None:
+        """`is_gap` marks steps from one row to the next. None of `frames` may lie inside such a step."""
+        starts, stops = self.source_frame[:-1], self.source_frame[1:]
+        skipped = np.searchsorted(frames, stops) - np.searchsorted(frames, starts, side="right")
+        if len(holes := np.flatnonzero(is_gap & (skipped > 0))):
+            raise InputError(
+                f"{shown(self.path)} has no rows between frames {starts[holes[0]]} and {stops[holes[0]]}. "
+                "It needs a row for each frame that was sampled."
             )
 
     def _rows_at(self, frames: np.ndarray) -> np.ndarray:
@@ -101,7 +114,7 @@ def _position(name: str, phases: Sequence[str], first_phase: int | None) -> int:
     if not 0 <= (position := int(name) - first_phase) < len(phases):
         raise ValueError(
             f"there is no phase {name} among {len(phases)} that count from {first_phase}. "
-            f"If they count from {1 - first_phase}, give --first-phase {1 - first_phase}."
+            f"If all the files count from {1 - first_phase}, give --first-phase {1 - first_phase}."
         )
     return position
 

@@ -68,7 +68,7 @@ def read_table(
 ) -> Table:
     """The rows below the first line that names the `required` columns. Titles and empty rows are skipped.
 
-    With `bare`, the header may be lacking if the first column holds numbers.
+    With `bare`, the header may be lacking, or have other names, if the first column holds numbers.
     """
     text = read_text(path)
     known = {plain(name): name for name in (*required, *optional)}
@@ -90,9 +90,11 @@ def read_table(
             if set(required) <= set(header := [known.get(plain(cell), cell) for cell in cells]):
                 return table(delimiter, header, line)
     for delimiter in _DELIMITERS if bare else ():
-        for line, cells in islice(_records(path, text, delimiter), 1):
-            if sum(map(bool, cells)) == len(required) and _NUMBER.fullmatch(cells[0]):
-                return table(delimiter, list(required), line - 1)
+        for line, cells in islice(_records(path, text, delimiter), 2):
+            if _NUMBER.fullmatch(cells[0]):
+                if sum(map(bool, cells)) == len(required):
+                    return table(delimiter, list(required), line - 1)
+                break
     without = ", and does not start with a row of them" if bare else ""
     raise InputError(f"{shown(path)} has no header line with the columns {', '.join(required)}{without}.")
 
@@ -107,7 +109,7 @@ def _records(
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
-            if any(cells) and not cells[0].startswith("# "):
+            if any(cells) and not (cells[0] + delimiter).startswith("# "):
                 yield line, cells
             line = first + reader.line_num
     except csv.Error as error:

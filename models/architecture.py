@@ -61,7 +61,8 @@ class OwnArchitecture:
     network: Literal["own"] = "own"
 
 
-Architecture = ClipArchitecture | TeCNOArchitecture | ASFormerArchitecture | OwnArchitecture
+SequenceArchitecture = TeCNOArchitecture | ASFormerArchitecture | OwnArchitecture
+Architecture = ClipArchitecture | SequenceArchitecture
 
 
 @dataclass(frozen=True)

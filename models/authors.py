@@ -42,7 +42,7 @@ def read(path: Path) -> tuple[str, Weights]:
     )
 
 
-def surgformer(weights: Weights) -> tuple[ClipArchitecture, Weights]:
+def surgformer(weights: Weights, fps: float) -> tuple[ClipArchitecture, Weights]:
     width, _, patch, _ = weights["patch_embed.proj.weight"].shape
     architecture = ClipArchitecture(
         reads=("frames",),
@@ -52,6 +52,7 @@ def surgformer(weights: Weights) -> tuple[ClipArchitecture, Weights]:
         side=patch * math.isqrt(weights["pos_embed"].shape[1] - 1),
         patch=patch,
         clip_frames=weights["time_embed"].shape[1],
+        clip_step_s=4 / fps,
         kca="blocks.0.norm_cls.weight" in weights,
     )
     return architecture, {f"backbone.{name}": value for name, value in weights.items()}

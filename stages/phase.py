@@ -132,11 +132,15 @@ def _block_length(architecture: ClipArchitecture) -> int:
 
 @lru_cache(maxsize=1)
 def _load(stage: Phase) -> PhaseNetwork:
-    """A whole video goes through in float64, so that its length does not touch a frame's last bits."""
+    """A whole video goes through in float64, so that its length does not touch a frame's last bits.
+
+    A user's module stays in float32, since it may make tensors of its own.
+    """
     from surgtwin.models.device import Placement
     from surgtwin.models.networks import build
 
     code = (stage.code[0].fetch(), stage.code[1]) if stage.code else None
     network = build(stage.architecture, stage.shape, code).restore(stage.weights.fetch())
-    placement = Placement.choose("float32" if isinstance(stage.architecture, ClipArchitecture) else "float64")
+    in_float32 = isinstance(stage.architecture, ClipArchitecture | OwnArchitecture)
+    placement = Placement.choose("float32" if in_float32 else "float64")
     return network.to(placement.device, placement.dtype)

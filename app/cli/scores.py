@@ -39,12 +39,12 @@ def score(
     relaxed: RelaxedOption = None,
     average: AverageOption = None,
     absent: AbsentOption = "skip",
-    first_phase: Annotated[int, typer.Option(min=0, max=1, help="What phase numbers count from.")] = 0,
+    first_phase: Annotated[
+        int | None, typer.Option(min=0, max=1, help="What phase numbers count from. Default: 0.")
+    ] = None,
     phase: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME", help="Once for each phase, in order. Default: Cholec80's, or the truth's."
-        ),
+        typer.Option(metavar="NAME", help="Once for each phase, in order. Default: from the truth."),
     ] = None,
     as_json: AsJson = False,
     out: Annotated[
@@ -57,8 +57,7 @@ def score(
     from surgtwin.terminal.scores import print_sheets
 
     protocol = Protocol.choose(relaxed, average, absent)
-    scores, unscored = score_files(truth, predicted, protocol, fps, first_phase, phase or ())
-    notes = [f"Not scored, for lack of a prediction: {', '.join(unscored)}."] if unscored else []
+    scores, notes = score_files(truth, predicted, protocol, fps, first_phase, phase or ())
     sheets = Sheets({predicted.resolve().stem: scores}, notes)
     if out:
         sheets.write(out, by_model=False)

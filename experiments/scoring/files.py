@@ -8,24 +8,25 @@ from typing import NamedTuple
 import numpy as np
 
 from surgtwin.experiments.scoring.frame_metrics import segments
-from surgtwin.experiments.scoring.protocol import Protocol
+from surgtwin.experiments.scoring.phase_names import HOW_TO_NAME, phases_in
+from surgtwin.experiments.scoring.protocol import TOLERANCE_S, Protocol
 from surgtwin.experiments.scoring.scores import Pair, Scores
+from surgtwin.experiments.scoring.sheets import TITLES
 from surgtwin.inputs import InputError, SettingsError, collect
 from surgtwin.inputs.labels import PhaseFile, PhaseLabels
 from surgtwin.inputs.recording import visible
-from surgtwin.inputs.settings import Procedure
-from surgtwin.inputs.text import nearest, plain, shown, unknown
+from surgtwin.inputs.text import plain, shown, unknown
 from surgtwin.stages.model_input import GAP
 
 _SUFFIXES = (".txt", ".csv", ".tsv")
 _ENDING = re.compile(r"([-_](phases?|pred|predicted|predictions?))+$", re.IGNORECASE)
+_OUR_TABLES = {"durations.csv", *(f"scores-{name}.csv" for name in TITLES)}
 _LONGEST_USUAL_PHASE_S = 1800
 
 
 class Scored(NamedTuple):
     scores: Scores
-    unscored: list[str]
-    """Videos that have truth and no prediction."""
+    notes: list[str]
 
 
 def score_files(
@@ -33,17 +34,22 @@ def score_files(
     predicted: Path,
     protocol: Protocol,
     fps: float | None = None,
-    first_phase: int = 0,
+    first_phase: int | None = None,
     phases: Sequence[str] = (),
 ) -> Scored:
     paths, unscored = _match(truth, predicted)
     true_files, predicted_files = (
         collect(PhaseFile.read, side) for side in zip(*paths.values(), strict=True)
     )
-    phases = phases or _phases_in(true_files, predicted_files, first_phase)
+    if len(set(map(plain, phases))) < len(phases):
+        raise SettingsError("--phase names one phase twice.")
+    phases = phases or phases_in(true_files, predicted_files, first_phase or 0)
 
     def pair(files: tuple[PhaseFile, PhaseFile]) -> Pair:
-        true, found = (file.labels(phases, first_phase) for file in files)
+        try:
+            true, found = (file.labels(phases, first_phase or 0) for file in files)
+        except InputError as error:
+            raise InputError(f"{error}\n{HOW_TO_NAME}" if "known phase" in str(error) else error) from None
         frames = _frames_to_score(true, found)
         step = float(np.diff(frames).mean()) if len(frames) > 1 else 1.0
         joined = Pair(true.phase_at(frames), found.phase_at(frames), step / (fps or 1))
@@ -52,7 +58,15 @@ def score_files(
         return joined
 
     pairs = collect(pair, zip(true_files, predicted_files, strict=True))
-    return Scored(Scores(dict(zip(paths, pairs, strict=True)), phases, protocol), unscored)
+    if first_phase is None:
+        _check_counting(pairs)
+    notes = [f"Not scored, for lack of a prediction: {', '.join(unscored)}."] if unscored else []
+    if protocol.relaxed and fps and _usual_phase_s(pairs) < TOLERANCE_S:
+        notes.append(
+            f"At --fps {fps:g}, most true phases are shorter than the {TOLERANCE_S} s that are forgiven. "
+            "If the frame column counts seconds, these figures are inflated: give --fps 1."
+        )
+    return Scored(Scores(dict(zip(paths, pairs, strict=True)), phases, protocol), notes)
 
 
 def _match(truth: Path, predicted: Path) -> tuple[dict[str, tuple[Path, Path]], list[str]]:
@@ -75,27 +89,16 @@ def _video(path: Path) -> str:
 def _by_video(path: Path) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for file in [path] if path.is_file() else visible(path):
-        is_other = file.stem.casefold().endswith(("-tool", "-timestamp")) or file.name == "durations.csv"
+        is_other = file.stem.casefold().endswith(("-tool", "-timestamp")) or file.name in _OUR_TABLES
         if file.suffix.casefold() not in _SUFFIXES or is_other:
             continue
         if (first := files.setdefault(_video(file), file)) != file:
-            raise InputError(f"{shown(first)} and {file.name} are of the same video. Keep one.")
+            raise InputError(
+                f"{shown(first)} and {file.name} are of the same video. Put them in separate folders."
+            )
     if not files:
         raise InputError(f"{path} holds no {', '.join(_SUFFIXES)} files of phases.")
     return files
-
-
-def _phases_in(truth: Sequence[PhaseFile], predicted: Sequence[PhaseFile], first_phase: int) -> Sequence[str]:
-    """Cholec80's if the truth fits them, allowing for typing errors; otherwise the truth's own."""
-    cholec80 = Procedure().phases
-    spelt = list({plain(name): name for file in truth for name in file.spellings}.values())
-    if not all(name.isdecimal() for name in spelt):
-        return cholec80 if all(nearest(name, cholec80, 0.85) for name in spelt) else spelt
-    numbers = [int(name) for file in (*truth, *predicted) for name in file.spellings if name.isdecimal()]
-    # Numbers from 1 to 7 that lack --first-phase 1 must meet an error, not an eighth phase.
-    if max(numbers) < len(cholec80) + (first_phase or min(numbers) > 0):
-        return cholec80
-    return [str(number) for number in sorted(set(numbers))]
 
 
 def _frames_to_score(truth: PhaseLabels, predicted: PhaseLabels) -> np.ndarray:
@@ -108,12 +111,9 @@ def _frames_to_score(truth: PhaseLabels, predicted: PhaseLabels) -> np.ndarray:
             f"but {shown(truth.path)} at {true_frames[0]}."
         )
     # Scored on its own rows, a list of changes or a file with a hole would skip the other frames in silence.
-    skips = len(steps) and (steps.max() > GAP * np.median(steps) or np.diff(predicted.phase).all())
-    if skips and len(frames) + 1 < len(true_frames):
-        raise InputError(
-            f"{shown(predicted.path)} has no rows between frames {frames[steps.argmax()]} and "
-            f"{frames[steps.argmax() + 1]}. It needs a row for each frame that was sampled."
-        )
+    if len(steps):
+        is_gap = np.diff(predicted.phase).all() | (steps > GAP * np.median(steps))
+        predicted.check_gaps(is_gap, true_frames)
     truth.check_span(frames, shown(predicted.path))
     coarser = true_frames if truth.row_step > steps.max(initial=0) else frames
     return coarser[coarser <= min(frames[-1], true_frames[-1])]
@@ -121,8 +121,22 @@ def _frames_to_score(truth: PhaseLabels, predicted: PhaseLabels) -> np.ndarray:
 
 def _check_seconds(pair: Pair, path: Path) -> None:
     """With the wrong rate, the tolerance of 10 s would be 0.4 s or 250 s."""
-    if pair.step_s != 1 or np.median(np.diff(segments(pair.truth))) > _LONGEST_USUAL_PHASE_S:
+    if pair.step_s != 1 or _usual_phase_s([pair]) > _LONGEST_USUAL_PHASE_S:
         raise SettingsError(
             f"The frame column of {shown(path)} does not seem to count seconds. Give its rate: "
             "--fps 25 for Cholec80's own files, even if they have one row a second."
         )
+
+
+def _usual_phase_s(pairs: Sequence[Pair]) -> float:
+    return float(np.median(np.concatenate([np.diff(segments(each.truth)) * each.step_s for each in pairs])))
+
+
+def _check_counting(pairs: Sequence[Pair]) -> None:
+    """Numbers from 1 give themselves away by a 7. Where that never occurs, they do so by their shift."""
+    truth, predicted = (np.concatenate(side) for side in list(zip(*pairs, strict=True))[:2])
+    for early, late, whose in ((truth, predicted, "predictions"), (predicted, truth, "truth")):
+        if len(np.unique(early)) > 2 and late.min() > 0 and np.mean(late - 1 == early) > 0.5:
+            raise SettingsError(
+                f"The phases of the {whose} seem to count from 1. If so, give --first-phase 1; if not, 0."
+            )

@@ -7,7 +7,6 @@ import numpy as np
 
 from surgtwin.experiments.scoring.protocol import Absent, Relaxed
 
-RELAXED_PHASES = 7
 # For each of Cholec80's phases: how far behind a prediction may be at its start, and ahead at its end.
 _BEHIND = (1, 1, 1, 1, 1, 2, 2)
 _AHEAD = (1, 1, 1, 2, 2, 2, 2)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from surgtwin.experiments.scoring.frame_metrics import RELAXED_PHASES, Counts, count, forgiving, rates
+from surgtwin.experiments.scoring.frame_metrics import Counts, count, forgiving, rates
+from surgtwin.experiments.scoring.phase_names import fits_cholec80
 from surgtwin.experiments.scoring.protocol import AVERAGES, TOLERANCE_S, Protocol
 from surgtwin.experiments.scoring.segment_metrics import edit_score, segmental_f1
 from surgtwin.inputs import SettingsError
@@ -30,8 +31,8 @@ class Scores:
     """Every mean takes a weight for each video, so that one formula gives a figure and its bootstrap."""
 
     def __init__(self, videos: Mapping[str, Pair], phases: Sequence[str], protocol: Protocol) -> None:
-        if protocol.relaxed and len(phases) != RELAXED_PHASES:
-            raise SettingsError(f"Relaxed scores are defined for Cholec80's 7 phases, not for {len(phases)}.")
+        if protocol.relaxed and not fits_cholec80(phases):
+            raise SettingsError("Relaxed scores are defined only for Cholec80's seven phases, in its order.")
         self.protocol, self._videos, self._phases = protocol, videos, list(phases)
         self._right = [self._judge(pair) for pair in videos.values()]
         counts = [

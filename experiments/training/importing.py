@@ -42,7 +42,7 @@ def import_model(study: Study, file: Path, name: str | None, fps: float, tecno: 
     phases = study.settings.procedure.phases
     try:
         if layout == "surgformer":
-            architecture, weights = _surgformer(weights, len(phases))
+            architecture, weights = _surgformer(weights, len(phases), fps)
         else:
             architecture, weights = _tecno(weights, len(phases), tecno)
         # The authors' dilations count frames.
@@ -69,10 +69,10 @@ def import_model(study: Study, file: Path, name: str | None, fps: float, tecno: 
     return folder
 
 
-def _surgformer(weights: authors.Weights, phases: int) -> tuple[Architecture, authors.Weights]:
+def _surgformer(weights: authors.Weights, phases: int, fps: float) -> tuple[Architecture, authors.Weights]:
     if (outputs := len(weights["head.weight"])) != phases:
         raise SettingsError(f"The checkpoint has {outputs} phases, but [procedure] phases has {phases}.")
-    return authors.surgformer(weights)
+    return authors.surgformer(weights, fps)
 
 
 def _tecno(

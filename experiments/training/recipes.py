@@ -11,6 +11,7 @@ from surgtwin.models.architecture import (
     ASFormerArchitecture,
     ClipArchitecture,
     OwnArchitecture,
+    SequenceArchitecture,
     TeCNOArchitecture,
 )
 
@@ -38,7 +39,7 @@ class FineTuning:
 @dataclass(frozen=True)
 class SequenceRecipe:
     name: str
-    architecture: TeCNOArchitecture | ASFormerArchitecture | OwnArchitecture
+    architecture: SequenceArchitecture
     schedule: Schedule
     loss: Literal["tecno", "asformer"]
     fine_tuning: FineTuning | None = None
@@ -90,13 +91,11 @@ def _paper_clips(published: ClipArchitecture) -> ClipRecipe:
     return ClipRecipe("paper", published, schedule, pretrained=True, augments_pixels=True)
 
 
-_LIGHT_SEQUENCES = SequenceRecipe(
-    "light",
-    TeCNOArchitecture(width=32, depth=11),
-    Schedule("adamw", 20, 6e-3, final_rate=1e-5, warm_up=0.1, weight_decay=0.05),
-    "asformer",
-    splices=True,
-)
+def _light_sequences(architecture: SequenceArchitecture, rate: float) -> SequenceRecipe:
+    schedule = Schedule("adamw", 20, rate, final_rate=1e-5, warm_up=0.1, weight_decay=0.05)
+    return SequenceRecipe("light", architecture, schedule, "asformer", splices=True)
+
+
 _RESNET = Schedule("adam", 15, 5e-4, batch=80, chunk=80, fewest_epochs=6, mixed_precision=True)
 _VIT = Schedule("sgd", 50, 3e-4, batch=8, chunk=4, final_rate=0.0, warm_up=5 / 50, mixed_precision=True)
 
@@ -106,7 +105,7 @@ RECIPES: dict[str, dict[str, Recipe]] = {
         for name, each in _CLIP_MODELS.items()
     },
     "tecno": {
-        "light": _LIGHT_SEQUENCES,
+        "light": _light_sequences(TeCNOArchitecture(width=32, depth=11), rate=6e-3),
         "paper": SequenceRecipe(
             "paper",
             TeCNOArchitecture(),
@@ -116,7 +115,7 @@ RECIPES: dict[str, dict[str, Recipe]] = {
         ),
     },
     "asformer": {
-        "light": replace(_LIGHT_SEQUENCES, architecture=ASFormerArchitecture(width=32, depth=11, decoders=1)),
+        "light": _light_sequences(ASFormerArchitecture(width=32, depth=11, decoders=1), rate=3e-3),
         "paper": SequenceRecipe(
             "paper",
             ASFormerArchitecture(),
@@ -133,7 +132,7 @@ def recipe_for(model: str, name: str, settings: Settings) -> Recipe:
     if model in settings.models:
         if model in RECIPES or name != "light":
             raise SettingsError(f"[models] {model} needs a name of its own, and has only the light recipe.")
-        recipe: Recipe = replace(_LIGHT_SEQUENCES, architecture=OwnArchitecture(model))
+        recipe: Recipe = _light_sequences(OwnArchitecture(model), rate=3e-3)
     elif model in RECIPES:
         recipe = RECIPES[model][name]
     else:

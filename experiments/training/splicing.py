@@ -18,9 +18,9 @@ from surgtwin.experiments.scoring.frame_metrics import segments
 from surgtwin.experiments.training.videos import Video
 from surgtwin.models.phase_network import Batch
 
-_SNIPPET_S = 40
-_LOG_STRETCH = 0.3
-_NOISE = 0.7
+_SNIPPET_S = 20
+_LOG_STRETCH = 0.4
+_NOISE = 1.0
 """In standard deviations of a feature."""
 
 

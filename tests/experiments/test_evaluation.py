@@ -14,6 +14,7 @@ from surgtwin.inputs.study import Study
 def test_from_videos_to_a_comparison_and_an_export_that_scores_the_same(toy):
     """Through the command line, Prefect and Dask."""
     add_settings(toy, "epochs = 4")
+    work_through(toy, ["features"])
     trained = surgtwin("train", toy, "tecno", "asformer")
     assert trained.returncode == 0, trained.stderr
     evaluated = surgtwin("evaluate", toy)

@@ -37,6 +37,9 @@ def accuracy(tmp_path):
         ("", "{frame} {number}\n", {}),
         ("", "{frame:.18e} {number:.18e}\n", {}),
         ("", "{frame}\t{next}\t\r\n", {"first_phase": 1}),
+        ("# Frame Phase\n", "{frame} {number}\n", {}),
+        (",0\n", "{frame},{number}\n", {}),
+        ("frame,pred\n", "{frame},{name}\n", {}),
         ("\ufeffMy model\n\nframe;PHASE;note\n", "{frame};{name};x\n", {}),
     ],
 )
@@ -71,6 +74,41 @@ def test_one_frame_more_at_the_end_is_left_out(accuracy):
 def test_predictions_that_do_not_fit_the_truth_are_refused(accuracy, predicted, message):
     with pytest.raises(InputError, match=message):
         accuracy(rows(TRUTH), predicted)
+
+
+FROM_0, FROM_1 = "{frame} {number}\n", "{frame} {next}\n"
+SEVEN = [phase for phase in range(7) for _ in range(10)]
+
+
+@pytest.mark.parametrize(
+    ("truth", "predicted", "message"),
+    [
+        (rows(SEVEN, line=FROM_1), rows(SEVEN, line=FROM_0), "no phase 7"),
+        (rows(SEVEN, line=FROM_0), rows(SEVEN, line=FROM_1), "no phase 7"),
+        (rows(SEVEN[:60]), rows(SEVEN[:60], line=FROM_1), "predictions seem to count from 1"),
+        (rows(SEVEN).replace("9\tPreparation", "9\tIdle"), rows(SEVEN), "(?s)line 11: 'Idle'.*--phase"),
+        ("0 Open\n1 Close", "0 0\n1 1", "order is not known"),
+        (rows(SEVEN[:7], step=25), "".join(f"{n} 0\n" for n in [*range(30), *range(99, 151)]), "29 and 99"),
+        ("".join(f"{n} 0\n" for n in [*range(20), *range(50, 70)]), rows(SEVEN), "truth.txt .* 19 and 50"),
+    ],
+)
+def test_files_that_would_give_a_wrong_score_are_refused(accuracy, truth, predicted, message):
+    with pytest.raises(InputError, match=message):
+        accuracy(truth, predicted)
+
+
+def test_m2cai16_has_its_own_order_and_no_relaxed_scores(accuracy):
+    truth, predicted = "0 TrocarPlacement\n1 CleaningCoagulation\n2 GallbladderPackaging", "0 0\n1 6\n2 7"
+    assert accuracy(truth, predicted) == 40
+    with pytest.raises(InputError, match="only for Cholec80"):
+        accuracy(truth, predicted, "corrected")
+
+
+def test_bare_numbers_are_not_given_cholec80s_names_and_a_doubtful_rate_is_noted(tmp_path):
+    (file := tmp_path / "v.txt").write_text(rows(SEVEN[:40], line=FROM_0))
+    scores, notes = score_files(file, file, Protocol("published", absent="zero"), fps=25)
+    assert scores.phases["jaccard"].to_dict() == dict.fromkeys("0123", 100)
+    assert "give --fps 1" in notes[0]
 
 
 @pytest.mark.parametrize(("name", "phases"), [("cholec80/video41-phase.txt", 7), ("m2cai16/*.txt", 8)])

@@ -134,6 +134,12 @@ def test_a_training_that_dies_while_saving_leaves_the_previous_model(toy, monkey
     assert work_through(toy, ["phase"]) == []
 
 
+@pytest.mark.parametrize("name", ["../x", "tecno-previous"])
+def test_a_name_cannot_lead_out_of_models_or_onto_a_kept_model(toy, name):
+    with pytest.raises(SettingsError, match="cannot name a model"):
+        train(toy, "tecno", name=name)
+
+
 def test_one_recording_under_two_names_cannot_be_on_both_sides_of_the_split(toy):
     shutil.copy(toy / "videos/a.mp4", toy / "videos/d.mp4")
     with pytest.raises(SettingsError, match="a and d, which are one recording"):
@@ -164,7 +170,7 @@ def test_a_users_own_module_is_trained_and_its_code_is_part_of_the_key(toy):
     (toy / "gru.py").write_text(
         "import torch\n\nclass Gru(torch.nn.GRU):\n"
         "    def __init__(self, width):\n        super().__init__(width, 32)\n\n"
-        "    def forward(self, features):\n        return super().forward(features)[0]\n"
+        "    def forward(self, features):\n        return super().forward(features, torch.zeros(1, 32))[0]\n"
     )
     add_settings(toy, "epochs = 6\n[models]\ngru = 'gru.py:Gru'")
     edit(toy / "surgtwin.toml", "'tecno'", "'gru'")

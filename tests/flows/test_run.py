@@ -234,7 +234,6 @@ def test_the_deployments_take_real_clips_to_a_twin_and_to_explanations(
         (["status", "videos"], "has no surgtwin.toml"),
         (["train", ".", "dt-former"], "[split] train"),
         (["train", ".", "techno"], "Did you mean 'tecno'"),
-        (["train", ".", "tecno", "--name", "../x"], "cannot name a model"),
         (["evaluate", "."], "[split] test"),
         (["export", "."], "not a known trained model"),
         (["score", ".", ".", "--fps", "0"], "above 0"),
