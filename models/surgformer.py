@@ -3,6 +3,8 @@
 Parameters have the names and shapes of the authors' checkpoints.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -125,6 +127,18 @@ class Surgformer(nn.Module):
                 nn.init.zeros_(parameter)
             elif parameter.ndim > 1:
                 nn.init.trunc_normal_(parameter, std=0.02)
+
+    @torch.no_grad()
+    def start_boldly(self) -> None:
+        """For a narrow network with no pretraining, which the published start leaves at chance for long.
+
+        Layers pass on as much variance as at the published width, and positions are as loud as the pixels.
+        """
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                layer.weight *= math.sqrt(ClipArchitecture.width / self.head.in_features)
+        for embedding in (self.cls_token, self.pos_embed, self.time_embed):
+            nn.init.normal_(embedding, std=0.5)
 
     def encode(self, clips: Tensor, hint: Tensor | float = 0.0) -> Tensor:
         """The class token of (batch, frames, channels, side, side) clips. It starts with `hint` added."""

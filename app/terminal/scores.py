@@ -13,7 +13,8 @@ def print_sheets(sheets: Sheets) -> None:
     console.print(sheets.caption)
     scores, *others = sheets.models.values()
     if others:
-        _print("With 95% intervals from resampling the videos", sheets.comparison)
+        intervals = ", with 95% intervals from resampling the videos" * (len(scores.videos) > 1)
+        _print(f"Models{intervals}", sheets.comparison)
     else:
         for name, title in TITLES.items():
             table = getattr(scores, name)

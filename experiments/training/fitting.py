@@ -72,6 +72,7 @@ class Learner:
         )
         self._dtype = half if schedule.mixed_precision else torch.float32
         self._scaler = torch.GradScaler(self.device.type, enabled=self._dtype == torch.float16)
+        self._most_norm = schedule.most_gradient_norm
         groups = parameter_groups(lesson, schedule)
         if schedule.optimiser == "sgd":
             self.optimiser: torch.optim.Optimizer = torch.optim.SGD(groups, momentum=0.9)
@@ -96,6 +97,9 @@ class Learner:
             self._scaler.scale(loss).backward()
             total += loss.detach()
         self._team.add_up([total, *(p.grad for p in self._lesson.parameters() if p.grad is not None)])
+        if self._most_norm:
+            self._scaler.unscale_(self.optimiser)
+            torch.nn.utils.clip_grad_norm_(self._lesson.parameters(), self._most_norm)
         for group in self.optimiser.param_groups:
             group["lr"] = group["scale"] * rate
         self._scaler.step(self.optimiser)

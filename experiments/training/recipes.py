@@ -63,12 +63,13 @@ def _light_clips(published: ClipArchitecture) -> ClipRecipe:
     schedule = Schedule(
         "adamw",
         30,
-        1e-3,
+        1.5e-3,
         batch=8,
         chunk=8,
         final_rate=1e-5,
         warm_up=0.1,
         weight_decay=0.05,
+        most_gradient_norm=1.0,
         most_per_epoch=2048,
     )
     return ClipRecipe("light", replace(published, width=64, depth=2, heads=4, side=64), schedule)

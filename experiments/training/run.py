@@ -90,7 +90,7 @@ class _Training:
         network = build(architecture, shape, code)
         if isinstance(recipe, ClipRecipe):
             assert isinstance(network, DTFormer)
-            starts_from = self._initialise(network) if recipe.pretrained else []
+            starts_from = self._initialise(network, recipe)
             videos = self._videos(results, architecture.reads, recipe.architecture.side)
             lesson: Lesson = ClipLesson(network, recipe, videos)
         else:
@@ -144,7 +144,11 @@ class _Training:
         fitted = self._fit("fine-tuning", lesson, recipe.schedule, results, about)
         return self._team.once(lambda: shelf.put_backbone(self._folder, backbone.files())), fitted
 
-    def _initialise(self, network: DTFormer) -> list[str]:
+    def _initialise(self, network: DTFormer, recipe: ClipRecipe) -> list[str]:
+        """Returns the digests of the weights that it starts from."""
+        if not recipe.pretrained:
+            network.backbone.start_boldly()
+            return []
         if not (file := self._study.root / TIMESFORMER).exists():
             self._say(
                 "This model starts from random weights. The published one starts from TimeSformer's, "

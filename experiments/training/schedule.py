@@ -28,6 +28,7 @@ class Schedule:
     """From here on, three epochs with no better validation accuracy end the training."""
     weight_decay: float = 0.0
     layer_decay: float = 1.0
+    most_gradient_norm: float | None = None
     most_per_epoch: int | None = None
     shuffled: bool = True
     mixed_precision: bool = False

@@ -76,7 +76,7 @@ def test_predictions_that_do_not_fit_the_truth_are_refused(accuracy, predicted, 
         accuracy(rows(TRUTH), predicted)
 
 
-FROM_0, FROM_1 = "{frame} {number}\n", "{frame} {next}\n"
+FROM_0, FROM_1 = "{frame}\t{number}\n", "{frame}\t{next}\n"
 SEVEN = [phase for phase in range(7) for _ in range(10)]
 
 

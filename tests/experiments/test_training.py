@@ -35,8 +35,8 @@ def weights(root, name):
 @pytest.mark.parametrize("model", [name for name in RECIPES if name != "dt-former"])
 def test_every_model_learns_the_phantom_and_is_explained(copy, model):
     """From one short operation. Chance is 1 in 7, and the demo has trained dt-former."""
-    if model in ("tecno", "asformer"):
-        edit(copy / "surgtwin.toml", "# epochs = 10", "epochs = 4")
+    epochs = {"tecno": 4, "asformer": 4, "surgformer": 100}.get(model, 30)  # Bare pixels take the longest.
+    edit(copy / "surgtwin.toml", "# epochs = 10", f"epochs = {epochs}")
     train(copy, model)
     assert accuracy(copy, model) > 40
     edit(copy / "surgtwin.toml", 'model = "dt-former"', f'model = "{model}"')
