@@ -22,7 +22,7 @@ from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, 
 if TYPE_CHECKING:
     from surgtwin.models.depth_anything import DepthAnything, Estimate
 
-_BLOCK = {"fast": 64, "reference": 8}
+_BLOCK = {"fast": 16, "reference": 8}  # Memory limits these: a block holds its pictures whole.
 
 # Together these hold the twin to its 150 KB a frame, even if a map is noise.
 _PIXELS = 427 * 240

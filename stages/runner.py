@@ -39,6 +39,7 @@ def compute(store: Store, job: Job, report: Callable[[int, int], None] = lambda 
         if draft.position < draft.length:
             for block in stage.blocks(inputs, draft.position, draft.state):
                 draft.append(block.values, block.state)
+                del block  # It would stay in memory while the next is made.
                 report(draft.position, draft.length)
 
         # Whatever derives from a stand-in says so too.
