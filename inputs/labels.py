@@ -129,7 +129,8 @@ class ToolLabels(Labels):
     def read(cls, path: Path) -> Self:
         problems, rows = Problems(path), dict[int, list[bool]]()
         table = read_table(path, ["Frame"], [], problems)
-        tools = [name for name in table.header if name and name != "Frame"]
+        named = [name for name in table.header if name and name != "Frame"]
+        tools = [name for name in named if any(row.is_number(name) for row in table.rows)]  # Not remarks.
         for row in table.rows:
             try:
                 if wrong := [tool for tool in tools if row.count(tool) > 1]:

@@ -136,7 +136,7 @@ def test_cholec80s_own_labels_join_its_pictures(data):
 
 
 def test_tool_labels_hold_until_the_next_row_and_are_0_or_1(save):
-    tools = ToolLabels.read(save("Frame;Hook;Bag\r\n25;0;1\r\n0;1;0\r\n", "v-tool.txt"))
+    tools = ToolLabels.read(save("Frame;Hook;Bag;Remarks\r\n25;0;1;checked\r\n0;1;0\r\n", "v-tool.txt"))
     assert tools.tools == ["Hook", "Bag"]
     assert tools.in_view_at(np.array([0, 24, 25])).tolist() == [[1, 0], [1, 0], [0, 1]]
     with pytest.raises(InputError, match="line 2: Hook must be 0 or 1"):
