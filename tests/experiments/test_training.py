@@ -35,7 +35,8 @@ def weights(root, name):
 @pytest.mark.parametrize("model", [name for name in RECIPES if name != "dt-former"])
 def test_every_model_learns_the_phantom_and_is_explained(copy, model):
     """From one short operation. Chance is 1 in 7, and the demo has trained dt-former."""
-    epochs = {"tecno": 4, "asformer": 4, "surgformer": 100}.get(model, 30)  # Bare pixels take the longest.
+    # Bare pixels take the longest.
+    epochs = {"tecno": 4, "asformer": 4, "surgformer": 100, "surgformer-kca": 70}.get(model, 30)
     edit(copy / "surgtwin.toml", "# epochs = 10", f"epochs = {epochs}")
     train(copy, model)
     assert accuracy(copy, model) > 40
