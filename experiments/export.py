@@ -9,11 +9,11 @@ import pandas as pd
 from surgtwin.experiments.results_of import Results
 from surgtwin.experiments.spreadsheet import to_csv
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.recording import visible
+from surgtwin.inputs.recording import GAP, visible
 from surgtwin.inputs.study import Experiment, Study
 from surgtwin.stages.contract import Inputs
 from surgtwin.stages.model_card import read_card, trained_models
-from surgtwin.stages.model_input import GAP, ModelInput
+from surgtwin.stages.model_input import ModelInput
 from surgtwin.storage_schema.durable import read_json, replace_file, write_json
 
 _RECORD = "export.json"

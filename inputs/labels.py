@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from surgtwin.inputs import InputError
+from surgtwin.inputs.recording import GAP
 from surgtwin.inputs.tables import read_table
 from surgtwin.inputs.text import Problems, choose, shown
 
@@ -37,7 +38,7 @@ class Labels:
             )
         # Among evenly spaced rows, a long step means lost rows, not a long phase.
         if len(gaps := np.diff(own)) and np.mean(abs(gaps - np.median(gaps)) <= 1) > 0.8:
-            self.check_gaps(gaps > 2.5 * step, frames)
+            self.check_gaps(gaps > GAP * step, frames)
 
     def check_gaps(self, is_gap: np.ndarray, frames: np.ndarray) -> None:
         """`is_gap` marks steps from one row to the next. None of `frames` may lie inside such a step."""

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from PIL import Image
 
+from surgtwin.inputs.recording import GAP
 from surgtwin.models.architecture import ClipArchitecture, Shape
 from surgtwin.models.content_box import square, window
 from surgtwin.models.windows import look_back
@@ -31,8 +32,6 @@ _SIZES = {
     "decoder_token": ("depth", "decoder_feature"),
 }
 _TOKEN_ROWS = 256  # Tokens are compressed many frames at a time, so they are read that way too.
-GAP = 2.5
-"""A step of this many usual ones is a gap in the recording."""
 
 
 def needed(reads: tuple[str, ...]) -> tuple[str, ...]:

@@ -14,9 +14,8 @@ from surgtwin.experiments.scoring.scores import Pair, Scores
 from surgtwin.experiments.scoring.sheets import TITLES
 from surgtwin.inputs import InputError, SettingsError, collect
 from surgtwin.inputs.labels import PhaseFile, PhaseLabels
-from surgtwin.inputs.recording import visible
+from surgtwin.inputs.recording import GAP, visible
 from surgtwin.inputs.text import plain, shown, unknown
-from surgtwin.stages.model_input import GAP
 
 _SUFFIXES = (".txt", ".csv", ".tsv")
 _ENDING = re.compile(r"([-_](phases?|pred|predicted|predictions?))+$", re.IGNORECASE)
