@@ -13,7 +13,8 @@ from surgtwin.inputs.labels import PhaseLabels
 from surgtwin.inputs.study import Experiment, Study
 from surgtwin.inputs.text import plain
 from surgtwin.stages.context import Context
-from surgtwin.stages.model_card import Card, read_card, trained_models
+from surgtwin.stages.contract import Waiting
+from surgtwin.stages.model_card import Card, trained_models
 from surgtwin.stages.model_input import ModelInput
 
 Part = Literal["test", "val"]
@@ -29,18 +30,20 @@ def evaluate(study: Study, models: Sequence[str], part: Part, protocol: Protocol
     scores, notes, problems = {}, [], []
     for model in trained_models(study, models):
         try:
-            card = read_card(study.model_folder(model))
+            card = Card.read(study.model_folder(model))
             _check_fair(context, card, videos, part)
             experiment = study.trying(Experiment(model, model))
             results = Results.compute(experiment, ["phase"], videos).whole("It lacks predictions.")
             scores[model] = Scores(_pairs(results, labels), study.settings.procedure.phases, protocol)
         except SettingsError:
             raise
-        except InputError as error:
+        except (InputError, Waiting) as error:
             problems.append(f"{model} is not scored. {error}")
             continue
         if stand_in := results.stand_in or card.stand_in:
             notes.append(f"{model} rests on a stand-in: {stand_in}")
+        if "masks" in card.architecture.reads:
+            notes.append(f"{model} reads masks. {_prompting(context, videos)}")
         if card.imported:
             notes.append(f"{model} was imported, so it may have been trained on these videos.")
     if not scores:
@@ -56,6 +59,18 @@ def _check_fair(context: Context, card: Card, videos: Sequence[str], part: Part)
     seen = {*card.train.values(), *(card.val.values() if part == "test" else ())}
     if leaked := [video for video in videos if context.content(video) in seen]:
         raise InputError(f"Its training used {', '.join(leaked)}. Train it again on this split.")
+    proposed = [
+        video for video in videos if "masks" in card.architecture.reads and context.is_proposed(video)
+    ]
+    if leaked := [video for video in proposed if context.content(video) in context.prompter.train.values()]:
+        raise InputError(f"The prompter has learnt from {', '.join(leaked)}. Train it again on this split.")
+
+
+def _prompting(context: Context, videos: Sequence[str]) -> str:
+    """A user's prompt tells the twin when an instrument appears, which a model of pixels has to find out."""
+    if clicked := sum(context.prompts(video).by_user for video in videos):
+        return f"Users' prompts were given on {clicked} of these {len(videos)} videos."
+    return "None of these videos had users' prompts: all were proposed."
 
 
 def _pairs(results: Results, labels: Mapping[str, PhaseLabels]) -> dict[str, Pair]:

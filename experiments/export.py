@@ -1,4 +1,4 @@
-"""`surgtwin export`: a model's predictions in Cholec80's format, and how long each phase lasted."""
+"""`surgtwin export`: predictions in Cholec80's format with the phases' durations, or masks as COCO."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,43 +6,63 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from surgtwin.experiments.prompting.coco_export import as_coco
 from surgtwin.experiments.results_of import Results
-from surgtwin.experiments.spreadsheet import to_csv
 from surgtwin.inputs import SettingsError
 from surgtwin.inputs.recording import GAP, visible
+from surgtwin.inputs.spreadsheet import to_csv
 from surgtwin.inputs.study import Experiment, Study
 from surgtwin.stages.contract import Inputs
-from surgtwin.stages.model_card import read_card, trained_models
+from surgtwin.stages.model_card import Card, trained_models
 from surgtwin.stages.model_input import ModelInput
 from surgtwin.storage_schema.durable import read_json, replace_file, write_json
 
 _RECORD = "export.json"
 
 
-def export(study: Study, model: str, videos: Sequence[str], folder: Path) -> Results:
-    """An earlier export in `folder` is replaced whole, so that no other model's file stays among these."""
-    trained_models(study, [model])
-    if visible(folder) and not (folder / _RECORD).exists():  # Its files have the names of the true labels.
-        raise SettingsError(f"{folder} holds other files. Export to a new or empty folder.")
-    results = Results.compute(study.trying(Experiment(model, model)), ["phase"], videos or study.videos)
-    if not results.addresses:
-        return results
+class Export:
+    """A folder of files for each video. An earlier export there is replaced whole, never mixed in."""
 
-    earlier = read_json(folder / _RECORD).get("results", {})
-    for path in visible(folder):
-        if path.name.removesuffix("-phase.txt") in earlier:
-            path.unlink()
-    stand_in = results.stand_in or read_card(study.model_folder(model)).stand_in
-    sources = {video: stages["phase"].path for video, stages in results.addresses.items()}
-    write_json(folder / _RECORD, {"model": model, "stand_in": stand_in, "results": sources})
+    def __init__(self, folder: Path, ending: str) -> None:
+        self._folder, self._ending = folder, ending
+        self._earlier = read_json(folder / _RECORD)
+        if visible(folder) and self._earlier.get("ending") != ending:  # They could be the true labels.
+            raise SettingsError(f"{folder} holds other files. Export to a new or empty folder.")
+
+    def begin(self, results: Results, stage: str, **about: str | None) -> dict[str, Path]:
+        """The file to write for each video."""
+        if not results.addresses:
+            return {}
+        for path in visible(self._folder):
+            if path.name.removesuffix(self._ending) in self._earlier["results"]:
+                path.unlink()
+        sources = {video: stages[stage].path for video, stages in results.addresses.items()}
+        record = {"stand_in": results.stand_in, **about, "ending": self._ending, "results": sources}
+        write_json(self._folder / _RECORD, record)
+        return {video: self._folder / f"{video}{self._ending}" for video in sources}
+
+
+def export_phases(study: Study, model: str, videos: Sequence[str], folder: Path) -> Results:
+    trained_models(study, [model])
+    export = Export(folder, "-phase.txt")
+    results = Results.compute(study.trying(Experiment(model, model)), ["phase"], videos)
+    stand_in = results.stand_in or Card.read(study.model_folder(model)).stand_in
     durations = {}
-    for video in sources:
+    for video, file in export.begin(results, "phase", model=model, stand_in=stand_in).items():
         frames = _frames(results.open(video))
-        table = frames[["Frame", "Phase"]].to_csv(sep="\t", index=False)
-        replace_file(folder / f"{video}-phase.txt", table.encode())
+        replace_file(file, frames[["Frame", "Phase"]].to_csv(sep="\t", index=False).encode())
         durations[video] = _durations(frames)
-    joined = pd.concat(durations, names=["video", "phase"]).assign(stand_in=bool(stand_in))
-    replace_file(folder / "durations.csv", to_csv(joined.reset_index()))
+    if durations:
+        joined = pd.concat(durations, names=["video", "phase"]).assign(stand_in=bool(stand_in))
+        replace_file(folder / "durations.csv", to_csv(joined.reset_index()))
+    return results
+
+
+def export_masks(study: Study, videos: Sequence[str], folder: Path) -> Results:
+    export = Export(folder, ".coco.json")
+    results = Results.compute(study, ["prompts", "masks"], videos)
+    for video, file in export.begin(results, "masks").items():
+        replace_file(file, as_coco(video, study.recording(video), results.open(video)))
     return results
 
 

@@ -30,14 +30,22 @@ def read_labels(context: Context, videos: Sequence[str]) -> dict[str, PhaseLabel
     return dict(zip(videos, collect(read, videos), strict=True))
 
 
+def read_tool_labels(context: Context, videos: Sequence[str]) -> dict[str, ToolLabels]:
+    def read(video: str) -> ToolLabels:
+        labels = ToolLabels.read(context.study.tools_file(video))
+        labels.check_span(_frames(context, video), "the video")
+        return labels
+
+    return dict(zip(videos, collect(read, videos), strict=True))
+
+
 def read_tools(context: Context, videos: Sequence[str]) -> list[np.ndarray]:
     """(frames, tools) for each video; or nothing, if none has tool labels."""
-    paths = [context.study.tools_file(video) for video in videos]
-    if not any(path.exists() for path in paths):
+    if not any(context.study.tools_file(video).exists() for video in videos):
         return []
-    files, in_view = collect(ToolLabels.read, paths), []
+    files, in_view = list(read_tool_labels(context, videos).values()), []
     for video, labels in zip(videos, files, strict=True):
-        labels.check_span(frames := _frames(context, video), "the video")
+        frames = _frames(context, video)
         tools, first = ([plain(tool) for tool in each.tools] for each in (labels, files[0]))
         if sorted(tools) != sorted(first):
             raise InputError(f"{shown(labels.path)} names other tools than {files[0].path.name}.")

@@ -35,6 +35,7 @@ class Estimate(NamedTuple):
 # On two CPU cores, from 854×480 video, with three instances in view. Other stages cost next to nothing.
 _TYPICAL = {
     ("frames", None): Cost(0.03, 650e3),
+    ("sightings", None): Cost(0.15, 200),
     ("masks", "fast"): Cost(0.7, 7e3),
     ("masks", "reference"): Cost(11, 7e3),
     ("depth", "fast"): Cost(0.2, 100e3),

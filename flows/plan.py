@@ -96,9 +96,10 @@ def make_plan(
     if problems := [unknown("stage", name, STAGES) for name in to if name not in STAGES]:
         raise SettingsError("\n".join(problems))
     study.require(videos)
-    planner = _Planner(Context(study, download=download))
+    context = Context(study, download=download)
+    planner, stages = _Planner(context), to or [name for name in STAGES if STAGES[name].applies(context)]
     for video in videos or study.videos:
-        for name in to or STAGES:
+        for name in stages:
             planner.step(Need(name, video if STAGES[name].per_video else None))
     return Plan(planner.steps)
 
@@ -141,7 +142,8 @@ class _Planner:
         if not computed:
             state, reason = self._why_not_computed(need, recipe, upstream)
         elif listed == recipe.address:
-            state, reason = State.CURRENT, f"Made with a stand-in: {stand_in}" if stand_in else ""
+            notice = stage.attributes().get("notice", "")
+            state, reason = State.CURRENT, f"Made with a stand-in: {stand_in}" if stand_in else notice
         else:
             state, reason = State.STALE if listed else State.MISSING, "Computed before; `run` only links it."
         return Step(

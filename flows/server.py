@@ -19,6 +19,15 @@ from surgtwin.inputs import SettingsError
 _START_TIMEOUT_S = 180
 
 
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise SettingsError(
+            f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another with --port."
+        ) from None
+
+
 class Server:
     """Making one points this process's Prefect at it, so Prefect must not have been imported yet."""
 
@@ -26,12 +35,7 @@ class Server:
         keep_private()
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._log = home / "server.log"
-        try:
-            listener = socket.create_server((LOOPBACK, port))
-        except OSError as error:
-            raise SettingsError(
-                f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another with --port."
-            ) from None
+        listener = listen(port)
         self._port = listener.getsockname()[1]
         self.url = f"http://{LOOPBACK}:{self._port}"
         os.environ.update(PREFECT_HOME=str(home), PREFECT_API_URL=f"{self.url}/api")

@@ -26,5 +26,5 @@ def collect(read: Callable[[In], Out], sources: Iterable[In]) -> list[Out]:
         except InputError as error:
             problems.append(str(error))
     if problems:
-        raise InputError("\n".join(problems))
+        raise InputError("\n".join(dict.fromkeys(problems)))
     return found

@@ -16,11 +16,11 @@ class PictureFolder:
         numbers = sorted(files)
         self._files = [files[number] for number in numbers]
         self.timeline = Timeline(np.array(numbers) / numbering_fps, np.array(numbers, np.int64))
-        self.size = Size(*_read(self._files[0]).size)
+        self.size = Size(*read_picture(self._files[0]).size)
 
     def pictures(self, positions: Sequence[int], size: Size) -> Iterator[np.ndarray]:
         for position in positions:
-            picture = _read(path := self._files[position])
+            picture = read_picture(path := self._files[position])
             if picture.size != self.size:
                 raise InputError(
                     f"videos/{shown(path)} is {picture.width}×{picture.height}, but the first picture is "
@@ -29,7 +29,7 @@ class PictureFolder:
             yield np.asarray(picture.resize(size, Image.Resampling.BICUBIC))
 
 
-def _read(path: Path) -> Image.Image:
+def read_picture(path: Path) -> Image.Image:
     try:
         with Image.open(path) as picture:
             upright = ImageOps.exif_transpose(picture)
@@ -37,4 +37,4 @@ def _read(path: Path) -> Image.Image:
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
             return upright.convert("RGB")
     except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(f"videos/{shown(path)} cannot be read as a picture: {error}.") from None
+        raise InputError(f"{shown(path)} cannot be read as a picture: {error}.") from None

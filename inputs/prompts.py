@@ -1,18 +1,22 @@
 """`prompts/NAME.csv`: where and when the user pointed at each instance."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from surgtwin.inputs.recording import Size, Timeline
+from surgtwin.inputs.run_length import RunLength
 from surgtwin.inputs.tables import Row, read_table
 from surgtwin.inputs.text import Problems, choose
 
-KINDS = ("box", "point", "negative", "gone")
-_COLUMNS = {"box": ("x", "y", "x2", "y2"), "point": ("x", "y"), "negative": ("x", "y"), "gone": ()}
+AXES = ("x", "y", "x2", "y2")
+KINDS = {"box": AXES, "point": AXES[:2], "negative": AXES[:2], "mask": (), "gone": (), "auto": ()}
+"""With the columns that give each its position."""
+CLOCKS = ("time_s", "frame")
+_COLUMNS = (*CLOCKS, "instance", "kind", *AXES, "mask")
 _NEAREST_PICTURE_S = 0.5
 
 
@@ -22,10 +26,14 @@ class Mark:
 
     when: float
     instance: str
+    """Empty in an `auto` that hands all instances to the prompter."""
     kind: str
-    position: tuple[float, ...]
-    """In source pixels: x, y for a point; left, top, right, bottom for a box; empty for `gone`."""
-    line: int = field(compare=False)
+    position: tuple[float, ...] = ()
+    """In source pixels: x, y for a point; left, top, right, bottom for a box."""
+    mask: RunLength | None = None
+    line: int = field(default=0, compare=False)
+    remarks: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The row's cells in the user's own columns."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,15 @@ class PromptFile:
     marks: tuple[Mark, ...]
     """Sorted and without repeats, so that the order of the rows does not matter."""
 
+    @property
+    def hands_over(self) -> bool:
+        return any(mark.kind == "auto" for mark in self.marks)
+
+    @property
+    def by_user(self) -> bool:
+        """Whether it says more than that the prompter is to take over."""
+        return any(mark.kind != "auto" for mark in self.marks)
+
     def place(self, timeline: Timeline, size: Size) -> list[int]:
         """The position in `timeline` of each mark's picture. Raises unless every prompt makes sense."""
         problems = Problems(self.path)
@@ -43,7 +60,7 @@ class PromptFile:
         for mark in self.marks:
             try:
                 _check_inside(mark, size)
-                pictures.append(self._picture(mark.when, timeline))
+                pictures.append(picture_at(timeline, self.clock, mark.when))
             except ValueError as problem:
                 problems.add(mark.line, problem)
         problems.raise_if_any()
@@ -51,23 +68,22 @@ class PromptFile:
         problems.raise_if_any()
         return pictures
 
-    def _picture(self, when: float, timeline: Timeline) -> int:
-        clock, reach = (
-            (timeline.time_s, _NEAREST_PICTURE_S) if self.clock == "time_s" else (timeline.number, 0)
+
+def picture_at(timeline: Timeline, clock: str, when: float) -> int:
+    """Its position. Raises ValueError if there is none."""
+    ticks, reach = (timeline.time_s, _NEAREST_PICTURE_S) if clock == "time_s" else (timeline.number, 0)
+    nearest = int(np.abs(ticks - when).argmin())
+    if abs(ticks[nearest] - when) > reach:
+        raise ValueError(
+            f"the recording has no picture at {clock} = {when:.10g}. The nearest is at {ticks[nearest]:.10g}."
         )
-        nearest = int(np.abs(clock - when).argmin())
-        if abs(clock[nearest] - when) > reach:
-            raise ValueError(
-                f"the recording has no picture at {self.clock} = {when:.10g}. "
-                f"The nearest is at {clock[nearest]:.10g}."
-            )
-        return nearest
+    return nearest
 
 
 def read_prompts(path: Path, instances: Sequence[str]) -> PromptFile:
     problems = Problems(path)
-    table = read_table(path, ["instance", "x", "y"], ["time_s", "frame", "kind", "x2", "y2"], problems)
-    clocks = [name for name in ("time_s", "frame") if name in table.header]
+    table = read_table(path, ["instance", "x", "y"], _COLUMNS, problems)
+    clocks = [name for name in CLOCKS if name in table.header]
     if len(clocks) != 1:
         problems.add(table.header_line, "there must be one column time_s or one column frame, not both.")
         problems.raise_if_any()
@@ -75,7 +91,9 @@ def read_prompts(path: Path, instances: Sequence[str]) -> PromptFile:
         # Under a misnamed column, negative points would be read as positive ones.
         for column in set(table.header) - {"instance"}:
             values = {row.text(column).casefold() for row in table.rows}
-            if values & set(KINDS) or ("label" in column.casefold() and "0" in values):
+            if values & {"box", "point", "negative", "gone"} or (
+                "label" in column.casefold() and "0" in values
+            ):
                 problems.add(
                     table.header_line,
                     f"the column {column!r} seems to hold kinds. Call it kind, and write point or negative.",
@@ -97,21 +115,28 @@ def _mark(row: Row, clock: str, instances: Sequence[str]) -> Mark:
     when = row.count(clock) if clock == "frame" else row.number(clock)
     if when < 0:
         raise ValueError(f"time_s = {when:g} lies before the recording.")
-    instance = choose("instance", row.text("instance"), instances)
     kind = choose("kind", row.text("kind") or "point", KINDS)
+    is_all = kind == "auto" and not row.text("instance")
+    instance = "" if is_all else choose("instance", row.text("instance"), instances)
     if kind in ("point", "negative") and (row.text("x2") or row.text("y2")):
         raise ValueError("x2 and y2 belong to a box. Set kind to box, or leave them empty.")
-    position = tuple(row.number(column) for column in _COLUMNS[kind])
+    position = tuple(row.number(column) for column in KINDS[kind])
     if kind == "box":
         (left, right), (top, bottom) = sorted(position[0::2]), sorted(position[1::2])
         if left == right or top == bottom:
             raise ValueError("the box has no area.")
         position = (left, top, right, bottom)
-    return Mark(when, instance, kind, position, row.line)
+    mask = RunLength.parse(row.text("mask")) if kind == "mask" else None
+    if mask and not mask.area:
+        raise ValueError("the mask is empty. To end a track, set kind to gone.")
+    remarks = {column: text for column, text in row.cells.items() if column not in _COLUMNS and text}
+    return Mark(when, instance, kind, position, mask, row.line, remarks)
 
 
 def _check_inside(mark: Mark, size: Size) -> None:
-    for column, value in zip(_COLUMNS[mark.kind], mark.position, strict=True):
+    if mark.mask and mark.mask.size != size:
+        raise ValueError("the mask is {}×{}, but the picture is {}×{}.".format(*mark.mask.size, *size))
+    for column, value in zip(KINDS[mark.kind], mark.position, strict=True):
         if not 0 <= value <= (size.width if column.startswith("x") else size.height):
             raise ValueError(f"{column} = {value:g} lies outside the {size.width}×{size.height} picture.")
 
@@ -120,17 +145,20 @@ def _check_prompts(marks: Sequence[Mark], pictures: Sequence[int], problems: Pro
     prompts: dict[tuple[int, str], list[Mark]] = defaultdict(list)
     for picture, mark in zip(pictures, marks, strict=True):
         prompts[picture, mark.instance].append(mark)
-    tracked: set[str] = set()
+    tracked, handed_over = set[str](), set[str]()
     for (_, instance), prompt in sorted(prompts.items()):
-        kinds = [mark.kind for mark in prompt]
+        kinds = [mark.kind for mark in prompt if mark.kind != "auto"]
+        if len(kinds) < len(prompt):
+            handed_over.add(instance)
         line = max(mark.line for mark in prompt)
-        if kinds.count("box") > 1:
-            problems.add(line, f"{instance} has two boxes on one picture. Keep one.")
+        for kind in ("box", "mask"):
+            if kinds.count(kind) > 1:
+                problems.add(line, f"{instance} has more than one {kind} on one picture. Keep one.")
         if "gone" in kinds and set(kinds) != {"gone"}:
             problems.add(line, f"{instance} is both gone and pointed at on one picture.")
-        if set(kinds) == {"negative"} and instance not in tracked:
+        if set(kinds) == {"negative"} and instance not in tracked and not handed_over & {instance, ""}:
             problems.add(line, f"{instance} is not being tracked here, so it needs a point or a box as well.")
         if "gone" in kinds:
             tracked.discard(instance)
-        else:
+        elif kinds:
             tracked.add(instance)

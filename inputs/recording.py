@@ -16,6 +16,9 @@ from surgtwin.storage_schema.keys import fingerprint
 GAP = 2.5
 """A step of this many usual ones is a gap, in a recording or among rows of labels."""
 
+MOST_PIXELS = 8192 * 8192
+"""Of a picture. Twice as many as 8K has."""
+
 VIDEO_SUFFIXES = frozenset({
     ".3gp", ".asf", ".avi", ".dv", ".flv", ".h264", ".hevc", ".m2p", ".m2t", ".m2ts", ".m2v", ".m4v", ".mkv",
     ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".nut", ".ogv", ".ts", ".vob", ".webm", ".wmv", ".y4m",

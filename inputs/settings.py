@@ -68,6 +68,11 @@ class Frames(Section):
     longest_side: Annotated[int, Field(ge=64, strict=True)] = 1024
 
 
+class Prompter(Section):
+    model: Name = "facebook/dinov2-small"
+    precision: Precision = "auto"
+
+
 class Masks(Section):
     model: Name = "facebook/sam2.1-hiera-tiny"
     profile: Profile = "fast"
@@ -147,6 +152,7 @@ class Cluster(Section):
 class Settings(Section):
     procedure: Procedure = Procedure()
     frames: Frames = Frames()
+    prompter: Prompter = Prompter()
     masks: Masks = Masks()
     depth: Depth = Depth()
     features: Features = Features()

@@ -1,6 +1,6 @@
 """Runs a network over pictures in batches that shrink when the GPU runs out of memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
@@ -15,6 +15,11 @@ class Batches:
     def __init__(self, device: torch.device) -> None:
         """One picture already keeps a CPU busy."""
         self.size = _CUDA_BATCH if device.type == "cuda" else 1
+
+    def all(self, function: Callable[[list[In]], Sequence[Out]], items: Sequence[In]) -> Iterator[Out]:
+        while items:
+            yield from (done := self.first(function, items))
+            items = items[len(done) :]
 
     def first(self, function: Callable[[list[In]], Sequence[Out]], items: Sequence[In]) -> list[Out]:
         """The results for as many of the first `items` as fit in a batch.

@@ -56,14 +56,11 @@ class DepthAnything:
 
     @torch.inference_mode()
     def __call__(self, requests: Sequence[Request]) -> list[Estimate]:
-        estimates: list[Estimate] = []
-        for grid, group in groupby(requests, self._grid):
-            left = list(group)
-            while left:
-                done = self.batches.first(partial(self._estimate, grid), left)
-                estimates += (Estimate(*map(to_numpy, tensors)) for tensors in done)
-                del left[: len(done)]
-        return estimates
+        return [
+            Estimate(*map(to_numpy, tensors))
+            for grid, group in groupby(requests, self._grid)
+            for tensors in self.batches.all(partial(self._estimate, grid), list(group))
+        ]
 
     def _grid(self, request: Request) -> tuple[int, ...]:
         """Rows and columns of patches."""

@@ -1,16 +1,14 @@
 """What every phase model offers, so that training and the stages treat them alike."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from surgtwin.models import ModelError, surgx
+from surgtwin.models import surgx
 from surgtwin.models.device import to_numpy
 
 Batch = Mapping[str, Tensor]
@@ -58,13 +56,6 @@ class PhaseNetwork(nn.Module):
         return Reading(
             to_numpy(logits[-1]), np.maximum(surgx.both_signs(values), 0) if self.signed else values
         )
-
-    def restore(self, weights: Path) -> Self:
-        try:
-            self.load_state_dict(safetensors.torch.load_file(weights))
-        except (RuntimeError, safetensors.SafetensorError) as error:
-            raise ModelError(f"{weights} does not hold the model that its card describes: {error}") from error
-        return self.eval()
 
 
 class SequenceNetwork(PhaseNetwork):

@@ -5,13 +5,15 @@ import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from surgtwin.models import ModelError
+
+Network = TypeVar("Network", bound=torch.nn.Module)
 
 _USUAL_IN_OLD_FILES = ["argparse.Namespace", "numpy.core.multiarray.scalar", "numpy.dtype"]
 
@@ -20,6 +22,15 @@ def serialised(weights: Mapping[str, Tensor], notes: dict[str, str] | None = Non
     """As safetensors."""
     on_cpu = {name: value.detach().to("cpu", copy=True).contiguous() for name, value in weights.items()}
     return safetensors.torch.save(on_cpu, notes)
+
+
+def restore(network: Network, weights: Path) -> Network:
+    """From a trained model's file, ready to predict."""
+    try:
+        network.load_state_dict(safetensors.torch.load_file(weights))
+    except (RuntimeError, safetensors.SafetensorError) as error:
+        raise ModelError(f"{weights} does not hold the model that its card describes: {error}") from error
+    return network.eval()
 
 
 class _Inert:

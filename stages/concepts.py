@@ -15,8 +15,8 @@ from surgtwin.models.windows import look_back
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Block, Inputs, Need, Stage, Waiting
 from surgtwin.stages.embeddings import Embeddings
-from surgtwin.stages.masks import INSTANCE
 from surgtwin.stages.phase import NEURON
+from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TEXT, Array, Values, labels
 from surgtwin.storage_schema.keys import fingerprint
 

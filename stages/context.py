@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from surgtwin.inputs import InputError
+from surgtwin.inputs.prompts import PromptFile, read_prompts
 from surgtwin.inputs.study import Study
 from surgtwin.models import ModelError
 from surgtwin.stages.contract import Waiting
-from surgtwin.stages.model_card import CARD, Card, read_card
+from surgtwin.stages.model_card import PROMPTER, Card, PrompterCard
 from surgtwin.stages.weights import NotDownloaded, Weights
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ class Context:
         self._download = download
         self.recording = _once(study.recording)
         self.content = _once(self._content)
+        self.prompts = _once(self._prompts)
         self.weights = _once(self._weights)
 
     def _content(self, video: str) -> str:
@@ -49,9 +51,9 @@ class Context:
     @cached_property
     def card(self) -> Card:
         folder = self.model_folder
-        if not (folder / CARD).exists():
+        if not (folder / Card.file).exists():
             raise Waiting(f"There is no trained model in models/{folder.name}. `surgtwin train` makes one.")
-        return read_card(folder)
+        return Card.read(folder)
 
     @cached_property
     def backbone(self) -> str | None:
@@ -63,9 +65,30 @@ class Context:
                 return f"models/{self.model_folder.name}/{self.card.backbone}"
         return None if self.settings.features.folder else self.settings.features.model
 
+    @cached_property
+    def has_prompter(self) -> bool:
+        return (self.study.model_folder(PROMPTER) / PrompterCard.file).exists()
+
+    @cached_property
+    def prompter(self) -> PrompterCard:
+        if not self.has_prompter:
+            raise Waiting("There is no prompter yet. `surgtwin train STUDY prompter` makes one.")
+        return PrompterCard.read(self.study.model_folder(PROMPTER))
+
+    def _prompts(self, video: str) -> PromptFile:
+        """The user's own. A file that is not there has no marks."""
+        if not (path := self.study.prompts_file(video)).exists():
+            return PromptFile(path, "time_s", ())
+        return read_prompts(path, self.settings.procedure.instances)
+
+    def is_proposed(self, video: str) -> bool:
+        """Whether the prompter has a say in a video."""
+        file = self.prompts(video)
+        return file.hands_over or (self.has_prompter and not file.marks)
+
     def has_prompts(self, video: str) -> bool:
         """An explanation names instances where a video is prompted, and does not wait for that."""
-        return self.study.prompts_file(video).exists()
+        return self.has_prompter or self.study.prompts_file(video).exists()
 
     def meaning(self, reads: Sequence[str]) -> dict[str, Any]:
         """The settings that give those stages' numbers their meaning. A model holds only under its own."""

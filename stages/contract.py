@@ -40,6 +40,8 @@ class Block:
     values: Values
     state: Values = field(default_factory=dict)
     """All that is needed to carry on after these rows."""
+    is_waypoint: bool = False
+    """Whether to keep the state, for a later job whose `Stage.past` is the same up to here."""
 
 
 class Stage(ABC):
@@ -52,6 +54,11 @@ class Stage(ABC):
     reads: ClassVar[tuple[str, ...]] = ()
     per_video: ClassVar[bool] = True
     along: ClassVar[str] = "frame"
+
+    @classmethod
+    def applies(cls, context: Context) -> bool:
+        """Whether a study has any use for it. If not, it is planned only when asked for by name."""
+        return True
 
     @classmethod
     def needs(cls, context: Context, video: Any) -> dict[str, Need]:
@@ -74,6 +81,10 @@ class Stage(ABC):
     @abstractmethod
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         """The other arrays from row `start` on. A block is about 15 s of work on two cores."""
+
+    def past(self, inputs: Inputs, row: int) -> str:
+        """A fingerprint of all that the rows before `row` depend on. Only a stage with waypoints has one."""
+        raise NotImplementedError
 
     def attributes(self) -> dict[str, str]:
         """What an analyst should see on opening the result."""

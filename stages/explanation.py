@@ -10,8 +10,8 @@ from surgtwin.models import surgx
 from surgtwin.stages.concepts import CAUTION
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans
-from surgtwin.stages.masks import INSTANCE
 from surgtwin.stages.phase import NEURON
+from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values
 
 _BLOCK = 4096

@@ -66,9 +66,7 @@ class Features(Stage):
                 square(rgb[row].to_numpy(), WHOLE if backbone.whole_picture else boxes[row], backbone.side)
                 for row in span
             ]
-            vectors: list[np.ndarray] = []
-            while len(vectors) < len(squares):
-                vectors += batches.first(backbone.describe, squares[len(vectors) :])
+            vectors = list(batches.all(backbone.describe, squares))
             if not np.isfinite(vectors).all():
                 raise ModelError(f"{self.source.name} gives values that are not finite. Check its weights.")
             yield Block({"vector": np.stack(vectors)})

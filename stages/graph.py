@@ -10,11 +10,15 @@ from surgtwin.stages.frames import Frames
 from surgtwin.stages.masks import Masks
 from surgtwin.stages.phase import Phase
 from surgtwin.stages.prompts import Prompts
+from surgtwin.stages.quality import Quality
+from surgtwin.stages.sightings import Sightings
 
 _IN_ORDER: tuple[type[Stage], ...] = (
     Frames,
+    Sightings,
     Prompts,
     Masks,
+    Quality,
     Depth,
     Features,
     Embeddings,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,19 +11,22 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from surgtwin.models.sam2.profile import PROFILES
-from surgtwin.models.sam2.prompt import Moment
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import GPU_BLOCK, Block, Inputs, Stage, carried, spans, stack
-from surgtwin.stages.prompts import stored_prompts
+from surgtwin.stages.frames import source_size
+from surgtwin.stages.prompts import INSTANCE
+from surgtwin.stages.script import Script
 from surgtwin.stages.weights import Weights
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
+from surgtwin.storage_schema.keys import fingerprint
 
 if TYPE_CHECKING:
     from surgtwin.models.sam2.network import Sam2
 
 _BLOCK = {"fast": 16, "reference": 2}
 
-INSTANCE = labels("instance", "Anatomy or instrument")
+_WAYPOINT_S = 120
+_WAYPOINT_BYTES_PER_S = 20_000
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Masks(Stage):
     instances: tuple[str, ...]
 
     name = "masks"
-    version = 1
+    version = 2
     reads = ("frames", "prompts")
     arrays = (
         Array(
@@ -45,6 +48,10 @@ class Masks(Stage):
         Array(
             "score", ("frame", "instance"), "float32", "Probability of being in view; zero if not looked for"
         ),
+        Array("overlap", ("frame", "instance"), "float32", "Largest IoU with another, before sharing out"),
+        Array("prompted_by", ("frame", "instance"), "str", "user or prompter, where a track was started"),
+        Array("proposed_at", ("frame", "instance", "axis"), "float32", "The prompter's point; or NaN", "px"),
+        labels("axis", "x or y"),
         INSTANCE,
         *TIMELINE,
         *GRID,
@@ -66,43 +73,49 @@ class Masks(Stage):
         }
 
     def header(self, inputs: Inputs) -> Values:
-        return carried(inputs["frames"], "y", "x") | {"instance": np.array(self.instances, TEXT)}
+        names = {"instance": np.array(self.instances, TEXT), "axis": np.array(["x", "y"], TEXT)}
+        return carried(inputs["frames"], "y", "x") | names
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         from surgtwin.models.sam2.tracker import Tracker
 
-        frames, marked, network = inputs["frames"], inputs["prompts"], self._network
-        time_s, marked_s = frames["time_s"].to_numpy(), marked["picture_time_s"].to_numpy()
-        on_frame, before_frame = {}, defaultdict(list)
-        for picture, named in enumerate(stored_prompts(marked)):
-            prompts = {self.instances.index(name): prompt for name, prompt in named.items()}
-            row = int(np.searchsorted(time_s, marked_s[picture]))
-            if marked_s[picture] in time_s[row : row + 1]:
-                on_frame[row] = prompts
-            else:
-                before_frame[row].append((picture, prompts))
-
+        frames, script, network = inputs["frames"], Script(inputs["prompts"]), self.network
+        time_s, size = frames["time_s"].to_numpy(), np.array(source_size(frames), np.float32)
         tracker = Tracker(network, len(self.instances), state)
         length = GPU_BLOCK if network.placement.device.type == "cuda" else _BLOCK[self.profile]
         for span in spans(start, len(time_s), length):
-            moments = []
-            for row, rgb in zip(span, frames["rgb"][span.start : span.stop].to_numpy(), strict=True):
-                for picture, prompts in before_frame[row]:
-                    moments.append(
-                        Moment(marked["rgb"][picture].to_numpy(), marked_s[picture], prompts, is_frame=False)
-                    )
-                moments.append(Moment(rgb, time_s[row], on_frame.get(row, {})))
-            yield Block(stack(scene._asdict() for scene in tracker.track(moments)), tracker.state())
+            pictures = zip(span, frames["rgb"][span.start : span.stop].to_numpy(), strict=True)
+            moments = [moment for row, rgb in pictures for moment in script.moments(row, rgb)]
+            values = stack(scene._asdict() for scene in tracker.track(moments))
+            values["proposed_at"] *= size
+            origins = [
+                np.array([script.by_user(row) for row in span]),
+                np.isfinite(values["proposed_at"][..., 0]),
+            ]
+            values["prompted_by"] = np.select(origins, ["user", "prompter"], "").astype(TEXT)
+            state = tracker.state()
+            yield Block(values, state, _is_waypoint(time_s, span, state))
+
+    def past(self, inputs: Inputs, row: int) -> str:
+        prompts = Script(inputs["prompts"]).past(row)
+        return fingerprint([self.version, self.recipe(), inputs["frames"].attrs["key"], prompts])
 
     def attributes(self) -> dict[str, str]:
         return self.weights.attributes()
 
     def provenance(self) -> dict[str, str]:
-        return self._network.placement.describe()
+        return self.network.placement.describe()
 
     @property
-    def _network(self) -> Sam2:
+    def network(self) -> Sam2:
         return _load(self.weights, self.profile, self.precision)
+
+
+def _is_waypoint(time_s: np.ndarray, span: range, state: Values) -> bool:
+    """Every two minutes of video; or as many times that as keeps a large state within its share of disk."""
+    size = sum(value.nbytes for value in state.values())
+    spacing_s = _WAYPOINT_S * math.ceil(size / (_WAYPOINT_S * _WAYPOINT_BYTES_PER_S))
+    return span.stop < len(time_s) and time_s[span.stop] // spacing_s > time_s[span.start] // spacing_s
 
 
 @lru_cache(maxsize=1)

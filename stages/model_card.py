@@ -1,8 +1,8 @@
-"""`models/MODEL/card.json`: what a trained phase model is, and what it was trained on."""
+"""The card in a folder under `models/`: what a trained model is, and what it was trained on."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -10,8 +10,9 @@ from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import Study
 from surgtwin.inputs.text import read_text, shown, unknown
 from surgtwin.models.architecture import Architecture, Shape
+from surgtwin.models.prompter.spots import Taught
 
-CARD = "card.json"
+PROMPTER = "prompter"
 PREVIOUS = "-previous"
 """Ends the name of the model that a new one replaced."""
 
@@ -30,11 +31,56 @@ class Fit(BaseModel):
     """Counted from 1."""
 
 
-class Card(BaseModel):
+class AnyCard(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+    file: ClassVar[str]
 
     format_version: Literal[1] = 1
     weights: str = Field(pattern=r"^[\w-]+\.safetensors$")
+    train: dict[str, str] = {}
+    """Names and content IDs of the training videos."""
+    training: Fit | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            return cls.model_validate_json(read_text(folder / cls.file))
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise InputError(
+                f"models/{shown(folder / cls.file)} is not a model card: {where} {first['msg']}."
+            ) from None
+
+    @property
+    def parts(self) -> list[str]:
+        """The files and folders that belong to the model."""
+        return [self.weights]
+
+    def weights_in(self, folder: Path) -> Path:
+        if not (weights := folder / self.weights).is_file():
+            raise InputError(f"models/{shown(weights)} is missing. Copy the model's whole folder.")
+        return weights
+
+
+class PrompterCard(AnyCard):
+    file = "prompter.json"
+
+    encoder: str
+    """The digest of `[prompter] model`."""
+    taught: dict[str, Taught]
+    """The categories that it knows, in the order of its outputs."""
+    examples: dict[str, int]
+    """How many pictures showed each."""
+    example_files: tuple[str, ...] = ()
+    """Their SHA-256."""
+
+
+class Card(AnyCard):
+    """Of a phase model."""
+
+    file = "card.json"
+
     backbone: str | None = Field(default=None, pattern=r"^[\w-]+$")
     """The subfolder of a backbone that was fine-tuned for this model."""
     architecture: Architecture = Field(discriminator="network")
@@ -43,29 +89,19 @@ class Card(BaseModel):
     inputs: dict[str, Any]
     """The settings under which its inputs mean what they meant in training."""
     stand_in: str | None = None
-    train: dict[str, str] = {}
-    """Names and content IDs of the training videos."""
     val: dict[str, str] = {}
-    training: Fit | None = None
     fine_tuning: Fit | None = None
     imported: str | None = None
     """The SHA-256 of the checkpoint that it came from. Its training videos are then unknown."""
 
-
-def read_card(folder: Path) -> Card:
-    try:
-        return Card.model_validate_json(read_text(folder / CARD))
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise InputError(
-            f"models/{shown(folder / CARD)} is not a model card: {where} {first['msg']}."
-        ) from None
+    @property
+    def parts(self) -> list[str]:
+        return [self.weights, *filter(None, [self.backbone])]
 
 
 def trained_models(study: Study, wanted: Sequence[str] = ()) -> Sequence[str]:
     """The `wanted` ones, checked; by default, all but those that have been replaced."""
-    there = sorted(card.parent.name for card in study.root.glob(f"models/[!.]*/{CARD}"))
+    there = sorted(card.parent.name for card in study.root.glob(f"models/[!.]*/{Card.file}"))
     if problems := [unknown("trained model", name, there) for name in wanted if name not in there]:
         raise SettingsError("\n".join(problems))
     if not there:

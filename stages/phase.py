@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.text import shown
 from surgtwin.models import surgx
 from surgtwin.models.architecture import Architecture, ClipArchitecture, OwnArchitecture, Shape
 from surgtwin.stages.context import Context
@@ -60,9 +59,7 @@ class Phase(Stage):
                 f"models/{folder.name} was trained with another {' and '.join(changed)}, so it would misread "
                 "this video. Restore the setting, or train the model again."
             )
-        if not (weights := folder / card.weights).is_file():
-            raise InputError(f"models/{shown(weights)} is missing. Copy the model's whole folder.")
-        code = None
+        weights, code = card.weights_in(folder), None
         if isinstance(card.architecture, OwnArchitecture):
             file, class_name = context.study.own_module(card.architecture.name)
             code = PinnedFile.at(file, context.store), class_name
@@ -138,9 +135,10 @@ def _load(stage: Phase) -> PhaseNetwork:
     """
     from surgtwin.models.device import Placement
     from surgtwin.models.networks import build
+    from surgtwin.models.weight_files import restore
 
     code = (stage.code[0].fetch(), stage.code[1]) if stage.code else None
-    network = build(stage.architecture, stage.shape, code).restore(stage.weights.fetch())
+    network = restore(build(stage.architecture, stage.shape, code), stage.weights.fetch())
     in_float32 = isinstance(stage.architecture, ClipArchitecture | OwnArchitecture)
     placement = Placement.choose("float32" if in_float32 else "float64")
     return network.to(placement.device, placement.dtype)

@@ -1,35 +1,38 @@
-"""The user's prompts, each with the picture that it was made on, which may lie between two samples."""
+"""The user's prompts, each with the picture that it was made on, and the prompter's proposals."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
-from surgtwin.inputs.prompts import PromptFile, read_prompts
+from surgtwin.inputs.prompts import AXES, PromptFile
 from surgtwin.inputs.text import shown
-from surgtwin.models.sam2.prompt import Point, Prompt
+from surgtwin.models.prompter.spots import PARTS, SURE, count_in_view
+from surgtwin.models.sides import categories
 from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Stage, Waiting, carried
-from surgtwin.stages.frames import CHANNEL, PICTURES_PER_BLOCK, Sampler, source_size
+from surgtwin.stages.contract import Block, Inputs, Need, Stage, Waiting, carried
+from surgtwin.stages.frames import CHANNEL, PICTURES_PER_BLOCK, Sampler
+from surgtwin.stages.sightings import CATEGORY, PART, Sightings, spot_labels, spot_shape
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
 from surgtwin.storage_schema.keys import fingerprint
 
-if TYPE_CHECKING:
-    import xarray as xr
+INSTANCE = labels("instance", "Anatomy or instrument")
 
 
 @dataclass(frozen=True)
 class Prompts(Stage):
     sampler: Sampler
     file: PromptFile
+    instances: tuple[str, ...]
+    prompter: Sightings | None
+    """None if it has no say in this video."""
 
     name = "prompts"
-    version = 1
+    version = 2
     reads = ("frames",)
     along = "picture"
     arrays = (
@@ -37,72 +40,117 @@ class Prompts(Stage):
             "rgb",
             ("picture", "y", "x", "channel"),
             "uint8",
-            "A marked picture",
+            "A picture that the user marked",
             pictures_per_file=PICTURES_PER_BLOCK,
         ),
         Array("picture_time_s", ("picture",), "float64", "Its time", "s"),
         Array("picture_source_frame", ("picture",), "int64", "Its number in the recording"),
         Array("mark_picture", ("mark",), "int64", "Position along picture of the one that was marked"),
         Array("mark_instance", ("mark",), "str", "The instance that was marked"),
-        Array("mark_kind", ("mark",), "str", "point, negative, box or gone"),
+        Array("mark_kind", ("mark",), "str", "point, negative, box, mask, gone or auto"),
         Array("mark_position", ("mark", "axis"), "float64", "Where; NaN for what the kind lacks", "px"),
+        Array("mark_mask", ("mark",), "str", "WIDTHxHEIGHT: and COCO's run-length text; or empty"),
+        Array("proposing", ("frame", "instance"), "bool", "Whether the prompter may start or end its track"),
+        Array(
+            "proposal", ("frame", "category", "rank", "part"), "float32", "An object in view; or NaN", "px"
+        ),
+        Array("sure", ("frame", "category", "rank"), "bool", "Whether the proposal may start a track"),
         labels("axis", "Column of the prompts file"),
+        CATEGORY,
+        PART,
+        INSTANCE,
         CHANNEL,
         *TIMELINE,
         *GRID,
     )
 
     @classmethod
+    def needs(cls, context: Context, video: str) -> dict[str, Need]:
+        stages = (*cls.reads, *[Sightings.name] * context.is_proposed(video))
+        return {stage: Need(stage, video) for stage in stages}
+
+    @classmethod
     def configure(cls, context: Context, video: str) -> Self:
-        path = context.study.prompts_file(video)
-        if not path.exists():
-            raise Waiting(f"There is no {shown(path)} yet.")
-        file = read_prompts(path, context.settings.procedure.instances)
-        if not file.marks:
-            raise Waiting(f"{shown(path)} has no rows yet.")
-        return cls(Sampler.of(context, video), file)
+        file = context.prompts(video)
+        prompter = Sightings.configure(context, video) if context.is_proposed(video) else None
+        if not file.marks and not prompter:
+            name = shown(file.path)
+            raise Waiting(f"{name} has no rows yet." if file.path.exists() else f"There is no {name} yet.")
+        return cls(Sampler.of(context, video), file, context.settings.procedure.instances, prompter)
 
     def recipe(self) -> dict[str, Any]:
-        marks = [(mark.when, mark.instance, mark.kind, mark.position) for mark in self.file.marks]
-        return {"prompts": fingerprint([self.file.clock, marks])}
+        marks = [(m.when, m.instance, m.kind, m.position, str(m.mask or "")) for m in self.file.marks]
+        return {"prompts": fingerprint([self.file.clock, marks]), "instances": list(self.instances)}
 
     @cached_property
     def _placed(self) -> tuple[np.ndarray, np.ndarray]:
         """The marked pictures' positions in the recording, and which of them each mark is on."""
         source = self.sampler.source
-        return np.unique(self.file.place(source.timeline, source.size), return_inverse=True)
+        return np.unique(np.array(self.file.place(source.timeline, source.size), int), return_inverse=True)
 
     def header(self, inputs: Inputs) -> Values:
         pictures, mark_picture = self._placed
-        marks, timeline = self.file.marks, self.sampler.source.timeline
-        return carried(inputs["frames"], "y", "x", "channel") | {
+        marks, timeline, frames = self.file.marks, self.sampler.source.timeline, inputs["frames"]
+        positions = [(*mark.position, *[np.nan] * len(AXES))[: len(AXES)] for mark in marks]
+        return {
+            **carried(frames, "y", "x", "channel"),
+            **({} if marks else {"rgb": np.zeros((0, *frames["rgb"].shape[1:]), np.uint8)}),
             "picture_time_s": timeline.time_s[pictures],
             "picture_source_frame": timeline.number[pictures],
             "mark_picture": mark_picture,
             "mark_instance": np.array([mark.instance for mark in marks], TEXT),
             "mark_kind": np.array([mark.kind for mark in marks], TEXT),
-            "mark_position": np.array([(*mark.position, *[np.nan] * 4)[:4] for mark in marks]),
-            "axis": np.array(["x", "y", "x2", "y2"], TEXT),
+            "mark_position": np.array(positions, float).reshape(-1, len(AXES)),
+            "mark_mask": np.array([str(mark.mask or "") for mark in marks], TEXT),
+            "axis": np.array(AXES, TEXT),
+            "instance": np.array(self.instances, TEXT),
+            **spot_labels(self.instances),
+            **self._proposals(
+                inputs, np.searchsorted(frames["time_s"], timeline.time_s[pictures][mark_picture])
+            ),
         }
+
+    def _proposals(self, inputs: Inputs, mark_rows: np.ndarray) -> Values:
+        shape = (inputs["frames"].sizes["frame"], *spot_shape(self.instances))
+        probability, spot = np.full(shape, np.nan), np.full((*shape, len(PARTS)), np.nan, np.float32)
+        if self.prompter:
+            probability, spot = (inputs[Sightings.name][name].to_numpy() for name in ("probability", "spot"))
+        counts = count_in_view(probability)
+        proposing = np.zeros((shape[0], len(self.instances)), bool)
+        for column, members in enumerate(categories(self.instances).values()):
+            for instance in members if np.isfinite(probability[0, column, 0]) else ():
+                proposing[:, self.instances.index(instance)] = self._say_over(
+                    instance, counts[:, column], mark_rows
+                )
+        in_view = np.arange(shape[2]) < counts[..., None]
+        return {
+            "proposing": proposing,
+            "proposal": np.where(in_view[..., None], spot, np.nan),
+            "sure": probability >= SURE,
+        }
+
+    def _say_over(self, instance: str, counts: np.ndarray, mark_rows: np.ndarray) -> np.ndarray:
+        """The prompter's begins at `auto`. A user's `gone` suspends it until it sees a change."""
+        rows = np.arange(len(counts))
+        handed_over, overruled = np.full(len(rows), not self.file.marks), np.zeros(len(rows), bool)
+        spell = np.cumsum(np.diff(counts, prepend=0) != 0)
+        for mark, row in zip(self.file.marks, mark_rows, strict=True):
+            if mark.instance in (instance, "") and row < len(rows):
+                handed_over[row:] |= mark.kind == "auto"
+                if mark.kind == "gone":
+                    overruled[row:] |= spell[row:] == spell[row]
+        return handed_over & ~overruled
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         return (Block({"rgb": rgb}) for rgb in self.sampler.blocks(self._placed[0][start:]))
 
+    def attributes(self) -> dict[str, str]:
+        attributes = {
+            "origin": " and ".join(["user"] * self.file.by_user + ["prompter"] * bool(self.prompter))
+        }
+        if self.prompter and (unknown := self.prompter.without_examples):
+            attributes["notice"] = f"The prompter has no examples of {', '.join(unknown)}, and proposes none."
+        return attributes
+
     def provenance(self) -> dict[str, str]:
         return self.sampler.provenance()
-
-
-def stored_prompts(result: xr.Dataset) -> list[dict[str, Prompt | None]]:
-    """For each picture of a prompts result, the prompts by instance. None means gone."""
-    points = result["mark_position"].to_numpy().reshape(-1, 2, 2) / source_size(result)
-    columns = (result[name].to_numpy().tolist() for name in ("mark_picture", "mark_instance", "mark_kind"))
-    marks: dict[tuple[int, str], dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
-    for picture, instance, kind, (first, second) in zip(*columns, points.tolist(), strict=True):
-        marks[picture, instance][kind] += [tuple(first), tuple(second)] if kind == "box" else [tuple(first)]
-
-    prompts: list[dict[str, Prompt | None]] = [{} for _ in range(result.sizes["picture"])]
-    for (picture, instance), kinds in marks.items():
-        box = (kinds["box"][0], kinds["box"][1]) if "box" in kinds else None
-        prompt = Prompt(tuple(kinds["point"]), tuple(kinds["negative"]), box)
-        prompts[picture][instance] = None if "gone" in kinds else prompt
-    return prompts

@@ -4,11 +4,13 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 
 from surgtwin.stages.contract import Stage
 from surgtwin.storage_schema.keys import Address, Recipe
 from surgtwin.storage_schema.store import Store
+from surgtwin.storage_schema.waypoints import Waypoints
 
 _LIBRARIES = ("surgtwin", "av", "numpy", "pillow", "torch", "transformers", "zarr")
 
@@ -34,11 +36,16 @@ def compute(store: Store, job: Job, report: Callable[[int, int], None] = lambda 
         store.failure_file(address).unlink(missing_ok=True)
         inputs = {name: open_result(store.path(source)) for name, source in job.inputs.items()}
         draft = Draft(store, job.recipe, stage.arrays, stage.header(inputs), stage.along)
+        waypoints = Waypoints(store, address, partial(stage.past, inputs))
+        if not draft.position and (shared := waypoints.inherit()):
+            draft.adopt(*shared)
         report(draft.position, draft.length)
         began, resumed_at = time.monotonic(), draft.position
         if draft.position < draft.length:
             for block in stage.blocks(inputs, draft.position, draft.state):
                 draft.append(block.values, block.state)
+                if block.is_waypoint:
+                    waypoints.keep(draft.position, draft.checkpoint)
                 del block  # It would stay in memory while the next is made.
                 report(draft.position, draft.length)
 

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Draft:
         self._target = store.path(address)
         self._folder = store.work / "drafts" / f"{address.content}-{address.stage}-{address.key}"
         self._result = self._folder / "result"
-        self._checkpoint = self._folder / "checkpoint.safetensors"
+        self.checkpoint = self._folder / "checkpoint.safetensors"
         self._streamed = [array for array in arrays if array.name not in header]
         self._sizes = check([array for array in arrays if array.name in header], header, {})
         self._open: dict[str, zarr.Array] = {}
@@ -68,8 +69,16 @@ class Draft:
             self._open[array.name][self.position : stop] = values[array.name]
         # The checkpoint comes last. Rows that were written after it are simply written again.
         contiguous = {name: np.asarray(value, order="C") for name, value in state.items()}
-        replace_file(self._checkpoint, safetensors.numpy.save(contiguous, {"position": str(stop)}))
+        replace_file(self.checkpoint, safetensors.numpy.save(contiguous, {"position": str(stop)}))
         self.position, self.state = stop, state
+
+    def adopt(self, result: Path, checkpoint: Path) -> None:
+        """Carry on from a `checkpoint` of another `result`, whose rows up to there are known to be ours."""
+        for array in self._streamed:
+            for file in filter(Path.is_file, (result / array.name).rglob("*")):
+                replace_file(self._result / file.relative_to(result), file.read_bytes())
+        replace_file(self.checkpoint, checkpoint.read_bytes())
+        self._resume()
 
     def commit(self, attributes: Mapping[str, Any], provenance: dict[str, Any]) -> None:
         if self.position != self.length:
@@ -93,9 +102,9 @@ class Draft:
 
     def _resume(self) -> bool:
         """Take up the checkpoint, if there is one and the rows before it are all still there."""
-        if not self._checkpoint.exists():
+        if not self.checkpoint.exists():
             return False
-        with safetensors.safe_open(self._checkpoint, "numpy") as checkpoint:
+        with safetensors.safe_open(self.checkpoint, "numpy") as checkpoint:
             position = int(checkpoint.metadata()["position"])
         opened = {}
         for array in self._streamed:
@@ -111,7 +120,7 @@ class Draft:
             opened[array.name] = stored.with_config({"write_empty_chunks": True})
             self._sizes |= zip(array.dims, stored.shape, strict=True)
         self._open, self.position = opened, position
-        self.state = safetensors.numpy.load(self._checkpoint.read_bytes())
+        self.state = safetensors.numpy.load(self.checkpoint.read_bytes())
         return True
 
     def _create(self, array: Array) -> zarr.Array:

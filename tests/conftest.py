@@ -77,6 +77,45 @@ def copy(finished, tmp_path):
     shutil.rmtree(root)
 
 
+@pytest.fixture(scope="session")
+def clickless(finished, tmp_path_factory):
+    """That study with a prompter, and with `bare`: the unseen operation, unprompted. Not to be changed."""
+    from surgtwin.experiments.prompting.training import train_prompter
+
+    root = shutil.copytree(finished, tmp_path_factory.mktemp("clickless") / "study")
+    train_prompter(Study.load(root))
+    shutil.copy(root / "videos/unseen.mp4", root / "videos/bare.mp4")
+    work_through(root, videos=["bare"])
+    return root
+
+
+@pytest.fixture
+def clickless_copy(clickless, tmp_path):
+    root = shutil.copytree(clickless, tmp_path / "copy")
+    yield root
+    shutil.rmtree(root)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium")):
+        pytest.skip("The pages are tested in Chromium, which is not on PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test if a script throws."""
+    errors, page = [], browser.new_page(viewport={"width": 1400, "height": 900})
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    yield page
+    page.close()
+    assert errors == []
+
+
 @pytest.fixture
 def without_prefect(monkeypatch):
     """A stand-in for the flow, which would point this whole process at a server: the same jobs, run here."""

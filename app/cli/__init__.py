@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from surgtwin.cli import models, pipeline, scores
+from surgtwin.cli import exports, models, pipeline, prompts, scores
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.models import ModelError
 from surgtwin.storage_schema import StoreError
@@ -19,7 +19,7 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (pipeline, models, scores):
+for group in (pipeline, prompts, models, scores, exports):
     commands.add_typer(group.commands)
 
 

@@ -15,3 +15,15 @@ def rate(fps: float | None) -> float | None:
     if fps is not None and not 0 < fps < math.inf:
         raise typer.BadParameter("a frame rate must be above 0.")
     return fps
+
+
+ClassNames = Annotated[
+    list[str] | None,
+    typer.Option("--map", metavar="CLASS=NAME", help="Rename a class; CLASS= leaves it out. Repeatable."),
+]
+
+
+def class_names(pairs: list[str] | None) -> dict[str, str]:
+    if wrong := [pair for pair in pairs or () if "=" not in pair]:
+        raise typer.BadParameter(f"write --map {wrong[0]}=NAME, or --map {wrong[0]}= to leave the class out.")
+    return {old.strip(): new.strip() for old, _, new in (pair.rpartition("=") for pair in pairs or ())}

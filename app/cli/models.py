@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from surgtwin.cli.arguments import StudyFolder, rate
+from surgtwin.cli.arguments import ClassNames, StudyFolder, class_names, rate
 from surgtwin.experiments.training.recipes import RECIPES, recipe_for
 from surgtwin.inputs import SettingsError
 from surgtwin.inputs.study import Study
-from surgtwin.stages.model_card import Card
+from surgtwin.models.sides import categories
+from surgtwin.stages.model_card import PROMPTER, Card
 
 commands = typer.Typer()
 
@@ -21,32 +22,53 @@ def train(
     study: StudyFolder,
     models: Annotated[
         list[str],
-        typer.Argument(metavar="MODEL...", help=f"{', '.join(RECIPES)}; or a name from [models]."),
+        typer.Argument(
+            metavar="MODEL...", help=f"{', '.join(RECIPES)}; a name from [models]; or {PROMPTER}."
+        ),
     ],
     recipe: Annotated[
         Literal["light", "paper"],
         typer.Option(help="light fits a laptop; paper is the published size and schedule."),
     ] = "light",
     name: Name = None,
+    examples: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, dir_okay=False, help="For the prompter: COCO boxes or masks; repeatable."),
+    ] = None,
+    mapping: ClassNames = None,
 ) -> None:
-    """Train phase models on the videos of [split] train, first computing what they read.
+    """Train phase models or the prompter on the videos of [split] train, first computing what they read.
 
-    A training that was killed carries on where it stopped.
+    A phase model's training that was killed carries on where it stopped.
     """
-    loaded = Study.load(study)
-    recipes = {model: recipe_for(model, recipe, loaded.settings) for model in models}
-    if name and len(recipes) > 1:
-        raise SettingsError("--name goes with one model.")
+    loaded, renamed = Study.load(study), class_names(mapping)
+    recipes = {model: recipe_for(model, recipe, loaded.settings) for model in models if model != PROMPTER}
+    if name and len(recipes) != 1:
+        raise SettingsError("--name goes with one phase model.")
+    if (examples or renamed) and PROMPTER not in models:
+        raise SettingsError(f"--examples and --map go with the {PROMPTER}.")
     from surgtwin.experiments.training import run
     from surgtwin.experiments.training.team import Team
 
     with Team.joined() as team:
+        if PROMPTER in models:  # First, so that the phase models learn from the twins that it prompts.
+            team.once(lambda: _train_prompter(loaded, examples or [], renamed))
         for model, chosen in recipes.items():
             card = run.train(loaded, name or model, chosen, team)
             if team.leads:
                 _say_trained(study / "models" / (name or model), card)
-    if team.leads and loaded.settings.phase.model not in ([name] if name else recipes):
+    if team.leads and recipes and loaded.settings.phase.model not in ([name] if name else recipes):
         typer.echo(f"`surgtwin run` uses [phase] model, which is still {loaded.settings.phase.model}.")
+
+
+def _train_prompter(study: Study, examples: list[Path], mapping: dict[str, str]) -> None:
+    from surgtwin.experiments.prompting.training import train_prompter
+
+    known = train_prompter(study, examples, mapping).examples
+    typer.echo(f"Wrote models/{PROMPTER}. Pictures: {', '.join(f'{name} {n}' for name, n in known.items())}.")
+    if unknown := [name for name in categories(study.settings.procedure.instances) if name not in known]:
+        typer.echo(f"There are no examples of {', '.join(unknown)}, so it will never propose them.")
+    typer.echo("From now on, `surgtwin run` proposes prompts for the videos that have none.")
 
 
 def _say_trained(folder: Path, card: Card) -> None:

@@ -1,4 +1,4 @@
-"""The commands that score predictions and hand them on."""
+"""The commands that score predictions."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from surgtwin.cli.arguments import AsJson, StudyFolder, Videos, rate
+from surgtwin.cli.arguments import AsJson, StudyFolder, rate
 from surgtwin.experiments.scoring.protocol import ABSENT, AVERAGES, Absent, Average, Protocol, Relaxed
 from surgtwin.inputs import InputError
 from surgtwin.inputs.study import Study
@@ -97,29 +97,3 @@ def evaluate(
         typer.echo(f"\nAll the tables are in {folder}.")
     if problems:
         raise InputError("\n".join(problems))
-
-
-@commands.command()
-def export(
-    study: StudyFolder,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Default: [phase] model.")] = None,
-    video: Videos = None,
-    out: Annotated[Path | None, typer.Option(file_okay=False, help="Default: STUDY/export/MODEL.")] = None,
-) -> None:
-    """Write a model's predictions in Cholec80's format, and the phases' durations as CSV."""
-    loaded = Study.load(study)
-    from surgtwin.experiments.export import export
-
-    model = model or loaded.settings.phase.model
-    folder = out or study / "export" / model
-    results = export(loaded, model, video or (), folder)
-    for reason in results.reasons:
-        typer.echo(reason, err=True)
-    if not results.addresses:
-        raise InputError("There are no predictions to export.")
-    typer.echo(
-        f"Wrote the phases of {len(results.addresses)} of {len(video or loaded.videos)} videos to {folder}."
-    )
-    if results.stand_in:
-        typer.echo(f"They rest on a stand-in: {results.stand_in}")
-    raise typer.Exit(1 if results.failed else 0)

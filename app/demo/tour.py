@@ -25,7 +25,7 @@ from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.settings import TEMPLATE, Depth
 from surgtwin.inputs.study import SETTINGS_FILE, Study, create_study
 from surgtwin.models import ModelError, hub
-from surgtwin.stages.model_card import CARD
+from surgtwin.stages.model_card import Card
 from surgtwin.storage_schema.durable import replace_file
 from surgtwin.terminal import console
 from surgtwin.terminal.plan import print_summary
@@ -51,7 +51,7 @@ def run_demo(root: Path, operations: Mapping[str, Operation] = OPERATIONS) -> No
         _make_study(root, operations, trained_on, unseen)
 
     study = Study.load(root)
-    if not (study.model_folder(_MODEL) / CARD).exists():
+    if not (study.model_folder(_MODEL) / Card.file).exists():
         say(f"Extracting the twins of {', '.join(trained_on)}, and training a small DT Former on them.")
         train(study, _MODEL, recipe_for(_MODEL, "light", study.settings))
     say(f"Explaining every operation, also {unseen}, which the model has not seen.")

@@ -38,7 +38,10 @@ def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
 
 
 def print_status(plan: Plan, videos: Sequence[str]) -> None:
-    table = Table("video", *STAGES, box=None, pad_edge=False, padding=(0, 1, 0, 0))
+    planned = {need.stage for need in plan.steps}
+    table = Table(
+        "video", *(name for name in STAGES if name in planned), box=None, pad_edge=False, padding=(0, 1, 0, 0)
+    )
     for video in videos:
         table.add_row(Text(video), *(Text(step.state, _COLOURS[step.state]) for step in _row(plan, video)))
     print_whole(table)
@@ -83,4 +86,5 @@ def print_estimate(estimate: Estimate | None) -> None:
 
 
 def _row(plan: Plan, video: str) -> list[Step]:
-    return [plan.steps[Need(name, video if stage.per_video else None)] for name, stage in STAGES.items()]
+    needs = (Need(name, video if stage.per_video else None) for name, stage in STAGES.items())
+    return [plan.steps[need] for need in needs if need in plan.steps]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from surgtwin.experiments.scoring.protocol import ABSENT, Protocol
 from surgtwin.experiments.scoring.scores import RATES, Scores
-from surgtwin.experiments.spreadsheet import to_csv
+from surgtwin.inputs.spreadsheet import to_csv
 from surgtwin.storage_schema.durable import replace_file
 
 TITLES = {

@@ -9,7 +9,6 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from filelock import Timeout
 from pydantic_core import to_jsonable_python
 
 from surgtwin.experiments.results_of import Results
@@ -50,12 +49,7 @@ def train(study: Study, name: str, recipe: Recipe, team: Team = _ALONE) -> Card:
     folder = shelf.folder_for(study, name)
     with ExitStack() as held:
         if team.leads:
-            try:
-                held.enter_context(study.store.lock(f"training-{name}").acquire(blocking=False))
-            except Timeout:
-                raise InputError(
-                    f"models/{name} is being trained already. Wait, or give another --name."
-                ) from None
+            held.enter_context(shelf.reserved(study, name))
         training = _Training(study.trying(Experiment(name, None)), folder, team)
         card, weights = training.learn(recipe)
         team.once(partial(shelf.put_model, folder, card, weights))

@@ -4,24 +4,36 @@ import hashlib
 import re
 import shutil
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+
+from filelock import Timeout
 
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.settings import MODEL_NAME
 from surgtwin.inputs.study import Study
-from surgtwin.stages.model_card import CARD, PREVIOUS, Card, read_card
+from surgtwin.stages.model_card import PREVIOUS, PROMPTER, AnyCard
 from surgtwin.storage_schema.durable import replace_file
 
 _DIGITS = 12
 
 
 def folder_for(study: Study, name: str) -> Path:
+    """Of a phase model."""
+    if name == PROMPTER:
+        raise SettingsError(f"models/{PROMPTER} is the prompter's folder. Give the model another name.")
     if not re.fullmatch(MODEL_NAME, name) or name.endswith(PREVIOUS):
         raise SettingsError(
             f"{name!r} cannot name a model. Use letters, digits, - and _, without {PREVIOUS}."
         )
     return study.model_folder(name)
+
+
+def reserved(study: Study, name: str) -> AbstractContextManager[object]:
+    try:
+        return study.store.lock(f"training-{name}").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"models/{name} is being trained already. Wait for that to end.") from None
 
 
 def weights_name(weights: bytes) -> str:
@@ -36,24 +48,24 @@ def put_backbone(folder: Path, files: Mapping[str, bytes]) -> str:
     return name
 
 
-def put_model(folder: Path, card: Card, weights: bytes) -> None:
+def put_model(folder: Path, card: AnyCard, weights: bytes) -> None:
     """The model that is replaced may have taken days, so it is kept beside the new one."""
     with suppress(InputError, FileNotFoundError):  # There is none, or it is not whole.
-        if ((old := read_card(folder)).weights, old.backbone) != (card.weights, card.backbone):
+        if (old := card.read(folder)).parts != card.parts:
             kept = folder.with_name(folder.name + PREVIOUS)
-            for file in folder.glob(f"{old.backbone}/[!.]*") if old.backbone else ():
+            for file in (file for part in old.parts for file in folder.glob(f"{part}/[!.]*")):
                 replace_file(kept / file.relative_to(folder), file.read_bytes())
             _commit(kept, old, (folder / old.weights).read_bytes())
     _commit(folder, card, weights)
 
 
-def _commit(folder: Path, card: Card, weights: bytes) -> None:
+def _commit(folder: Path, card: AnyCard, weights: bytes) -> None:
     replace_file(folder / card.weights, weights)
-    replace_file(folder / CARD, card.model_dump_json(indent=1).encode())
-    digest = "[0-9a-f]" * _DIGITS
-    for superseded in set(folder.glob(f"weights-{digest}.safetensors")) - {folder / card.weights}:
+    replace_file(folder / card.file, card.model_dump_json(indent=1).encode())
+    digest, kept = "[0-9a-f]" * _DIGITS, {folder / part for part in card.parts}
+    for superseded in set(folder.glob(f"weights-{digest}.safetensors")) - kept:
         superseded.unlink()
-    for superseded in set(folder.glob(f"backbone-{digest}")) - {folder / (card.backbone or "")}:
+    for superseded in set(folder.glob(f"backbone-{digest}")) - kept:
         shutil.rmtree(superseded)
 
 

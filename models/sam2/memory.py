@@ -25,6 +25,8 @@ class Track:
     """Each (tokens, 64) bfloat16."""
     pointers: list[Tensor]
     """Each (256,) float32."""
+    proposed: bool = False
+    """Whether the prompter started it, and not the user."""
 
     def remember(self, memory: Tensor, pointer: Tensor, frames: int) -> None:
         """Keep the memories of so many `frames`, the prompted one included."""
@@ -35,6 +37,7 @@ class Track:
     def save(self) -> dict[str, np.ndarray]:
         return {
             "prompted_at": np.array(self.prompted_at),
+            "proposed": np.array(self.proposed),
             "times": np.array([self.seen_s, self.sought_s], float),
             "memories": torch.stack(self.memories).view(torch.int16).numpy(force=True),  # No bfloat16 there.
             "pointers": torch.stack(self.pointers).numpy(force=True),
@@ -45,4 +48,5 @@ class Track:
         memories = torch.tensor(saved["memories"], device=device).view(torch.bfloat16)
         pointers = torch.tensor(saved["pointers"], device=device)
         seen_s, sought_s = saved["times"].tolist()
-        return cls(int(saved["prompted_at"]), seen_s, sought_s, list(memories), list(pointers))
+        prompted_at, proposed = int(saved["prompted_at"]), bool(saved["proposed"])
+        return cls(prompted_at, seen_s, sought_s, list(memories), list(pointers), proposed)

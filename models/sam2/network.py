@@ -15,7 +15,7 @@ from torchvision.transforms.v2 import InterpolationMode
 from transformers.models.sam2_video.modeling_sam2_video import NO_OBJ_SCORE
 
 from surgtwin.models.batches import Batches
-from surgtwin.models.device import Placement
+from surgtwin.models.device import Placement, to_numpy
 from surgtwin.models.feed_forward import FeedForward
 from surgtwin.models.sam2.attention import MemoryAttention
 from surgtwin.models.sam2.bank import BankLayout
@@ -26,6 +26,8 @@ from surgtwin.models.sam2.profile import Profile
 from surgtwin.models.sam2.prompt import Prompt
 
 _NOT_A_POINT = [((0.0, 0.0), -1)]
+_CERTAIN = 10.0
+"""The logit that SAM 2 gives a mask prompt's pixels."""
 
 
 class Segments(NamedTuple):
@@ -35,6 +37,9 @@ class Segments(NamedTuple):
     """(instances, 256): the decoder's token for the chosen mask."""
     scores: Tensor
     """(instances,): the logit that the instance is in the picture."""
+
+    def apart(self) -> list["Segments"]:
+        return [Segments(*each) for each in zip(*(part.split(1) for part in self), strict=True)]
 
 
 class Sam2:
@@ -67,6 +72,7 @@ class Sam2:
     def load(cls, path: Path, profile: Profile, placement: Placement) -> Self:
         return cls(load_model(path, profile.side), profile, placement)
 
+    @torch.inference_mode()
     def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:
         """Features of the first (height, width, 3) uint8 picture, and of as many more as suit the device."""
         return self.batches.first(self._encode, pictures)
@@ -88,7 +94,7 @@ class Sam2:
 
         `draft` is a mask for the prompt to correct. Its score stays: to SAM, negative points mean absence.
         """
-        labelled = prompt.labelled() if prompt else _NOT_A_POINT
+        labelled = (prompt and prompt.labelled()) or _NOT_A_POINT
         sparse, dense = self._embed(labelled, draft) if prompt else self._no_prompt
         count = len(seen)
         logits, quality, tokens, scores = self._model.mask_decoder(
@@ -104,6 +110,25 @@ class Sam2:
         scores = scores.flatten().float() if draft is None else draft.scores
         logits = logits[best].float().where(scores[:, None, None] > 0, NO_OBJ_SCORE)
         return Segments(logits, tokens[best].float(), scores)
+
+    def segment(self, features: Features, prompt: Prompt, draft: Segments | None = None) -> Segments:
+        """What a prompt marks on a lone picture."""
+        if prompt.mask is not None:
+            draft = self._drawn(prompt.mask)
+        segments = self.decode(features, self.without_memory(features), prompt, draft)
+        return segments._replace(logits=draft.logits) if draft and not prompt.labelled() else segments
+
+    @torch.inference_mode()
+    def outline(self, features: Features, prompt: Prompt, shape: tuple[int, ...]) -> np.ndarray:
+        """The same, as a mask of `shape`."""
+        logits = self.segment(features, prompt).logits
+        return to_numpy(F.interpolate(logits[None], shape, mode="bilinear")[0, 0] > 0)
+
+    def _drawn(self, mask: np.ndarray) -> Segments:
+        pixels = self.placement.send(torch.tensor(mask)).float()[None, None]
+        share = F.interpolate(pixels, self.profile.side // 4, mode="bilinear", antialias=True)[0]
+        no_token = share.new_zeros(1, self.token_width)
+        return Segments(_CERTAIN * (2 * share - 1), no_token, share.new_full((1,), _CERTAIN))
 
     def memorise(self, features: Features, segments: Segments, *, prompted: bool) -> tuple[Tensor, Tensor]:
         """Each instance's memory and pointer, as a `Track` keeps them."""

@@ -16,7 +16,8 @@ from surgtwin.models.device import to_numpy
 from surgtwin.models.sam2.encoder import Features
 from surgtwin.models.sam2.memory import Track
 from surgtwin.models.sam2.network import Sam2, Segments
-from surgtwin.models.sam2.prompt import Moment, Prompt
+from surgtwin.models.sam2.prompt import Moment, Prompt, Proposal
+from surgtwin.models.sam2.proposals import Verdict
 
 _JITTER_S = 0.1
 
@@ -30,6 +31,10 @@ class Scene(NamedTuple):
     """(instances,) bool."""
     score: np.ndarray
     """(instances,) float32: the probability of being in view; zero where not looked for."""
+    overlap: np.ndarray
+    """(instances,) float32: its largest IoU with another instance, before they competed for pixels."""
+    proposed_at: np.ndarray
+    """(instances, 2) float32: the point of a proposed prompt that was taken up here, or NaN."""
 
 
 class Tracker:
@@ -60,17 +65,30 @@ class Tracker:
             for gone in (n for n, prompt in moment.prompts.items() if prompt is None):
                 self._tracks.pop(gone, None)
             prompts = {n: prompt for n, prompt in sorted(moment.prompts.items()) if prompt}
+            proposals = [each for each in moment.proposals if self._still_matters(each)]
             sought = [n for n in sorted(self._tracks) if n not in prompts and self._is_due(n, moment)]
-            if (prompts or sought) and not ahead:
+            if (prompts or sought or any(each.sure for each in proposals)) and not ahead:
                 ahead.extend(self._network.encode([later.rgb for later in moments[position:]]))
-            found: list[tuple[list[int], Segments]] = []
+            found: dict[int, Segments] = {}
+            taken_up: dict[int, Prompt] = {}
             if ahead:
                 features = ahead.popleft()
-                found += [(sought, self._follow(features, sought, moment))] if sought else []
-                found += [([n], self._anchor(features, n, prompt, moment)) for n, prompt in prompts.items()]
+                if sought:
+                    found |= zip(sought, self._follow(features, sought, moment).apart(), strict=True)
+                for n, prompt in prompts.items():
+                    found |= self._obey(features, n, prompt, moment)
+                for proposal in proposals:
+                    taken_up |= self._consider(features, proposal, moment, found)
             if moment.is_frame:
                 self._frame += 1
-                yield self._scene(found, moment.rgb.shape[:2])
+                yield self._scene(found, taken_up, moment.rgb.shape[:2])
+
+    def _still_matters(self, proposal: Proposal) -> bool:
+        """Ends the proposed tracks of a category that has left, before any time is spent on them."""
+        for n in proposal.free & self._tracks.keys():
+            if self._tracks[n].proposed and not proposal.prompts:
+                del self._tracks[n]
+        return bool(proposal.free) and bool(proposal.prompts or proposal.free & self._tracks.keys())
 
     def _is_due(self, instance: int, moment: Moment) -> bool:
         track, patience_s = self._tracks[instance], self._network.profile.patience_s
@@ -90,32 +108,61 @@ class Tracker:
                 track.remember(memory, pointer, len(network.profile.pooling))
         return segments
 
-    def _anchor(self, features: Features, instance: int, prompt: Prompt, moment: Moment) -> Segments:
+    def _obey(self, features: Features, instance: int, prompt: Prompt, moment: Moment) -> dict[int, Segments]:
         draft = None
         if not prompt.stands_alone:
+            if instance not in self._tracks:  # The prompter has not found it, so there is nothing to correct.
+                return {}
             # Memory would outvote a negative point, so the tracked mask is corrected as on a lone picture.
-            if instance not in self._tracks:
-                raise ValueError(f"Instance {instance} needs a point or a box before it can be corrected.")
             draft = self._follow(features, [instance], moment)
             if draft.scores <= 0:
-                return draft
-        segments = self._network.decode(features, self._network.without_memory(features), prompt, draft)
+                return {instance: draft}
+        segments = self._network.segment(features, prompt, draft)
+        self._start(features, instance, segments, moment, proposed=False)
+        return {instance: segments}
+
+    def _consider(
+        self, features: Features, proposal: Proposal, moment: Moment, found: dict[int, Segments]
+    ) -> dict[int, Prompt]:
+        """Start, replace and end the category's tracks, and amend `found`. Returns the prompts taken up."""
+        tracked = proposal.sides.keys() & self._tracks.keys()
+        in_view = {n: _pixels(found[n]) for n in sorted(tracked & found.keys()) if found[n].scores > 0}
+        verdict = Verdict(moment, proposal, in_view, {n for n in in_view if not self._tracks[n].proposed})
+        taken_up = {}
+        for prompt in verdict.unanswered():
+            segments = self._network.segment(features, prompt)
+            if (n := verdict.seat(_pixels(segments))) is not None:
+                self._start(features, n, segments, moment, proposed=True)
+                found[n], taken_up[n] = segments, prompt
+        for n in verdict.ended(tracked):
+            del self._tracks[n]
+            found.pop(n, None)
+        return taken_up
+
+    def _start(
+        self, features: Features, instance: int, segments: Segments, moment: Moment, *, proposed: bool
+    ) -> None:
         (memory,), (pointer,) = self._network.memorise(features, segments, prompted=True)
         frame = self._frame if moment.is_frame else self._frame - 1
-        self._tracks[instance] = Track(frame, moment.time_s, moment.time_s, [memory], [pointer])
-        return segments
+        self._tracks[instance] = Track(frame, moment.time_s, moment.time_s, [memory], [pointer], proposed)
 
-    def _scene(self, found: list[tuple[list[int], Segments]], shape: tuple[int, ...]) -> Scene:
+    def _scene(
+        self, found: Mapping[int, Segments], taken_up: Mapping[int, Prompt], shape: tuple[int, ...]
+    ) -> Scene:
         count = self._instances
         scene = Scene(
             np.zeros((count, *shape), bool),
             np.zeros((count, self._network.token_width), np.float32),
             np.zeros(count, bool),
             np.zeros(count, np.float32),
+            np.zeros(count, np.float32),
+            np.full((count, 2), np.nan, np.float32),
         )
+        for instance, prompt in taken_up.items():
+            scene.proposed_at[instance] = prompt.points[0]
         if found:
-            instances = [n for group, _ in found for n in group]
-            logits, tokens, scores = (torch.cat(part) for part in zip(*(s for _, s in found), strict=True))
+            instances = list(found)
+            logits, tokens, scores = (torch.cat(part) for part in zip(*found.values(), strict=True))
             # The background is one more layer, at zero. Only a byte for each pixel leaves the device.
             layers = F.pad(logits, (0, 0, 0, 0, 1, 0))[None].contiguous(memory_format=torch.channels_last)
             owner = to_numpy(F.interpolate(layers, shape, mode="bilinear")[0].max(0).indices.to(torch.uint8))
@@ -124,4 +171,16 @@ class Tracker:
             scene.token[instances] = to_numpy(tokens.where(scores[:, None] > 0, 0))
             scene.present[instances] = to_numpy(scores > 0)
             scene.score[instances] = to_numpy(scores.sigmoid())
+            scene.overlap[instances] = to_numpy(_overlap(logits > 0))
         return scene
+
+
+def _pixels(segments: Segments) -> np.ndarray:
+    return to_numpy(segments.logits[0] > 0)
+
+
+def _overlap(masks: torch.Tensor) -> torch.Tensor:
+    flat = masks.flatten(1).float()
+    shared = flat @ flat.T
+    union = shared.diag() + shared.diag()[:, None] - shared
+    return (shared / union.clamp(min=1)).fill_diagonal_(0).amax(1)

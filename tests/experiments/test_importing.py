@@ -19,7 +19,8 @@ from surgtwin.models.architecture import ClipArchitecture, Shape, TeCNOArchitect
 from surgtwin.models.content_box import WHOLE, square
 from surgtwin.models.device import normalised
 from surgtwin.models.networks import build
-from surgtwin.stages.model_card import read_card
+from surgtwin.models.weight_files import restore
+from surgtwin.stages.model_card import Card
 
 SMALL = ClipArchitecture(("frames",), width=64, depth=2, heads=1, side=32)
 PLAIN = TeCNOOptions()
@@ -35,10 +36,10 @@ def test_surgformer_is_read_beside_its_training_state_and_predicts(toy, entry, k
     sizes = replace(SMALL, kca=kca)
     weights = scrambled(build(sizes, Shape(7))).backbone.state_dict()
     saved = {entry: weights, "args": argparse.Namespace(lr=1)}
-    card = read_card(folder := imported(toy, saved, _use_new_zipfile_serialization=is_zip))
+    card = Card.read(folder := imported(toy, saved, _use_new_zipfile_serialization=is_zip))
     assert card.architecture == sizes
     torch.testing.assert_close(
-        build(sizes, card.shape).restore(folder / card.weights).backbone.state_dict(), weights
+        restore(build(sizes, card.shape), folder / card.weights).backbone.state_dict(), weights
     )
     assert work_through(toy, ["phase"], ["d"]) == ["d: frames", "d: phase"]
 
@@ -49,7 +50,7 @@ def test_code_in_a_checkpoint_is_not_run(toy):
             return shutil.copytree, (str(toy / "own"), str(toy / "ran"))
 
     weights = build(SMALL, Shape(7)).backbone.state_dict()
-    assert read_card(imported(toy, {"model": weights, "args": Payload()})).imported
+    assert Card.read(imported(toy, {"model": weights, "args": Payload()})).imported
     assert not (toy / "ran").exists()
 
 

@@ -15,7 +15,7 @@ from surgtwin.experiments.training import checkpoint, fitting, shelf
 from surgtwin.experiments.training.recipes import RECIPES
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import Study
-from surgtwin.stages.model_card import read_card
+from surgtwin.stages.model_card import Card
 
 pytestmark = pytest.mark.usefixtures("without_prefect")
 
@@ -29,7 +29,7 @@ def accuracy(root, model, part="test"):
 
 def weights(root, name):
     folder = root / "models" / name
-    return safetensors.torch.load_file(folder / read_card(folder).weights)
+    return safetensors.torch.load_file(folder / Card.read(folder).weights)
 
 
 @pytest.mark.parametrize("model", [name for name in RECIPES if name != "dt-former"])
@@ -53,7 +53,7 @@ def test_sizes_come_from_the_settings_a_seed_gives_the_same_weights_and_the_old_
     add_settings(toy, "seed = 1")
     second = train(toy, "tecno")
     assert {path.name for path in (toy / "models/tecno").iterdir()} == {"card.json", second.weights}
-    assert read_card(toy / "models/tecno-previous") == first != second
+    assert Card.read(toy / "models/tecno-previous") == first != second
     assert (toy / "models/tecno-previous" / first.weights).exists()
     assert not any(toy.glob("store/work/training/*"))
 
@@ -105,7 +105,7 @@ def test_two_processes_under_torchrun_learn_what_one_does(toy):
     process = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert process.returncode == 0, process.stderr
     assert process.stdout.count("Wrote") == 1
-    together = read_card(toy / "models/surgformer").training
+    together = Card.read(toy / "models/surgformer").training
     assert [each.loss for each in together.curve] == pytest.approx([each.loss for each in alone.curve])
     torch.testing.assert_close(weights(toy, "surgformer"), weights(toy, "alone"), atol=1e-3, rtol=0)
 
@@ -131,7 +131,7 @@ def test_a_training_that_dies_while_saving_leaves_the_previous_model(toy, monkey
     add_settings(toy, "seed = 1")
     with pytest.raises(KeyboardInterrupt):
         train(toy, "tecno")
-    assert read_card(toy / "models/tecno") == before
+    assert Card.read(toy / "models/tecno") == before
     assert work_through(toy, ["phase"]) == []
 
 

@@ -13,17 +13,21 @@ from surgtwin.inputs.video_file import VideoFile
 from surgtwin.stages.graph import STAGES
 
 
-def test_the_first_half_of_a_video_gives_the_first_half_of_every_array(copy):
-    video = VideoFile(copy / "videos/unseen.mp4")
+@pytest.mark.parametrize("name", ["unseen", "bare"])
+def test_the_first_half_of_a_video_gives_the_first_half_of_every_array(clickless_copy, name):
+    root = clickless_copy
+    video = VideoFile(root / f"videos/{name}.mp4")
     half_s = round(video.timeline.time_s[-1] / 2)
     positions = np.flatnonzero(video.timeline.time_s < half_s).tolist()
-    write_lossless(copy / "videos/half.mp4", video.pictures(positions, video.size), rate=4)
-    prompts = pd.read_csv(copy / "prompts/unseen.csv")
-    prompts[prompts["time_s"] < half_s].to_csv(copy / "prompts/half.csv", index=False)
+    write_lossless(root / "videos/half.mp4", video.pictures(positions, video.size), rate=4)
+    if name == "unseen":
+        prompts = pd.read_csv(root / "prompts/unseen.csv")
+        prompts[prompts["time_s"] < half_s].to_csv(root / "prompts/half.csv", index=False)
 
-    assert work_through(copy) == [f"half: {name}" for name, stage in STAGES.items() if stage.per_video]
-    for name in STAGES.keys() - {"concepts"}:
-        half, whole = result(copy, "half", name), result(copy, "unseen", name)
+    per_video = [stage for stage, kind in STAGES.items() if kind.per_video]
+    assert {f"half: {stage}" for stage in per_video} <= set(work_through(root, videos=["half", name]))
+    for stage in per_video:
+        half, whole = result(root, "half", stage), result(root, name, stage)
         assert 1 < half.sizes["frame"] < whole.sizes["frame"]
         xr.testing.assert_equal(half, whole.isel({dim: slice(size) for dim, size in half.sizes.items()}))
 
@@ -32,7 +36,8 @@ def test_a_later_prompt_changes_nothing_before_it(copy):
     before = {name: result(copy, "unseen", name) for name in ("masks", "phase", "explanation")}
     edit(copy / "prompts/unseen.csv", "y2\n", "y2\n4,scissors,point,450,60\n4,gallbladder,negative,300,180\n")
 
-    assert work_through(copy) == [f"unseen: {name}" for name in ("prompts", "masks", "phase", "explanation")]
+    stages = ("prompts", "masks", "quality", "phase", "explanation")
+    assert work_through(copy) == [f"unseen: {name}" for name in stages]
     for name, old in before.items():
         xr.testing.assert_equal(result(copy, "unseen", name).isel(frame=slice(4)), old.isel(frame=slice(4)))
     assert result(copy, "unseen", "masks")["present"].sel(instance="scissors")[4]

@@ -14,7 +14,7 @@ import json, sys
 from pathlib import Path
 import xarray as xr
 store = Path(sys.argv[1])
-for path in json.loads((store / "videos/unseen.json").read_text()).values():
+for path in json.loads((store / "videos/bare.json").read_text()).values():
     consolidated = xr.open_zarr(store / path).load()
     assert consolidated.identical(xr.open_zarr(store / path, consolidated=False).load())
     print(consolidated.attrs["stage"])
@@ -51,9 +51,9 @@ def describe(result):
     }
 
 
-def test_what_the_code_writes_is_the_committed_schema(finished):
+def test_what_the_code_writes_is_the_committed_schema(clickless):
     """After a deliberate change, run this with UPDATE_SCHEMA=1 and bring docs/format.md up to date."""
-    written = {stage: describe(result_path(finished, "unseen", stage)) for stage in STAGES}
+    written = {stage: describe(result_path(clickless, "bare", stage)) for stage in STAGES}
     if os.environ.get("UPDATE_SCHEMA"):
         SNAPSHOT.write_text(json.dumps(written, indent=1) + "\n")
     assert written == json.loads(SNAPSHOT.read_text())
@@ -70,8 +70,8 @@ def test_the_format_page_has_every_variable_with_its_dimensions_and_type():
             ) in page
 
 
-def test_plain_xarray_opens_every_result_without_a_warning(finished):
-    command = [sys.executable, "-W", "error", "-c", PLAIN_XARRAY, finished / "store"]
+def test_plain_xarray_opens_every_result_without_a_warning(clickless):
+    command = [sys.executable, "-W", "error", "-c", PLAIN_XARRAY, clickless / "store"]
     process = subprocess.run(command, capture_output=True, text=True)
     assert process.stderr == ""
     assert sorted(process.stdout.split()) == sorted(STAGES)

@@ -1,0 +1,44 @@
+"""How masks and disparity look, in every picture and page."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageColor, ImageFilter
+
+_COLOURS = (
+    "3ddc84",
+    "4aa8ff",
+    "b18cff",
+    "00d8d8",
+    "ff8fc7",
+    "ffd23f",
+    "ff6b6b",
+    "ff9a3c",
+    "c6f24e",
+    "f45bff",
+)
+_FAR_TO_NEAR = np.array([(8, 6, 28), (70, 20, 110), (180, 55, 110), (250, 140, 70), (252, 245, 180)])
+
+
+def colours(count: int) -> list[str]:
+    """Of so many instances."""
+    return [f"#{_COLOURS[number % len(_COLOURS)]}" for number in range(count)]
+
+
+def overlaid(picture: Image.Image, masks: Sequence[np.ndarray] | np.ndarray) -> Image.Image:
+    """Each instance's mask is tinted, and outlined."""
+    painted = picture.copy()
+    for mask, colour in zip(masks, colours(len(masks)), strict=True):
+        if mask.any():
+            shape = Image.fromarray(mask).convert("L").resize(picture.size, Image.Resampling.NEAREST)
+            core = np.asarray(shape.filter(ImageFilter.BoxBlur(1 + picture.width // 640))) == 255
+            opacity = np.where(core, 100, shape).astype(np.uint8)
+            painted.paste(ImageColor.getrgb(colour), mask=Image.fromarray(opacity))
+    return painted
+
+
+def heat(disparity: np.ndarray) -> Image.Image:
+    stops = np.linspace(0, 1, len(_FAR_TO_NEAR))
+    return Image.fromarray(
+        np.dstack([np.interp(disparity, stops, tone) for tone in _FAR_TO_NEAR.T]).astype(np.uint8)
+    )

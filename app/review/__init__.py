@@ -1,0 +1,1 @@
+"""`surgtwin review`: a local page to look through twins, and to give and correct prompts."""

@@ -1,0 +1,168 @@
+"""The page's server: on loopback, and only for whoever has the link that it prints."""
+
+import io
+import secrets
+import webbrowser
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from threading import Lock, Thread
+from typing import Annotated, Any
+
+import numpy as np
+import uvicorn
+from fastapi import Body, FastAPI, Request, Response
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from PIL import Image
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+from surgtwin.flows.environment import LOOPBACK, keep_private
+from surgtwin.flows.plan import make_plan
+from surgtwin.flows.server import listen
+from surgtwin.inputs import InputError
+from surgtwin.inputs.prompt_edits import ChangedMeanwhile
+from surgtwin.inputs.study import Study
+from surgtwin.models import ModelError
+from surgtwin.review.desk import Desk, PageMark, headline
+from surgtwin.review.preview import Previewer
+from surgtwin.review.tracking import Tracking
+from surgtwin.storage_schema import StoreError
+
+_PAGE = Path(__file__).with_name("page")
+_OPEN_DESKS = 8
+_HEADERS = {
+    "Cache-Control": "no-store",  # Patients' pictures stay out of the browser's cache on disk.
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def serve(study: Study, port: int, opens_browser: bool) -> None:
+    keep_private()
+    listener, token = listen(port), secrets.token_urlsafe(24)
+    link = f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={token}"
+    print(
+        f"Review {study.root} at\n\n  {link}\n\nWhoever has this link sees the videos. Ctrl-C ends it.",
+        flush=True,
+    )
+    if opens_browser:
+        _open_privately(link, study.store.work / "review.html")
+    config = uvicorn.Config(application(study, token), log_level="warning", timeout_graceful_shutdown=2)
+    uvicorn.Server(config).run([listener])
+
+
+def _open_privately(link: str, file: Path) -> None:
+    """Through a file, because other users of the machine can read the browser's command line."""
+    with suppress(OSError):  # The study is read-only, and the link has been printed.
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.unlink(missing_ok=True)
+        file.touch(mode=0o600, exist_ok=False)
+        file.write_text(f'<meta http-equiv="refresh" content="0;url={link}">')
+        Thread(target=webbrowser.open, args=[file.as_uri()], daemon=True).start()
+
+
+def application(study: Study, token: str) -> FastAPI:
+    desks, previewer, tracking = _Desks(study.root), Previewer(study), Tracking(study.root)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        tracking.stop()
+
+    app = FastAPI(openapi_url=None, lifespan=lifespan)
+    _guard(app, token)
+    app.mount("/page", StaticFiles(directory=_PAGE, follow_symlink=True))
+
+    @app.get("/")
+    def page() -> Response:
+        return FileResponse(_PAGE / "index.html")
+
+    @app.get("/api/study")
+    def videos() -> Any:
+        now = Study.load(study.root)
+        plan = make_plan(now, ["frames", "prompts", "masks"])
+        return {
+            "name": now.root.name,
+            "videos": [{"name": name} | headline(plan, name) for name in now.videos],
+        }
+
+    @app.get("/api/video")
+    def overview(video: str) -> Response:
+        return JSONResponse(desks.get(video, anew=True).overview())
+
+    @app.get("/api/picture")
+    def picture(video: str, row: int) -> Response:
+        return _jpeg(Image.fromarray(desks.get(video).picture(row)))
+
+    @app.get("/api/depth")
+    def depth(video: str, row: int) -> Response:
+        return _jpeg(desks.get(video).depth(row))
+
+    @app.get("/api/owners")
+    def owners(video: str, row: int) -> Response:
+        return _bytes(desks.get(video).owners(row))
+
+    @app.post("/api/encode")
+    def encode(video: str, row: int) -> None:
+        previewer.prepare(desks.get(video), row)
+
+    @app.post("/api/preview")
+    def preview(video: str, row: int, marks: Annotated[list[PageMark], Body(min_length=1)]) -> Response:
+        return _bytes(previewer.mask(desks.get(video), row, marks))
+
+    @app.put("/api/prompts")
+    def save(video: str, marks: list[PageMark], version: str = "") -> Any:
+        return {"version": desks.get(video).save(marks, version)}
+
+    @app.post("/api/tracking")
+    def track(video: str) -> None:
+        tracking.start(desks.get(video).name)
+
+    app.get("/api/tracking")(tracking.state)
+    return app
+
+
+def _guard(app: FastAPI, token: str) -> None:
+    """The token is not a cookie, which a browser would also send to every other port of this machine."""
+
+    @app.middleware("http")
+    async def check(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
+        given = request.query_params.get("token", "").encode()
+        if not secrets.compare_digest(given, token.encode()) and not request.scope["path"].startswith(
+            "/page/"
+        ):
+            return Response("Open the link that `surgtwin review` printed.", 401, _HEADERS, "text/plain")
+        try:
+            response = await respond(request)
+        except (InputError, ModelError, StoreError, OSError) as error:
+            response = JSONResponse(
+                {"detail": str(error)}, 409 if isinstance(error, ChangedMeanwhile) else 400
+            )
+        response.headers.update(_HEADERS)
+        return response
+
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"])
+
+
+class _Desks:
+    def __init__(self, root: Path) -> None:
+        self._root, self._open, self._lock = root, dict[str, Desk](), Lock()
+
+    def get(self, video: str, *, anew: bool = False) -> Desk:
+        with self._lock:
+            known = self._open.pop(video, None)
+            self._open[video] = known if known and not anew else Desk(Study.load(self._root), video)
+            if len(self._open) > _OPEN_DESKS:
+                del self._open[next(iter(self._open))]
+            return self._open[video]
+
+
+def _jpeg(picture: Image.Image) -> Response:
+    picture.save(content := io.BytesIO(), "JPEG", quality=92)
+    return Response(content.getvalue(), media_type="image/jpeg")
+
+
+def _bytes(pixels: np.ndarray) -> Response:
+    return Response(pixels.tobytes(), media_type="application/octet-stream")

@@ -1,0 +1,1 @@
+"""Prompts without clicks: learning the prompter, and exchanging annotations with other tools."""

@@ -1,0 +1,137 @@
+"""What the prompter learns from: users' tracks, tool labels, and COCO files. Only of training videos."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from surgtwin.experiments.prompting.importing import video_of
+from surgtwin.inputs import InputError
+from surgtwin.inputs.annotations.files import read_sheets, relabelled
+from surgtwin.inputs.annotations.sheet import Sheet
+from surgtwin.inputs.labels import ToolLabels
+from surgtwin.inputs.picture_folder import read_picture
+from surgtwin.inputs.study import Study
+from surgtwin.inputs.text import plain, shown
+from surgtwin.models.sides import categories
+from surgtwin.stages.contract import Inputs
+
+Drawing = Mapping[str, tuple[np.ndarray, np.ndarray]]
+"""By category: the pixels that surely are of it, and those that may be. Both (height, width) bool."""
+
+
+@dataclass(frozen=True)
+class Example:
+    in_view: Mapping[str, bool]
+    """By category. Of the others nothing is known."""
+    picture: Callable[[], np.ndarray]
+    drawing: Callable[[], Drawing] | None = None
+    outlined: frozenset[str] = frozenset()
+    """The categories that are drawn as masks, not as boxes."""
+
+
+def from_coco(study: Study, path: Path, mapping: Mapping[str, str]) -> tuple[list[Example], int]:
+    """Also counts the pictures that are left out, because they are of validation or test videos."""
+    instances, split = study.settings.procedure.instances, study.settings.split
+    category_of = {
+        member: name for name, members in categories(instances).items() for member in (name, *members)
+    }
+    sheets = relabelled(read_sheets(path), list(category_of), mapping)
+    if not all(sheet.is_complete for sheet in sheets):
+        raise InputError(f"{shown(path)} annotates a video. Bring it in with `surgtwin import-prompts`.")
+    usable = [sheet for sheet in sheets if not video_of(sheet.source, split.val + split.test)]
+    named = {category_of[shape.label] for sheet in usable for shape in sheet.shapes}
+    examples = []
+    for sheet in usable:
+        places = (
+            folder / sheet.source for folder in (path.parent, *map(path.with_name, ("images", "frames")))
+        )
+        if not (file := next(filter(Path.is_file, places), None)):
+            raise InputError(f"{shown(path)} names the picture {sheet.source}, which is not beside it.")
+        drawn = {category_of[shape.label] for shape in sheet.shapes}
+        examples.append(
+            Example(
+                {name: name in drawn for name in named},
+                partial(_picture, file, sheet),
+                partial(_shapes, sheet, category_of),
+                frozenset(category_of[shape.label] for shape in sheet.shapes if shape.mask),
+            )
+        )
+    return examples, len(sheets) - len(usable)
+
+
+def _picture(file: Path, sheet: Sheet) -> np.ndarray:
+    if (picture := read_picture(file)).size != sheet.size:
+        sizes = "{}×{}, but was annotated at {}×{}".format(*picture.size, *sheet.size)
+        raise InputError(f"{shown(file)} is {sizes}.")
+    return np.asarray(picture)
+
+
+def _shapes(sheet: Sheet, category_of: Mapping[str, str]) -> Drawing:
+    drawing: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    y, x = np.ogrid[: sheet.size.height, : sheet.size.width]
+    for shape in sheet.shapes:
+        surely = maybe = shape.pixels(sheet.size)
+        if shape.box and not shape.mask:  # A box's corners are seldom on the object.
+            left, top, right, bottom = shape.box
+            off_centre = ((2 * x - left - right) / (right - left)) ** 2 + (
+                (2 * y - top - bottom) / (bottom - top)
+            ) ** 2
+            surely = off_centre < 0.5
+        before = drawing.get(name := category_of[shape.label], (False, False))
+        drawing[name] = surely | before[0], maybe | before[1]
+    return drawing
+
+
+def from_video(inputs: Inputs, instances: Sequence[str], tools: ToolLabels | None) -> Iterator[Example]:
+    """`inputs` has the video's frames, and its prompts and masks if the user has prompted it."""
+    frames, families = inputs["frames"], categories(instances)
+    labelled = {}
+    if tools:
+        columns = dict(
+            zip(map(plain, tools.tools), tools.in_view_at(frames["source_frame"].to_numpy()).T, strict=True)
+        )
+        for name, members in families.items():
+            if found := [columns[plain(each)] for each in {name, *members} if plain(each) in columns]:
+                labelled[name] = np.any(found, axis=0)
+    tracked, absent = _users_tracks(inputs) if "masks" in inputs else ({}, {})
+
+    for row in range(frames.sizes["frame"]):
+        in_view = {name: bool(flags[row]) for name, flags in labelled.items()}
+        drawn = []
+        # A label outranks a track: without `gone`, a track often passes to the next instrument.
+        for name in tracked:
+            if absent[name][row]:
+                in_view.setdefault(name, False)
+            elif tracked[name][row] and in_view.setdefault(name, True):
+                drawn.append(name)
+        if in_view:
+            picture = partial(lambda row: frames["rgb"][row].to_numpy(), row)
+            drawing = partial(_masks, inputs, row, {name: list(families[name]) for name in drawn})
+            yield Example(in_view, picture, drawing if drawn else None, frozenset(drawn))
+
+
+def _users_tracks(inputs: Inputs) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """By category, the frames where all its tracks in view are the user's, and those where the user has none.
+
+    A category that the user never prompted in a video may still be in it, so it is left out.
+    """
+    masks = inputs["masks"]
+    present, by = masks["present"].to_pandas(), masks["prompted_by"].to_pandas()
+    is_users = by.mask(by == "").ffill() == "user"
+    proposing = inputs["prompts"]["proposing"].to_pandas()
+    tracked, absent = {}, {}
+    for name, each in categories(list(present.columns)).items():
+        if is_users[members := list(each)].any(axis=None):
+            seen = present[members].any(axis=1)
+            tracked[name] = (seen & (is_users | ~present)[members].all(axis=1)).to_numpy()
+            absent[name] = (~seen & ~proposing[members].any(axis=1)).to_numpy()
+    return tracked, absent
+
+
+def _masks(inputs: Inputs, row: int, families: Mapping[str, list[str]]) -> Drawing:
+    mask = inputs["masks"]["mask"][row].load()
+    joined = {name: mask.sel(instance=members).to_numpy().any(0) for name, members in families.items()}
+    return {name: (pixels, pixels) for name, pixels in joined.items()}

@@ -1,0 +1,144 @@
+"""`surgtwin train STUDY prompter`."""
+
+import math
+import shutil
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from surgtwin.experiments.prompting.examples import Example, from_coco, from_video
+from surgtwin.experiments.prompting.lesson import PrompterLesson, choose_views, view
+from surgtwin.experiments.results_of import Results
+from surgtwin.experiments.split import check_split, read_tool_labels
+from surgtwin.experiments.training import shelf
+from surgtwin.experiments.training.fitting import fit
+from surgtwin.experiments.training.schedule import Schedule
+from surgtwin.experiments.training.team import Team
+from surgtwin.experiments.training.videos import unpack
+from surgtwin.flows.progress import Display, console
+from surgtwin.inputs import SettingsError, collect
+from surgtwin.inputs.study import Study
+from surgtwin.inputs.text import plain, shown
+from surgtwin.models.prompter.network import Patches
+from surgtwin.models.prompter.spots import Taught
+from surgtwin.models.sides import categories
+from surgtwin.models.weight_files import serialised
+from surgtwin.stages.context import Context
+from surgtwin.stages.model_card import PROMPTER, Fit, PrompterCard
+from surgtwin.storage_schema.digests import sha256
+
+_BATCH = 16
+_PASSES = 8
+_STEPS = 200, 1500
+"""The fewest and the most."""
+
+
+def train_prompter(study: Study, files: Sequence[Path] = (), mapping: Mapping[str, str] = {}) -> PrompterCard:
+    with shelf.reserved(study, PROMPTER):
+        context = Context(study, download=True)
+        encoder = context.weights("prompter")
+        examples = [example for file in files for example in _from_file(study, file, mapping)]
+        by_video = _from_videos(context)
+        examples += [example for each in by_video.values() for example in each]
+
+        seen = Counter(name for example in examples for name, in_view in example.in_view.items() if in_view)
+        counts = {name: seen[name] for name in categories(study.settings.procedure.instances) if seen[name]}
+        if not counts:
+            raise SettingsError(
+                "The prompter has nothing to learn from. List videos that have prompts or tool labels in "
+                "[split] train, or give --examples."
+            )
+        weights, training = _learn(study, examples, list(counts), encoder.fetch())
+        card = PrompterCard(
+            weights=shelf.weights_name(weights),
+            train={video: context.content(video) for video in by_video},
+            training=training,
+            encoder=encoder.digest,
+            examples=counts,
+            taught={name: _taught(name, examples) for name in counts},
+            example_files=tuple(map(sha256, files)),
+        )
+        shelf.put_model(study.model_folder(PROMPTER), card, weights)
+    return card
+
+
+def _taught(category: str, examples: Sequence[Example]) -> Taught:
+    is_mask = [category in each.outlined for each in examples if each.drawing and each.in_view.get(category)]
+    return "labels" if not is_mask else "masks" if np.mean(is_mask) > 0.5 else "boxes"
+
+
+def _from_file(study: Study, file: Path, mapping: Mapping[str, str]) -> list[Example]:
+    examples, left_out = from_coco(study, file, mapping)
+    if left_out:
+        console.print(f"{left_out} pictures of {shown(file)} are left out: they are of val or test videos.")
+    return examples
+
+
+def _from_videos(context: Context) -> dict[str, list[Example]]:
+    study, instances = context.study, context.settings.procedure.instances
+    check_split(context, videos := context.settings.split.train)
+    files = collect(context.prompts, videos)
+    prompted = [v for v, file in zip(videos, files, strict=True) if file.by_user]
+    tools = read_tool_labels(context, [video for video in videos if study.tools_file(video).exists()])
+    known = {plain(name) for name in (*instances, *categories(instances))}
+    if strangers := sorted(
+        {tool for each in tools.values() for tool in each.tools if plain(tool) not in known}
+    ):
+        console.print(f"The tool labels' {', '.join(strangers)} match no instance, and are not learnt.")
+
+    examples = {}
+    unprompted = [video for video in tools if video not in prompted]
+    for stages, group in ((["frames", "prompts", "masks"], prompted), (["frames"], unprompted)):
+        if group:
+            results = Results.compute(study, stages, group).whole("The prompter needs its training videos.")
+            examples |= {v: list(from_video(results.open(v), instances, tools.get(v))) for v in group}
+    return examples
+
+
+def _learn(
+    study: Study, examples: Sequence[Example], names: Sequence[str], encoder: Path
+) -> tuple[bytes, Fit]:
+    """It takes minutes, so after a kill it starts again."""
+    seed, scratch = study.settings.training.seed, study.store.work / "training" / PROMPTER
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    chosen, patches = choose_views(examples, seed), Patches(encoder, study.settings.prompter.precision)
+    fewest, most = (math.ceil(steps * _BATCH / len(chosen)) for steps in _STEPS)
+    epochs = min(max(_PASSES, fewest), most)
+    schedule = Schedule(
+        "adamw",
+        epochs,
+        3e-3,
+        _BATCH,
+        _BATCH,
+        final_rate=1e-5,
+        warm_up=0.1,
+        weight_decay=0.05,
+        most_gradient_norm=1.0,
+        mixed_precision=True,
+        seed=seed,
+    )
+    try:
+        with Display(2) as display:
+
+            def encoded(number: int) -> Mapping[str, np.ndarray]:
+                display.advance("encoding examples", number, len(chosen))
+                return view(chosen[number], names, patches)
+
+            torch.manual_seed(seed)
+            display.start("encoding examples")
+            unpack(encoded, len(chosen), scratch / "views.npy")
+            display.finish("encoding examples", "done")
+            display.start(title := f"training {PROMPTER}")
+            lesson = PrompterLesson(np.load(scratch / "views.npy", mmap_mode="r"))
+            fitted = fit(
+                lesson, schedule, Team(), scratch / "fit.safetensors", partial(display.advance, title)
+            )
+            display.finish(title, "done")
+    finally:
+        shutil.rmtree(scratch)
+    return serialised(lesson.head.state_dict()), fitted

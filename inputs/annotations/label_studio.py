@@ -1,0 +1,67 @@
+"""Label Studio's video rectangles, from a JSON or JSON-MIN export.
+
+Its frames count from 1, at the rate in the labelling template, which need not be the video's. So they are
+turned into times.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel, Field, FiniteFloat, PositiveFloat, PositiveInt
+
+from surgtwin.inputs.annotations.sheet import Shape, Sheet, bounds
+from surgtwin.inputs.recording import VIDEO_SUFFIXES, Size
+
+_PERCENT = Size(100, 100)
+
+
+class _KeyFrame(BaseModel):
+    frame: PositiveInt
+    time: PositiveFloat
+    """The frame's number divided by the rate, which is when it ends."""
+    enabled: bool = True
+    """Whether the object stays in view after it."""
+    x: FiniteFloat
+    y: FiniteFloat
+    width: FiniteFloat
+    height: FiniteFloat
+    rotation: FiniteFloat = 0
+
+
+class _Region(BaseModel):
+    labels: list[str] = Field(min_length=1, max_length=1)
+    sequence: list[_KeyFrame]
+    framesCount: int | None = None
+
+
+def read_label_studio(tasks: list[Any]) -> list[Sheet]:
+    sheets = []
+    for task in tasks:
+        fields = task.get("data", task).values()
+        source = next((str(v) for v in fields if str(v).lower().endswith(tuple(VIDEO_SUFFIXES))), "")
+        annotations = [each for each in task.get("annotations", [task]) if not each.get("was_cancelled")]
+        if len(annotations) > 1:
+            raise ValueError(f"{source} has {len(annotations)} annotations. Export only the one to use.")
+        for number, region in enumerate(_regions(annotations)):
+            for when, shape in _shapes(_Region.model_validate(region), (task.get("id"), number)):
+                sheets.append(Sheet(source, _PERCENT, [shape], "time_s", when, False, is_relative=True))
+    return sheets
+
+
+def _regions(node: Any) -> Iterator[Any]:
+    if isinstance(node, dict) and "sequence" in node:
+        yield node
+    elif isinstance(node, dict):
+        yield from _regions([value for key, value in node.items() if key != "prediction"])
+    elif isinstance(node, list):
+        for child in node:
+            yield from _regions(child)
+
+
+def _shapes(region: _Region, identity: object) -> Iterator[tuple[float, Shape]]:
+    (label,), keys = region.labels, {key.frame for key in region.sequence}
+    for key in region.sequence:
+        box = bounds([key.x, key.y, key.x + key.width, key.y + key.height])
+        yield key.time * (1 - 1 / key.frame), Shape(label, identity, box, turn=key.rotation)
+        if not key.enabled and key.frame + 1 not in keys and key.frame != region.framesCount:
+            yield key.time, Shape(label, identity)

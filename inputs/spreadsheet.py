@@ -1,0 +1,20 @@
+"""CSV files in which users' text stays text."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+_FORMULA = r"\s*[=+@-]"
+
+
+def to_csv(table: pd.DataFrame, above: Sequence[str] = ()) -> bytes:
+    """With the byte-order mark by which Excel knows UTF-8. The lines `above` become comments."""
+    comments = "".join("# " + re.sub(rf'([,;\t])(?="?{_FORMULA})', r"\1'", line) + "\n" for line in above)
+    return (comments + table.map(_as_text).rename(columns=_as_text).to_csv(index=False)).encode("utf-8-sig")
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and re.match(_FORMULA, value) else value

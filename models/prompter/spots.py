@@ -1,0 +1,91 @@
+"""From the prompter's maps to objects: how sure each is, where to click, and whether it is in view."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+GRID = 20
+"""Patches along each side of the content box, which is squashed to a square."""
+SIDE = 14 * GRID
+STRONGEST = 3
+"""An object is as sure as the mean logit of this many of its patches."""
+PARTS = ("x", "y", "left", "top", "right", "bottom")
+
+SURE = 0.75
+"""From this probability an object has appeared, and may be prompted."""
+_STILL_THERE = 0.35
+"""Below this one it has left."""
+_ONE_TIP = 0.2
+"""Of the picture. Two tips that seem nearer than this are two opinions of one."""
+
+Taught = Literal["masks", "boxes", "labels"]
+"""What a category was mostly learnt from. Boxes are taken to be of tips, as the public ones are."""
+
+Spot = tuple[float, np.ndarray]
+"""A probability, and the `PARTS` as fractions of the picture. The box is NaN if the extent is unknown."""
+
+
+def find_spots(maps: np.ndarray, taught: Sequence[Taught], most: int) -> list[list[Spot]]:
+    """For each of (categories, GRID, GRID) logits, the `most` surest objects in order."""
+    found = [_objects(logit, most, kind == "masks") for logit, kind in zip(maps, taught, strict=True)]
+    tips = [spot for spots, kind in zip(found, taught, strict=True) if kind == "boxes" for spot in spots]
+
+    def weighed(spot: Spot, kind: Taught) -> Spot:
+        sureness, parts = spot
+        rivals = (other for other, at in tips if np.linalg.norm(at[:2] - parts[:2]) < _ONE_TIP)
+        rival = max(rivals) if kind == "boxes" else 0
+        return sureness * (1 - rival) if rival > sureness else sureness, parts
+
+    return [
+        sorted((weighed(spot, kind) for spot in spots), key=lambda spot: -spot[0])
+        for spots, kind in zip(found, taught, strict=True)
+    ]
+
+
+def _objects(logit: np.ndarray, most: int, is_outlined: bool) -> list[Spot]:
+    logit, spots = logit.astype(float), []
+    for _ in range(most):
+        probability = _sigmoid(logit)
+        # The middle of a likely area is safer to click than a single likely patch.
+        peak = np.unravel_index((_around(probability).mean((2, 3)) + probability / 2).argmax(), logit.shape)
+        region = _region(probability >= probability[peak] / 2, peak)
+        sureness = float(_sigmoid(np.sort(logit[_grown(region)])[-STRONGEST:].mean()))
+        near = _grown(_region(np.zeros_like(region), peak))
+        point = np.average(np.argwhere(near)[:, ::-1] + 0.5, 0, probability[near] + 1e-9)
+        cells = np.argwhere(region)[:, ::-1]
+        box = np.r_[cells.min(0), cells.max(0) + 1] if is_outlined else np.full(4, np.nan)
+        spots.append((sureness, np.r_[point, box] / GRID))
+        logit[_grown(_grown(region))] = -30
+    return spots
+
+
+def count_in_view(probability: np.ndarray) -> np.ndarray:
+    """(frames, categories) from (frames, categories, ranks). Doubt leaves the count as it was."""
+    least, most = (probability >= SURE).sum(2), (probability >= _STILL_THERE).sum(2)
+    counts = least.copy()
+    for row in range(1, len(counts)):
+        counts[row] = counts[row - 1].clip(least[row], most[row])
+    return counts
+
+
+def _sigmoid(logit: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(logit / 2)) / 2
+
+
+def _around(values: np.ndarray) -> np.ndarray:
+    return sliding_window_view(np.pad(values, 1), (3, 3))
+
+
+def _grown(region: np.ndarray) -> np.ndarray:
+    return _around(region).any((2, 3))
+
+
+def _region(allowed: np.ndarray, seed: tuple[np.intp, ...]) -> np.ndarray:
+    """`seed`, and the `allowed` patches that are connected with it."""
+    region = np.zeros_like(allowed)
+    region[seed] = True
+    while (reached := _grown(region) & allowed & ~region).any():
+        region |= reached
+    return region

@@ -1,0 +1,40 @@
+"""Instances that look alike, such as the graspers, are told apart by where they enter the picture."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from surgtwin.models.content_box import WHOLE
+
+_OUTWARDS = {"left": (-1, 0), "top": (0, -1), "right": (1, 0), "bottom": (0, 1)}
+_ELONGATED = 1.5
+
+
+def categories(instances: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Each category's instances, with their sides. `left_grasper` and `top_grasper` make up `grasper`."""
+    families: dict[str, dict[str, str]] = defaultdict(dict)
+    for instance in instances:
+        side, _, rest = instance.partition("_")
+        has_side = side in _OUTWARDS and rest and rest not in instances
+        families[rest if has_side else instance][instance] = side if has_side else ""
+    return dict(families)
+
+
+def by_entry(mask: np.ndarray, sides: Iterable[str], content: np.ndarray = WHOLE) -> list[str]:
+    """`sides`, the likeliest first, for the instrument whose (height, width) `mask` is given.
+
+    The mask may be its tip alone, so its long axis is followed outwards to the edge of the `content` box.
+    """
+    centre, reach = (content[2:] + content[:2]) / 2, (content[2:] - content[:2]) / 2
+    points = ((np.argwhere(mask)[:, ::-1] + 0.5) / mask.shape[::-1] - centre) / reach
+    middle = points.mean(0)
+    (across, along), axes = np.linalg.eigh(np.cov(points.T, bias=True))
+    entry = middle
+    if along > _ELONGATED**2 * across:
+        extent = (points - middle) @ axes[:, 1]
+        ends = (middle + distance * axes[:, 1] for distance in (extent.min(), extent.max()))
+        outwards = max(ends, key=np.linalg.norm) - middle
+        with np.errstate(divide="ignore"):
+            entry = middle + outwards * np.abs((np.copysign(1, outwards) - middle) / outwards).min()
+    return sorted(sides, key=lambda side: -entry @ _OUTWARDS[side])

@@ -1,0 +1,142 @@
+"""Signs that a track has gone wrong, and the moments that are most worth a look."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from surgtwin.models.sam2.proposals import touches
+from surgtwin.models.sides import categories
+from surgtwin.stages.context import Context
+from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans
+from surgtwin.stages.frames import content_fractions, source_size
+from surgtwin.stages.prompts import INSTANCE
+from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+CHECKS = {
+    "jump": "jumps to another place or size",
+    "whole": "covers most of the picture",
+    "duplicate": "shares its object with another track",
+    "unseen": "is tracked, but the prompter does not see it",
+    "missed": "is seen by the prompter, but not tracked there",
+}
+
+_BLOCK = 1024
+_STRIDE = 4
+
+
+@dataclass(frozen=True)
+class Quality(Stage):
+    name = "quality"
+    version = 1
+    reads = ("frames", "masks")
+    arrays = (
+        Array("suspicion", ("frame", "instance", "check"), "float32", "From 0, for none, to 1"),
+        labels("check", "What seems wrong"),
+        INSTANCE,
+        *TIMELINE,
+    )
+
+    @classmethod
+    def needs(cls, context: Context, video: str) -> dict[str, Need]:
+        return {stage: Need(stage, video) for stage in (*cls.reads, *["sightings"] * context.has_prompter)}
+
+    @classmethod
+    def configure(cls, context: Context, video: str) -> Self:
+        return cls()
+
+    def recipe(self) -> dict[str, Any]:
+        return {}
+
+    def header(self, inputs: Inputs) -> Values:
+        return carried(inputs["masks"], "instance") | {"check": np.array(list(CHECKS), TEXT)}
+
+    def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
+        masks, boxes = inputs["masks"], content_fractions(inputs["frames"])
+        by_user, overlap = masks["prompted_by"].to_numpy() == "user", masks["overlap"].to_numpy()
+        disagreement = _Disagreement(inputs)
+        before = state.get("extent", np.full((masks.sizes["instance"], 3), np.nan))
+        for span in spans(start, len(boxes), _BLOCK):
+            rows = []
+            for row in span:
+                mask = masks["mask"][row].to_numpy()[:, ::_STRIDE, ::_STRIDE]
+                now = np.array([_extent(each) for each in mask])
+                checks = (
+                    np.where(by_user[row], 0, _jump(before, now)),
+                    _ramp(now[:, 0] / np.prod(boxes[row, 2:] - boxes[row, :2]), 0.6, 0.9),
+                    _ramp(overlap[row], 0.4, 0.8),
+                    *disagreement.at(row, mask),
+                )
+                rows.append(np.stack(checks, axis=1))
+                before = now
+            yield Block({"suspicion": np.array(rows, np.float32)}, {"extent": before})
+
+
+class _Disagreement:
+    """Between the tracks and the prompter. There is none in a study without one."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        names = inputs["masks"]["instance"].to_numpy().tolist()
+        self._families: list[list[int]] = []
+        if (sightings := inputs.get("sightings")) is not None:
+            self._families = [[names.index(name) for name in each] for each in categories(names).values()]
+            self._probability = sightings["probability"].to_numpy()
+            self._point = sightings["spot"].to_numpy()[..., :2] / source_size(inputs["masks"])
+
+    def at(self, row: int, mask: np.ndarray) -> np.ndarray:
+        unseen, missed = checks = np.zeros((2, len(mask)))
+        for column, members in enumerate(self._families):
+            tracked = [n for n in members if mask[n].any()]
+            unseen[tracked] = _ramp(-self._probability[row, column, 0], -0.2, 0)
+            for sureness, point in zip(self._probability[row, column], self._point[row, column], strict=True):
+                if (doubt := _ramp(sureness, 0.7, 1)) and not any(touches(mask[n], point) for n in tracked):
+                    blamed = next((n for n in members if n not in tracked), members[0])
+                    missed[blamed] = max(missed[blamed], doubt)
+        return checks
+
+
+def _extent(mask: np.ndarray) -> tuple[float, ...]:
+    """Its area and its centre, in fractions of the picture."""
+    return (mask.mean(), *np.argwhere(mask).mean(0) / mask.shape) if mask.any() else (np.nan,) * 3
+
+
+def _jump(before: np.ndarray, now: np.ndarray) -> np.ndarray:
+    distance = np.linalg.norm(now[:, 1:] - before[:, 1:], axis=1)
+    growth = np.abs(np.log2((now[:, 0] + 0.01) / (before[:, 0] + 0.01)))
+    return np.maximum(_ramp(distance, 0.3, 0.7), _ramp(growth, 2, 4))
+
+
+def _ramp(value: Any, harmless: float, worst: float) -> Any:
+    return np.nan_to_num((value - harmless) / (worst - harmless)).clip(0, 1)
+
+
+class Suspect(NamedTuple):
+    weight: float
+    row: int
+    """Where it begins, which is where a prompt would mend it."""
+    frames: int
+    instance: str
+    check: str
+
+
+def suspects(quality: xr.Dataset) -> list[Suspect]:
+    """Each unbroken run of suspicion, the gravest first. A long run outweighs a short one, but slowly."""
+    suspicion, found = quality["suspicion"].to_numpy(), []
+    instances, checks = (quality[name].to_numpy().tolist() for name in ("instance", "check"))
+    for instance, check in np.argwhere(suspicion.any(0)):
+        values = suspicion[:, instance, check]
+        for first, stop in runs(values > 0):
+            weight = float(values[first:stop].mean() * (1 + np.log(stop - first)))
+            found.append(Suspect(weight, first, stop - first, instances[instance], checks[check]))
+    return sorted(found, reverse=True)
+
+
+def runs(flags: np.ndarray) -> list[list[int]]:
+    """The start and the stop of each run of true values."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()

@@ -1,0 +1,125 @@
+"""What the prompter sees in each frame. It reads the pictures alone: no label and no prompt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from surgtwin.inputs import InputError
+from surgtwin.models.content_box import square
+from surgtwin.models.prompter.spots import PARTS, SIDE, Taught, find_spots
+from surgtwin.models.sides import categories
+from surgtwin.stages.context import Context
+from surgtwin.stages.contract import Block, Inputs, Stage, carried, spans
+from surgtwin.stages.frames import content_fractions
+from surgtwin.stages.model_card import PROMPTER
+from surgtwin.stages.pinned import PinnedFile
+from surgtwin.stages.weights import Weights
+from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
+
+if TYPE_CHECKING:
+    from surgtwin.models.prompter.network import Prompter
+
+_BLOCK = 128
+
+CATEGORY = labels("category", "An instance, or instances that differ only in their side")
+PART = labels("part", "A point on the object, and a box around it")
+
+
+@dataclass(frozen=True)
+class Sightings(Stage):
+    encoder: Weights
+    precision: str
+    head: PinnedFile
+    taught: dict[str, Taught]
+    """The categories that the head knows, in the order of its outputs."""
+    instances: tuple[str, ...]
+
+    name = "sightings"
+    version = 1
+    reads = ("frames",)
+    arrays = (
+        Array("probability", ("frame", "category", "rank"), "float32", "Surest first; NaN without examples"),
+        Array("spot", ("frame", "category", "rank", "part"), "float32", "Where; NaN if not known", "px"),
+        CATEGORY,
+        PART,
+        *TIMELINE,
+    )
+
+    @classmethod
+    def applies(cls, context: Context) -> bool:
+        return context.has_prompter
+
+    @classmethod
+    def configure(cls, context: Context, video: str) -> Self:
+        card, encoder, settings = context.prompter, context.weights("prompter"), context.settings
+        if card.encoder != encoder.digest:
+            raise InputError(
+                f"models/{PROMPTER} was trained with another [prompter] model. "
+                "Restore the setting, or train the prompter again."
+            )
+        head = PinnedFile.at(card.weights_in(context.study.model_folder(PROMPTER)), context.store)
+        return cls(encoder, settings.prompter.precision, head, card.taught, settings.procedure.instances)
+
+    def recipe(self) -> dict[str, Any]:
+        return {
+            "encoder": self.encoder.digest,
+            "precision": self.precision,
+            "prompter": self.head.digest,
+            "categories": [list(each) for each in self.taught.items()],
+            "instances": list(self.instances),
+        }
+
+    def header(self, inputs: Inputs) -> Values:
+        return carried(inputs["frames"]) | spot_labels(self.instances)
+
+    def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
+        frames, families, kinds = inputs["frames"], categories(self.instances), list(self.taught.values())
+        fractions, boxes = content_fractions(frames), frames["content_box"].to_numpy()
+        for span in spans(start, len(boxes), _BLOCK):
+            probability = np.full((len(span), *spot_shape(self.instances)), np.nan, np.float32)
+            spot = np.full((*probability.shape, len(PARTS)), np.nan, np.float32)
+            squares = [square(frames["rgb"][row].to_numpy(), fractions[row], SIDE) for row in span]
+            for at, (maps, box) in enumerate(zip(self._prompter.maps(squares), boxes[span], strict=True)):
+                found = dict(zip(self.taught, find_spots(maps, kinds, spot.shape[2]), strict=True))
+                for column, (name, members) in enumerate(families.items()):
+                    for rank, (sureness, parts) in enumerate(found.get(name, [])[: len(members)]):
+                        probability[at, column, rank] = sureness
+                        spot[at, column, rank] = np.tile(box[:2], 3) + parts * np.tile(box[2:] - box[:2], 3)
+            yield Block({"probability": probability, "spot": spot})
+
+    @property
+    def without_examples(self) -> list[str]:
+        families = categories(self.instances)
+        return [instance for name in families if name not in self.taught for instance in families[name]]
+
+    def attributes(self) -> dict[str, str]:
+        return self.encoder.attributes()
+
+    def provenance(self) -> dict[str, str]:
+        return self._prompter.placement.describe()
+
+    @property
+    def _prompter(self) -> Prompter:
+        return _load(self.encoder, self.precision, self.head, len(self.taught))
+
+
+def spot_shape(instances: tuple[str, ...]) -> tuple[int, int]:
+    """Along category and rank."""
+    families = categories(instances)
+    return len(families), max(map(len, families.values()))
+
+
+def spot_labels(instances: tuple[str, ...]) -> dict[str, np.ndarray]:
+    return {"category": np.array(list(categories(instances)), TEXT), "part": np.array(PARTS, TEXT)}
+
+
+@lru_cache(maxsize=1)
+def _load(encoder: Weights, precision: str, head: PinnedFile, outputs: int) -> Prompter:
+    from surgtwin.models.prompter.network import Prompter
+
+    return Prompter.load(encoder.fetch(), precision, head.fetch(), outputs)
