@@ -32,7 +32,7 @@ def overlaid(picture: Image.Image, masks: Sequence[np.ndarray] | np.ndarray) -> 
         if mask.any():
             shape = Image.fromarray(mask).convert("L").resize(picture.size, Image.Resampling.NEAREST)
             core = np.asarray(shape.filter(ImageFilter.BoxBlur(1 + picture.width // 640))) == 255
-            opacity = np.where(core, 100, shape).astype(np.uint8)
+            opacity = np.where(core, 100, np.asarray(shape)).astype(np.uint8)
             painted.paste(ImageColor.getrgb(colour), mask=Image.fromarray(opacity))
     return painted
 

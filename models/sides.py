@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import permutations
 
 import numpy as np
 
@@ -21,11 +22,19 @@ def categories(instances: Sequence[str]) -> dict[str, dict[str, str]]:
     return dict(families)
 
 
-def by_entry(mask: np.ndarray, sides: Iterable[str], content: np.ndarray = WHOLE) -> list[str]:
-    """`sides`, the likeliest first, for the instrument whose (height, width) `mask` is given.
+def by_entry(
+    masks: Sequence[np.ndarray], sides: Iterable[str], content: np.ndarray = WHOLE
+) -> tuple[str, ...]:
+    """One of `sides` for each instrument's (height, width) mask, so that together they fit best."""
+    entries = [_entry(mask, content) for mask in masks]
+    return max(
+        permutations(sides, len(masks)),
+        key=lambda chosen: sum(entry @ _OUTWARDS[side] for entry, side in zip(entries, chosen, strict=True)),
+    )
 
-    The mask may be its tip alone, so its long axis is followed outwards to the edge of the `content` box.
-    """
+
+def _entry(mask: np.ndarray, content: np.ndarray) -> np.ndarray:
+    """From −1 to 1 across the `content` box. The mask may be a tip alone, so its long axis is followed."""
     centre, reach = (content[2:] + content[:2]) / 2, (content[2:] - content[:2]) / 2
     points = ((np.argwhere(mask)[:, ::-1] + 0.5) / mask.shape[::-1] - centre) / reach
     middle = points.mean(0)
@@ -37,4 +46,4 @@ def by_entry(mask: np.ndarray, sides: Iterable[str], content: np.ndarray = WHOLE
         outwards = max(ends, key=np.linalg.norm) - middle
         with np.errstate(divide="ignore"):
             entry = middle + outwards * np.abs((np.copysign(1, outwards) - middle) / outwards).min()
-    return sorted(sides, key=lambda side: -entry @ _OUTWARDS[side])
+    return entry

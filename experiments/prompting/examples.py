@@ -119,19 +119,21 @@ def _users_tracks(inputs: Inputs) -> tuple[dict[str, np.ndarray], dict[str, np.n
     A category that the user never prompted in a video may still be in it, so it is left out.
     """
     masks = inputs["masks"]
-    present, by = masks["present"].to_pandas(), masks["prompted_by"].to_pandas()
-    is_users = by.mask(by == "").ffill() == "user"
-    proposing = inputs["prompts"]["proposing"].to_pandas()
+    instances, by = masks["instance"].to_numpy().tolist(), masks["prompted_by"].to_numpy()
+    last_prompt = np.maximum.accumulate(np.arange(len(by))[:, None] * (by != ""))
+    is_users = np.take_along_axis(by == "user", last_prompt, 0)
+    present, proposing = masks["present"].to_numpy(), inputs["prompts"]["proposing"].to_numpy()
     tracked, absent = {}, {}
-    for name, each in categories(list(present.columns)).items():
-        if is_users[members := list(each)].any(axis=None):
-            seen = present[members].any(axis=1)
-            tracked[name] = (seen & (is_users | ~present)[members].all(axis=1)).to_numpy()
-            absent[name] = (~seen & ~proposing[members].any(axis=1)).to_numpy()
+    for name, members in categories(instances).items():
+        if is_users[:, (own := np.isin(instances, list(members)))].any():
+            tracked[name] = np.any(present & own, 1) & ~np.any(present & own & ~is_users, 1)
+            absent[name] = ~np.any((present | proposing) & own, 1)
     return tracked, absent
 
 
 def _masks(inputs: Inputs, row: int, families: Mapping[str, list[str]]) -> Drawing:
     mask = inputs["masks"]["mask"][row].load()
-    joined = {name: mask.sel(instance=members).to_numpy().any(0) for name, members in families.items()}
+    joined = {
+        name: mask.sel(instance=members).any("instance").to_numpy() for name, members in families.items()
+    }
     return {name: (pixels, pixels) for name, pixels in joined.items()}

@@ -109,7 +109,10 @@ class _Video:
 
         marks, in_view, added, kept = list(file.marks), set[str](), 0, 0
         for picture, here in sorted(by_picture.items()):
-            shapes = self._named(here)
+            try:
+                shapes = self._named(here)
+            except ValueError as problem:
+                raise InputError(f"{here[0].source}{_at(here[0])}: {problem}") from None
             if any(sheet.is_complete for sheet in here):
                 shapes |= {name: Shape(name, None) for name in in_view - shapes.keys()}
             for instance, shape in shapes.items():
@@ -139,38 +142,31 @@ class _Video:
             raise InputError(f"{sheet.source}: {problem}") from None
 
     def _named(self, sheets: Sequence[Sheet]) -> dict[str, Shape]:
-        """By instance. A grasper is named by where it enters, and a track keeps its name."""
-        named: dict[str, Shape] = {}
-        drawn = [(sheet, shape) for sheet in sheets for shape in sheet.shapes]
-        for sheet, shape in sorted(
-            drawn, key=lambda each: (not each[1].is_gone, each[1].label not in self._instances)
-        ):
-            track = (shape.label, shape.identity)
-            if shape.is_gone:
-                if (instance := self._tracks.pop(track, None)) and instance not in self._tracks.values():
-                    named[instance] = shape
-                continue
-            try:
-                shape = shape.fitted(sheet.size, self._source.size)
-                if not shape.pixels(self._source.size).any():
-                    continue
-                busy = {name for name, other in named.items() if not other.is_gone}
-                instance = self._tracks.get(track) or self._free(shape, busy)
-                named[instance] = _joined(named[instance], shape) if instance in busy else shape
-            except ValueError as problem:
-                raise InputError(f"{sheet.source}{_at(sheet)}: {problem}") from None
-            if not sheet.is_complete:
-                self._tracks[track] = instance
-        return named
+        """By instance. A track keeps its name until it leaves."""
+        drawn = [shape.fitted(sheet.size, self._source.size) for sheet in sheets for shape in sheet.shapes]
+        left = {self._tracks.pop(s.key): s for s in drawn if s.is_gone and s.key in self._tracks}
+        in_view = [shape for shape in drawn if shape.pixels(self._source.size).any()]
+        names: dict[object, str] = {s.key: s.label for s in in_view if s.label in self._instances}
+        names |= self._tracks
+        for family in {shape.label for shape in in_view if shape.key not in names}:
+            new = [shape for shape in in_view if shape.label == family and shape.key not in names]
+            names |= self._by_side(new, set(names.values()))
+        if not any(sheet.is_complete for sheet in sheets):
+            self._tracks = names
 
-    def _free(self, shape: Shape, busy: set[str]) -> str:
-        if shape.label in self._instances:
-            return shape.label
-        members = self._families[shape.label].items()
-        sides = {side: name for name, side in members if name not in {*busy, *self._tracks.values()}}
-        if not sides:
-            raise ValueError(f"there are more than {len(members)} of {shape.label} in view.")
-        return sides[by_entry(shape.pixels(self._source.size), sides)[0]]
+        named: dict[str, Shape] = {}
+        for shape in in_view:
+            instance = names[shape.key]
+            named[instance] = _joined(named[instance], shape) if instance in named else shape
+        return {instance: shape for instance, shape in left.items() if instance not in names.values()} | named
+
+    def _by_side(self, shapes: Sequence[Shape], taken: set[str]) -> dict[object, str]:
+        members = self._families[shapes[0].label]
+        free = {side: name for name, side in members.items() if name not in taken}
+        if len(shapes) > len(free):
+            raise ValueError(f"there are more than {len(members)} of {shapes[0].label} in view.")
+        sides = by_entry([shape.pixels(self._source.size) for shape in shapes], free)
+        return {shape.key: free[side] for shape, side in zip(shapes, sides, strict=True)}
 
 
 def _joined(first: Shape, second: Shape) -> Shape:

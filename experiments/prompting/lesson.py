@@ -89,7 +89,8 @@ class PrompterLesson(Lesson):
         self._views, self.examples, self.validation_videos = views, len(views), 0
         sample = torch.tensor(views["patches"][:: math.ceil(len(views) / 200)]).flatten(0, 1).float()
         self.head = Head(sample.shape[1], views["in_view"].shape[1])
-        self.head.centre, self.head.spread = sample.mean(0), sample.std(0) + 1e-3
+        self.head.centre.copy_(sample.mean(0))
+        self.head.spread.copy_(sample.std(0) + 1e-3)
 
     def batch(self, numbers: Sequence[int]) -> Batch:
         names = self._views.dtype.names or ()

@@ -90,7 +90,7 @@ def _from_videos(context: Context) -> dict[str, list[Example]]:
     ):
         console.print(f"The tool labels' {', '.join(strangers)} match no instance, and are not learnt.")
 
-    examples = {}
+    examples: dict[str, list[Example]] = {}
     unprompted = [video for video in tools if video not in prompted]
     for stages, group in ((["frames", "prompts", "masks"], prompted), (["frames"], unprompted)):
         if group:

@@ -27,6 +27,10 @@ class Shape:
     """Degrees by which the box is turned clockwise about its top left corner."""
 
     @property
+    def key(self) -> object:
+        return self.label, self.identity
+
+    @property
     def is_gone(self) -> bool:
         return not (self.box or self.points or self.mask)
 

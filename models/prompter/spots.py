@@ -79,7 +79,7 @@ def _around(values: np.ndarray) -> np.ndarray:
 
 
 def _grown(region: np.ndarray) -> np.ndarray:
-    return _around(region).any((2, 3))
+    return _around(region).max((2, 3))
 
 
 def _region(allowed: np.ndarray, seed: tuple[np.intp, ...]) -> np.ndarray:

@@ -36,8 +36,8 @@ class Verdict:
         if not mask.any() or any(mask[self._masks[n]].sum() > _MOSTLY * mask.sum() for n in self._settled):
             return None
         sides = {side: n for n, side in self._proposal.sides.items() if n not in self._settled}
-        order = by_entry(mask, sides, content_box(self._moment.rgb)) if len(sides) > 1 else list(sides)
-        if (instance := sides[order[0]]) not in self._proposal.free:
+        (side,) = by_entry([mask], sides, content_box(self._moment.rgb)) if len(sides) > 1 else sides
+        if (instance := sides[side]) not in self._proposal.free:
             return None
         self._settled.add(instance)
         self._masks[instance] = mask

@@ -66,7 +66,7 @@ def test_every_kind_of_prompt_is_read_and_a_box_may_be_drawn_from_any_corner(sav
         (HEADER + "-1,hook,,1,2", "before the recording"),
         (HEADER + "0,hook,,1,2,3,4", "Set kind to box"),
         (HEADER + "0,hook,box,1,2,1,4", "no area"),
-        (HEADER + "0,hook,box,1,2,3,4\n0,hook,box,1,2,5,6", "two boxes"),
+        (HEADER + "0,hook,box,1,2,3,4\n0,hook,box,1,2,5,6", "more than one box"),
         (HEADER + "0,hook,,1,2\n0.01,hook,gone", "both gone and pointed at"),
         (HEADER + "0,hook,,1,2\n1,hook,gone\n2,hook,negative,1,2", "line 4: hook is not being tracked"),
         ("time_s,instance,x,y\n0,hook,10,5,20", "5 values stand under 4"),

@@ -96,7 +96,11 @@ def test_instances_that_differ_in_their_side_are_one_category():
     ],
 )
 def test_a_grasper_is_named_by_where_it_enters(start, end, side):
-    assert by_entry(rod(start, end), GRASPERS.values())[0] == side
+    assert by_entry([rod(start, end)], GRASPERS.values()) == (side,)
+
+
+def test_a_grasper_from_a_corner_leaves_the_top_to_one_that_has_no_other_side():
+    assert by_entry([rod((8, 0), (40, 40)), rod((70, 0), (60, 30))], GRASPERS.values()) == ("left", "top")
 
 
 def test_a_track_that_holds_the_point_is_left_alone_and_a_second_grasper_gets_its_own_name():
