@@ -1,4 +1,4 @@
-"""How masks and disparity look, in every picture and page."""
+"""How masks, disparity, phases and times look, in every picture and page."""
 
 from collections.abc import Sequence
 
@@ -17,12 +17,23 @@ _COLOURS = (
     "c6f24e",
     "f45bff",
 )
+_PHASES = ("4477aa", "66ccee", "228833", "ccbb44", "ee6677", "aa3377", "8d8d8d", "ee7733", "332288", "44aa99")
+"""Paul Tol's, which most colour-blind readers can tell apart."""
 _FAR_TO_NEAR = np.array([(8, 6, 28), (70, 20, 110), (180, 55, 110), (250, 140, 70), (252, 245, 180)])
 
 
 def colours(count: int) -> list[str]:
     """Of so many instances."""
     return [f"#{_COLOURS[number % len(_COLOURS)]}" for number in range(count)]
+
+
+def phase_colours(count: int) -> list[str]:
+    return [f"#{_PHASES[number % len(_PHASES)]}" for number in range(count)]
+
+
+def clock(time_s: float) -> str:
+    minutes, seconds = divmod(int(time_s + 0.01), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
 
 
 def overlaid(picture: Image.Image, masks: Sequence[np.ndarray] | np.ndarray) -> Image.Image:

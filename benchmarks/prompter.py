@@ -72,7 +72,8 @@ def boxes(root: Path) -> None:
         file = files[each["image_id"]]
         drawn[file.parent.name, int(file.stem), names[each["category_id"]]].append(each["bbox"])
 
-    videos, truths, founds, landed = sorted({file.parent.name for file in files.values()}), [], [], []
+    videos, truths, founds = sorted({file.parent.name for file in files.values()}), [], []
+    landed = defaultdict(list)
     for video in videos:
         (root / "videos" / video).symlink_to(coco.parent / video)
         results = fold(root, f"frames.numbering_fps = 1\nsplit.test = {[video]}", video, coco)
@@ -80,16 +81,38 @@ def boxes(root: Path) -> None:
         truths.append(
             pd.DataFrame({tool: [(video, n, tool) in drawn for n in found.index] for tool in names.values()})
         )
-        points, instances = results["masks/proposed_at"].to_numpy(), results["masks/instance"].to_numpy()
-        for row, column in np.argwhere(np.isfinite(points[..., 0])):
-            (x, y), own = (
-                points[row, column],
-                drawn.get((video, found.index[row], category(instances[column])), []),
-            )
-            landed.append(any(0 <= x - left <= w and 0 <= y - top <= h for left, top, w, h in own))
+        for kind, points in (("proposed", _proposed(results)), ("taken up", _taken_up(results))):
+            landed[kind] += [
+                any(
+                    0 <= x - left <= w and 0 <= y - top <= h
+                    for left, top, w, h in drawn.get((video, n, tool), [])
+                )
+                for n, tool, x, y in points
+            ]
     report_f1(truths, founds)
-    print(f"{np.mean(landed):.1%} of {len(landed)} proposed prompts lie in a box of their own tool")
-    report_time(root, videos)
+    for kind, hits in landed.items():
+        print(
+            f"{np.mean(hits):.1%} of the {len(hits)} prompts that were {kind} lie in a box of their own tool"
+        )
+
+
+def _proposed(results: xr.DataTree) -> list[tuple[int, str, float, float]]:
+    prompts = results["prompts"].to_dataset()
+    frames, tools, points = (prompts[name].to_numpy() for name in ("source_frame", "category", "proposal"))
+    return [
+        (frames[n], tools[c], *points[n, c, rank, :2])
+        for n, c, rank in np.argwhere(prompts["sure"].to_numpy())
+    ]
+
+
+def _taken_up(results: xr.DataTree) -> list[tuple[int, str, float, float]]:
+    """Those that started a track, because none was there."""
+    frames, names, points = (
+        results["masks"][n].to_numpy() for n in ("source_frame", "instance", "proposed_at")
+    )
+    return [
+        (frames[n], category(names[i]), *points[n, i]) for n, i in np.argwhere(np.isfinite(points[..., 0]))
+    ]
 
 
 def five(root: Path) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from surgtwin.experiments.explaining.audit import Audit
+from surgtwin.experiments.explaining.subject import Subject
 from surgtwin.experiments.results_of import Results
 from surgtwin.experiments.scoring.protocol import Protocol
 from surgtwin.experiments.scoring.scores import Pair, Scores
@@ -22,10 +24,8 @@ Part = Literal["test", "val"]
 
 def evaluate(study: Study, models: Sequence[str], part: Part, protocol: Protocol) -> tuple[Sheets, list[str]]:
     """Also returns why some models could not be scored. A model is scored on all the videos or on none."""
-    context, videos = Context(study), getattr(study.settings.split, part)
-    if not videos:
-        raise SettingsError(f"surgtwin.toml: list the videos to score in [split] {part}.")
-    check_split(context, videos)
+    context = Context(study)
+    videos = _videos(context, part)
     labels = read_labels(context, videos)
     scores, notes, problems = {}, [], []
     for model in trained_models(study, models):
@@ -51,6 +51,25 @@ def evaluate(study: Study, models: Sequence[str], part: Part, protocol: Protocol
     if part == "val":
         notes.append("These videos chose the models' epochs, so the figures are development figures.")
     return Sheets(scores, notes + [problem.splitlines()[0] for problem in problems]), problems
+
+
+def audit(study: Study, models: Sequence[str], part: Part) -> list[Audit]:
+    context, audits = Context(study), []
+    videos = _videos(context, part)
+    read_labels(context, videos)
+    for model in trained_models(study, models):
+        _check_fair(context, Card.read(study.model_folder(model)), videos, part)
+        subject = Subject.compute(study, model, videos)
+        subject.results.whole(f"{model} lacks explanations.")
+        audits.append(Audit.of(subject))
+    return audits
+
+
+def _videos(context: Context, part: Part) -> tuple[str, ...]:
+    if not (videos := getattr(context.settings.split, part)):
+        raise SettingsError(f"surgtwin.toml: list the videos to score in [split] {part}.")
+    check_split(context, videos)
+    return videos
 
 
 def _check_fair(context: Context, card: Card, videos: Sequence[str], part: Part) -> None:

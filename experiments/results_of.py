@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import xarray as xr
+
 from surgtwin.flows.launch import run
 from surgtwin.flows.plan import Plan, State
 from surgtwin.inputs import InputError
 from surgtwin.inputs.study import Study
-from surgtwin.stages.contract import Inputs, Need
+from surgtwin.stages.contract import Need
 from surgtwin.storage_schema.keys import Address
 from surgtwin.storage_schema.reader import open_result
 from surgtwin.storage_schema.store import Store
@@ -21,10 +23,7 @@ class Results:
     store: Store
     addresses: dict[str, dict[str, Address]]
     """By video and stage, for the videos that have all the stages."""
-    reasons: list[str]
-    """Why the others do not."""
-    failed: bool
-    stand_in: str | None
+    plan: Plan
 
     @classmethod
     def compute(cls, study: Study, stages: Sequence[str], videos: Sequence[str]) -> Self:
@@ -34,8 +33,20 @@ class Results:
             steps = [plan.steps[Need(stage, video)] for stage in stages]
             if all(step.state == State.CURRENT for step in steps):
                 addresses[video] = {step.need.stage: step.job.recipe.address for step in steps if step.job}
-        stand_in = next((step.stand_in for step in plan.steps.values() if step.stand_in), None)
-        return cls(study.store, addresses, _reasons(plan), bool(plan.having(State.FAILED)), stand_in)
+        return cls(study.store, addresses, plan)
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why the other videos lack them."""
+        return _reasons(self.plan)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.plan.having(State.FAILED))
+
+    @property
+    def stand_in(self) -> str | None:
+        return next((step.stand_in for step in self.plan.steps.values() if step.stand_in), None)
 
     def whole(self, purpose: str) -> Self:
         if self.reasons:
@@ -45,8 +56,14 @@ class Results:
     def keys(self, video: str) -> list[str]:
         return [address.key for address in self.addresses[video].values()]
 
-    def open(self, video: str) -> Inputs:
+    def open(self, video: str) -> dict[str, xr.Dataset]:
         return {stage: open_result(self.store.path(at)) for stage, at in self.addresses[video].items()}
+
+    def inputs_of(self, need: Need) -> dict[str, xr.Dataset]:
+        """The results that a current step was computed from."""
+        job = self.plan.steps[need].job
+        assert job
+        return {name: open_result(self.store.path(at)) for name, at in job.inputs.items()}
 
 
 def _reasons(plan: Plan) -> list[str]:

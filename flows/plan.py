@@ -142,8 +142,9 @@ class _Planner:
         if not computed:
             state, reason = self._why_not_computed(need, recipe, upstream)
         elif listed == recipe.address:
-            notice = stage.attributes().get("notice", "")
-            state, reason = State.CURRENT, f"Made with a stand-in: {stand_in}" if stand_in else notice
+            notice = self._store.attributes(listed).get("notice")
+            remarks = (notice, stand_in and f"Made with a stand-in: {stand_in}")
+            state, reason = State.CURRENT, " ".join(filter(None, remarks))
         else:
             state, reason = State.STALE if listed else State.MISSING, "Computed before; `run` only links it."
         return Step(

@@ -6,8 +6,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.text import read_text, shown
+from surgtwin.inputs.triplets import SENTENCES, WORDS
 
-BUILT_IN = Path(__file__).with_name("cholecystectomy.txt")
+SETS = ("words", "sentences", "lexicon")
+_LEXICON = Path(__file__).with_name("cholecystectomy.txt")
+
+
+def concept_set(name: str) -> tuple[str, ...]:
+    return {"words": WORDS, "sentences": SENTENCES}.get(name) or read_concepts(_LEXICON)
 
 
 def read_concepts(path: Path) -> tuple[str, ...]:

@@ -96,13 +96,22 @@ class Embeddings(Section):
     precision: Precision = "auto"
 
 
+class Privacy(Section):
+    blank_outside: Annotated[bool, Field(strict=True)] = True
+    model: Name = Embeddings().model
+
+
 class Phase(Section):
     model: Name = "dt-former"
 
 
 class Concepts(Section):
+    set: Literal["lexicon", "words", "sentences"] = "lexicon"
     file: Name | None = None
     probe: tuple[Name, ...] = ()
+    adapt: Annotated[bool, Field(strict=True)] = True
+    phase_texts: Name | None = None
+    selection: Literal["video-threshold", "video-top", "global-threshold", "global-top"] = "video-threshold"
     sequence_frames: Count = 10
     sequence_step_s: Positive = 5.0
 
@@ -157,6 +166,7 @@ class Settings(Section):
     depth: Depth = Depth()
     features: Features = Features()
     embeddings: Embeddings = Embeddings()
+    privacy: Privacy = Privacy()
     phase: Phase = Phase()
     concepts: Concepts = Concepts()
     split: Split = Split()

@@ -70,6 +70,11 @@ class Study:
     def tools_file(self, video: str) -> Path:
         return self.root / "labels" / f"{video}-tool.txt"
 
+    def triplets_file(self, video: str) -> Path:
+        """CholecT50's, or else CholecT45's."""
+        newer = self.root / "labels" / f"{video}.json"
+        return newer if newer.exists() else self.root / "labels" / f"{video}-triplet.txt"
+
     def features_file(self, video: str) -> Path:
         return self.root / Path(self.settings.features.folder or "").expanduser() / f"{video}.npy"
 

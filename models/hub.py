@@ -30,6 +30,17 @@ def download(name: str) -> Path:
         raise ModelError(f"{name} could not be downloaded ({cause}).") from None
 
 
+def file(name: str, filename: str, by_hand: Path) -> Path:
+    """One file of a hub model. The user can put it at `by_hand` instead."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    known = try_to_load_from_cache(name, filename)
+    try:
+        return Path(known if isinstance(known, str) else hf_hub_download(name, filename))
+    except Exception:  # As in `download`.
+        raise ModelError(f"{filename} of {name} could not be downloaded. Save it as {by_hand}.") from None
+
+
 def files(folder: Path) -> dict[str, Path]:
     """The files that decide what the model in `folder` computes. A checkpoint is one file."""
     if folder.is_file():

@@ -1,9 +1,16 @@
 """SurgX: which concepts a neuron stands for, and which neurons decided a prediction. NumPy only."""
 
+from collections.abc import Iterable
+from typing import Literal
+
 import numpy as np
+
+Selection = Literal["video-threshold", "video-top", "global-threshold", "global-top"]
 
 DELTA = 0.05
 """How far below the maximum, as a share of the range, a frame or a concept is still selected."""
+TOP = 40
+"""The frames that the global top-K keeps. The video-wise one keeps one of each video."""
 IMPORTANT = 0.9
 """The share of a frame's largest contribution from which a neuron counts as important."""
 
@@ -17,15 +24,38 @@ def both_signs(values: np.ndarray) -> np.ndarray:
     return np.hstack([values, -values])
 
 
+def probabilities(logit: np.ndarray) -> np.ndarray:
+    odds = np.exp(logit - logit.max(-1, keepdims=True))
+    return odds / odds.sum(-1, keepdims=True)
+
+
 def threshold(values: np.ndarray, axis: int) -> np.ndarray:
     """max − δ (max − min) along `axis`."""
     highest, lowest = values.max(axis, keepdims=True), values.min(axis, keepdims=True)
     return highest - DELTA * (highest - lowest)
 
 
-def select_frames(activation: np.ndarray) -> np.ndarray:
-    """The video-wise threshold on one video's (frames, neurons) activations. Silence is never selected."""
-    return (activation >= threshold(activation, axis=0)) & (activation > 0)
+def floor(selection: Selection, videos: Iterable[np.ndarray]) -> np.ndarray | None:
+    """The least activation of each neuron that a global selection keeps. None for a video-wise one."""
+    if selection.startswith("video"):
+        return None
+    highest = lowest = None
+    for activation in videos:
+        highest = np.sort(activation if highest is None else np.vstack([highest, activation]), 0)[
+            -TOP:
+        ].copy()
+        lowest = activation.min(0) if lowest is None else np.minimum(lowest, activation.min(0))
+    assert highest is not None and lowest is not None
+    return highest[0] if selection == "global-top" else threshold(np.stack([lowest, highest[-1]]), axis=0)
+
+
+def select_frames(
+    activation: np.ndarray, selection: Selection = "video-threshold", floor: np.ndarray | None = None
+) -> np.ndarray:
+    """Of one video's (frames, neurons) activations. Silence is never selected, and ties always are."""
+    if floor is None:
+        floor = activation.max(0) if selection == "video-top" else threshold(activation, axis=0)
+    return (activation >= floor) & (activation > 0)
 
 
 def example_weights(selected: np.ndarray, sequences: np.ndarray, inside: np.ndarray) -> np.ndarray:
@@ -39,13 +69,12 @@ def example_weights(selected: np.ndarray, sequences: np.ndarray, inside: np.ndar
     return weights
 
 
-def concept_scores(embedding_sum: np.ndarray, examples: np.ndarray, concepts: np.ndarray) -> np.ndarray:
-    """Eq. 1: the mean cosine between each neuron's example frames and each concept; NaN for a dead neuron.
+def concept_scores(examples: np.ndarray, concepts: np.ndarray) -> np.ndarray:
+    """Eq. 1: the mean cosine between each neuron's example frames and each concept.
 
-    A mean of cosines between unit vectors is linear, so the (neurons, width) sum of the examples'
-    embeddings and their (neurons,) number are enough.
+    A mean of cosines between unit vectors is linear, so the (neurons, width) mean of the examples is enough.
     """
-    return embedding_sum @ concepts.T / np.where(examples > 0, examples, np.nan)[:, None]
+    return examples @ concepts.T
 
 
 def assign_concepts(scores: np.ndarray) -> np.ndarray:
@@ -70,3 +99,19 @@ def concept_weights(contribution: np.ndarray, important: np.ndarray, assigned: n
     """
     shares = assigned / np.maximum(assigned.sum(axis=1, keepdims=True), 1)
     return (important * np.maximum(contribution, 0)) @ shares
+
+
+def prediction_shares(contribution: np.ndarray, annotated: np.ndarray) -> np.ndarray:
+    """(frames, neurons): each frame's weight of 1, shared among the annotated neurons that speak for it."""
+    weights = important_neurons(contribution) * np.maximum(contribution, 0) * annotated
+    return weights / weights.sum(axis=1, keepdims=True).clip(1e-30)
+
+
+def mean_cosine(neuron_weights: np.ndarray, assigned: np.ndarray, cosines: np.ndarray) -> np.ndarray:
+    """Between the neurons' concepts and phases. `cosines` is (..., phases, concepts).
+
+    With the identity as (phases, neurons) weights on the output neurons, this is Concept Alignment. With the
+    summed `prediction_shares` of each phase's frames, it is Prediction Interpretability.
+    """
+    weights = neuron_weights @ (assigned / np.maximum(assigned.sum(axis=1, keepdims=True), 1))
+    return (weights * cosines).sum((-2, -1)) / (weights.sum() or np.nan)

@@ -1,7 +1,9 @@
 """A CLIP-like encoder, which puts pictures and sentences in one space."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +13,6 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 from surgtwin.models import ModelError
 from surgtwin.models.device import Placement, to_numpy
 from surgtwin.models.pretrained import load_pretrained
-
-_TEXT_BATCH = 32
 
 
 class VisionLanguage:
@@ -36,11 +36,11 @@ class VisionLanguage:
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
         """(texts, width) unit vectors."""
-        tokenizer = AutoTokenizer.from_pretrained(self._folder)
-        embeddings = []
-        for start in range(0, len(texts), _TEXT_BATCH):
-            # SigLIP reads its sentence off the last position, so the padding must be as in its training.
-            batch = list(texts[start : start + _TEXT_BATCH])
-            tokens = tokenizer(batch, padding="max_length", truncation=True, return_tensors="pt")
-            embeddings.append(self._model.get_text_features(**tokens.to(self.placement.device)).pooler_output)
-        return to_numpy(F.normalize(torch.cat(embeddings).float()))
+        # SigLIP reads its sentence off the last position, so the padding must be as in its training.
+        tokens = self._tokenizer(list(texts), padding="max_length", truncation=True, return_tensors="pt")
+        embeddings = self._model.get_text_features(**tokens.to(self.placement.device)).pooler_output
+        return to_numpy(F.normalize(embeddings.float()))
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return AutoTokenizer.from_pretrained(self._folder)

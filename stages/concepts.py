@@ -2,25 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.concept_list import BUILT_IN, read_concepts
+from surgtwin.inputs.concept_list import concept_set, read_concepts
 from surgtwin.inputs.text import unknown
 from surgtwin.models import surgx
-from surgtwin.models.windows import look_back
+from surgtwin.models.cues import CUES
+from surgtwin.stages.captions import Known, LabelFiles, from_twin
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Block, Inputs, Need, Stage, Waiting
 from surgtwin.stages.embeddings import Embeddings
+from surgtwin.stages.encoder_check import PASS_MARK, EncoderCheck, Sample
 from surgtwin.stages.phase import NEURON
+from surgtwin.stages.probe import Method, Probe
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TEXT, Array, Values, labels
 from surgtwin.storage_schema.keys import fingerprint
 
-CAUTION = "The encoder has not been checked on surgical frames, so these concepts may be noise."
+_FIGURES = ("value", "low", "high")
 
 
 @dataclass(frozen=True)
@@ -30,23 +33,38 @@ class Concepts(Stage):
     instances: tuple[str, ...]
     probe: dict[str, str]
     """Names by content ID."""
-    sequence_frames: int
-    sequence_step_s: float
+    label_files: tuple[LabelFiles, ...]
+    method: Method
+    adapts: bool
+    _made: list[EncoderCheck] = field(default_factory=list, compare=False)
 
     name = "concepts"
-    version = 1
+    version = 2
     reads = ("phase", "embeddings")
     per_video = False
     along = "neuron"
     arrays = (
-        Array("score", ("neuron", "concept"), "float32", "Mean cosine to the example frames; NaN if dead"),
+        Array(
+            "score", ("neuron", "concept"), "float32", "Mean cosine to its examples; NaN if dead or withheld"
+        ),
         Array("assigned", ("neuron", "concept"), "bool", "Whether the score is near the neuron's best"),
+        Array("checked", ("concept",), "bool", "Whether the encoder was shown to see it"),
+        Array("concept_auc", ("concept", "figure"), "float32", "Against the label that it names; or NaN"),
+        Array("caption_auc", ("caption", "figure"), "float32", "Of the encoder as it is used"),
+        Array("mean_auc", ("figure",), "float32", "Over the captions; this is the check"),
+        Array("unadapted_auc", ("figure",), "float32", "The same before adapting"),
+        Array("adapter", ("feature", "adapted_feature"), "float32", "Multiplies a centred frame embedding"),
+        Array("frame_centre", ("feature",), "float32", "Is taken from a frame's embedding"),
+        Array("text_centre", ("adapted_feature",), "float32", "Is taken from a text's embedding"),
         Array("example_time_s", ("neuron", "probe"), "float64", "Its strongest frame; NaN if silent", "s"),
         Array("example_activation", ("neuron", "probe"), "float32", "Its activation on that frame"),
-        Array("correlation", ("neuron", "instance"), "float32", "Of its activation with being in view"),
+        Array("cue_auc", ("neuron", "instance", "cue"), "float32", "Of its activation, on the probe videos"),
         Array("probe_name", ("probe",), "str", "The video's name when this was computed", coordinate=True),
         labels("probe", "Content ID of a probe video"),
         labels("concept", "A word or a sentence"),
+        labels("caption", "What a label or a mask says is in a frame"),
+        labels("figure", "An AUC, and the ends of its 95% interval"),
+        labels("cue", "What holds of an instance in a frame"),
         NEURON,
         INSTANCE,
     )
@@ -56,97 +74,107 @@ class Concepts(Stage):
         return {
             f"{stage}/{content}": Need(stage, name)
             for content, name in _probe(context).items()
-            for stage in (*cls.reads, *["masks"] * context.has_prompts(name))
+            for stage in (*cls.reads, *["scene"] * context.has_prompts(name))
         }
 
     @classmethod
     def configure(cls, context: Context, video: None) -> Self:
-        settings = context.settings.concepts
-        concepts = read_concepts(context.study.root / settings.file if settings.file else BUILT_IN)
-        embeddings = Embeddings.configure(context, None)
-        instances = context.settings.procedure.instances
+        settings, probe = context.settings.concepts, _probe(context)
         return cls(
-            embeddings,
-            concepts,
-            instances,
-            _probe(context),
-            settings.sequence_frames,
-            settings.sequence_step_s,
+            Embeddings.configure(context, None),
+            read_concepts(context.study.root / settings.file) if settings.file else concept_set(settings.set),
+            context.settings.procedure.instances,
+            probe,
+            tuple(LabelFiles.of(context, name) for name in probe.values()),
+            Method(settings.selection, settings.sequence_frames, settings.sequence_step_s),
+            settings.adapt,
         )
 
     def recipe(self) -> dict[str, Any]:
-        return {
+        return asdict(self.method) | {
             "concepts": fingerprint(self.concepts),
             "instances": list(self.instances),
-            "sequence_frames": self.sequence_frames,
-            "sequence_step_s": self.sequence_step_s,
+            "labels": fingerprint([files.digests for files in self.label_files]),
+            "adapt": self.adapts,
         }
+
+    def videos(self, inputs: Inputs) -> Probe:
+        stages = (*self.reads, "scene")
+        return Probe(
+            [{s: inputs[f"{s}/{each}"] for s in stages if f"{s}/{each}" in inputs} for each in self.probe]
+        )
 
     def header(self, inputs: Inputs) -> Values:
-        first = next(iter(self.probe))
-        return {
-            "neuron": inputs[f"phase/{first}"]["neuron"].to_numpy(),
-            "instance": np.array(self.instances, TEXT),
-            "concept": np.array(self.concepts, TEXT),
-            "probe": np.array(list(self.probe), TEXT),
-            "probe_name": np.array(list(self.probe.values()), TEXT),
+        probe = self.videos(inputs)
+        check = self._check(probe)
+        concept_auc = check.of_concepts(self.concepts)
+        names = {
+            "instance": self.instances,
+            "concept": self.concepts,
+            "caption": check.captions,
+            "probe": list(self.probe),
+            "probe_name": list(self.probe.values()),
+            "figure": _FIGURES,
+            "cue": list(CUES),
         }
+        return {
+            "checked": (concept_auc[:, 1] > PASS_MARK) & check.passes,
+            "concept_auc": concept_auc,
+            "caption_auc": check.result.each.astype(np.float32),
+            "mean_auc": check.result.mean.astype(np.float32),
+            "unadapted_auc": check.unadapted.mean.astype(np.float32),
+            **asdict(check.space),
+            "neuron": probe.videos[0]["phase"]["neuron"].to_numpy(),
+        } | {name: np.array(values, TEXT) for name, values in names.items()}
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        # One video is in memory at a time; only sums are kept.
-        embedding_sum: Any = 0.0
-        examples: Any = 0.0
-        correlation = _Correlation()
-        peak_times, peaks = [], []
-        for content in self.probe:
-            phase, embeddings = (inputs[f"{stage}/{content}"] for stage in self.reads)
-            time_s, activation = phase["time_s"].to_numpy(), phase["activation"].to_numpy()
-            sequences = look_back(time_s, np.arange(len(time_s)), self.sequence_frames, self.sequence_step_s)
-            weights = surgx.example_weights(surgx.select_frames(activation), *sequences)
-            embedding_sum += weights.T @ embeddings["embedding"].to_numpy()
-            examples += weights.sum(0)
-            if (masks := inputs.get(f"masks/{content}")) is not None:
-                correlation.add(activation, masks["present"].to_numpy())
-            peaks.append(activation.max(0))
-            peak_times.append(np.where(peaks[-1] > 0, time_s[activation.argmax(0)], np.nan))
-
-        score = surgx.concept_scores(
-            embedding_sum, examples, self.embeddings.encoder.embed_texts(self.concepts)
-        )
+        probe = self.videos(inputs)
+        check, (times, peaks) = self._check(probe), probe.peaks()
+        score = np.full((len(peaks), len(self.concepts)), np.nan, np.float32)
+        if check.passes:
+            (examples,) = probe.examples([self.method], check.space)
+            score = surgx.concept_scores(
+                examples, check.space.texts(self.embeddings.embed_texts(self.concepts))
+            )
         yield Block(
             {
                 "score": score,
                 "assigned": surgx.assign_concepts(score),
-                "example_time_s": np.stack(peak_times, axis=1),
-                "example_activation": np.stack(peaks, axis=1),
-                "correlation": correlation.result((len(score), len(self.instances))),
+                "example_time_s": times,
+                "example_activation": peaks,
+                "cue_auc": probe.cue_auc(len(self.instances)),
             }
         )
 
+    def findings(self, inputs: Inputs) -> dict[str, str]:
+        check = self._check(self.videos(inputs))
+        withheld = {"withheld": check.finding, "notice": f"Text concepts are withheld. {check.finding}"}
+        return {"check": check.finding} | ({} if check.passes else withheld)
+
+    def _check(self, probe: Probe) -> EncoderCheck:
+        """Made once for each job."""
+        if not self._made:
+            self._made.append(self._make_check(probe))
+        return self._made[0]
+
+    def _make_check(self, probe: Probe) -> EncoderCheck:
+        def thinned(known: Known) -> Known:
+            return {caption: flags[rows].copy() for caption, flags in known.items()}
+
+        rows = probe.sampled
+        samples = [
+            Sample(
+                video["embeddings"]["embedding"][rows].to_numpy(),
+                thinned(files.read(video)),
+                thinned(from_twin(video)),
+            )
+            for video, files in zip(probe.videos, self.label_files, strict=True)
+        ]
+        encoder = self.embeddings
+        return EncoderCheck(samples, encoder.embed_texts, adapts=self.adapts, is_surgical=encoder.is_surgical)
+
     def attributes(self) -> dict[str, str]:
-        return self.embeddings.attributes() | {"caution": CAUTION}
-
-    def provenance(self) -> dict[str, str]:
-        return self.embeddings.provenance()
-
-
-class _Correlation:
-    """Pearson's r between the columns of two tables that arrive a few rows at a time; 0 for a constant."""
-
-    def __init__(self) -> None:
-        self._sums: list[Any] = [0.0] * 6
-
-    def add(self, first: np.ndarray, second: np.ndarray) -> None:
-        a, b = first.astype(float), second.astype(float)
-        terms = (len(a), a.sum(0), b.sum(0), (a**2).sum(0), (b**2).sum(0), a.T @ b)
-        self._sums = [total + term for total, term in zip(self._sums, terms, strict=True)]
-
-    def result(self, shape: tuple[int, int]) -> np.ndarray:
-        if not self._sums[0]:
-            return np.full(shape, np.nan, np.float32)
-        _, a, b, aa, bb, ab = (total / self._sums[0] for total in self._sums)
-        spread = np.sqrt(np.outer(aa - a**2, bb - b**2).clip(0))
-        return ((ab - np.outer(a, b)) / np.where(spread > 1e-6, spread, np.inf)).astype(np.float32)
+        return self.embeddings.attributes()
 
 
 def _probe(context: Context) -> dict[str, str]:

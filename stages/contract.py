@@ -90,6 +90,10 @@ class Stage(ABC):
         """What an analyst should see on opening the result."""
         return {}
 
+    def findings(self, inputs: Inputs) -> dict[str, str]:
+        """More attributes, which are known only with the inputs. `status` prints a `notice` among either."""
+        return {}
+
     def provenance(self) -> dict[str, str]:
         """Where and how the work was done. Recorded, but not part of the key."""
         return {}

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from surgtwin.models.content_box import window
+from surgtwin.models.content_box import WHOLE, window
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Block, Inputs, Stage, carried, spans
 from surgtwin.stages.frames import content_fractions
@@ -17,9 +17,12 @@ from surgtwin.stages.weights import Weights
 from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
 
 if TYPE_CHECKING:
+    from surgtwin.models.surgvlp import SurgVLP
     from surgtwin.models.vision_language import VisionLanguage
 
 _BLOCK = 64
+_TEXT_BATCH = 16
+_LICENCE = "SurgVLP, HecVL and PeskaVLP are by CAMMA, under CC BY-NC-SA 4.0: not for commercial use."
 
 
 @dataclass(frozen=True)
@@ -47,26 +50,48 @@ class Embeddings(Stage):
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         rgb, boxes = inputs["frames"]["rgb"], content_fractions(inputs["frames"])
+        if self.is_surgical:  # These crop the middle of the whole picture.
+            boxes[:] = WHOLE
         for span in spans(start, len(boxes), _BLOCK):
             contents = (rgb[row].to_numpy()[window(boxes[row], rgb.shape[1:])] for row in span)
             yield Block(
                 {"embedding": np.stack([self.encoder.embed_picture(content) for content in contents])}
             )
 
+    def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
+        """(texts, width) unit vectors."""
+        batches = (tuple(texts[span.start : span.stop]) for span in spans(0, len(texts), _TEXT_BATCH))
+        return np.concatenate([_embed_texts(self, batch) for batch in batches])
+
+    @property
+    def is_surgical(self) -> bool:
+        """Only the SurgVLP family comes as a single file."""
+        return bool(self.weights.local and self.weights.local.is_file())
+
     def attributes(self) -> dict[str, str]:
-        return self.weights.attributes()
+        return self.weights.attributes() | (
+            {"licence": _LICENCE, "notice": _LICENCE} if self.is_surgical else {}
+        )
 
     def provenance(self) -> dict[str, str]:
         return self.encoder.placement.describe()
 
     @property
-    def encoder(self) -> VisionLanguage:
-        return _load(self.weights, self.precision)
+    def encoder(self) -> VisionLanguage | SurgVLP:
+        return _load(self)
 
 
-@lru_cache(maxsize=1)
-def _load(weights: Weights, precision: str) -> VisionLanguage:
+@lru_cache(maxsize=256)
+def _embed_texts(stage: Embeddings, texts: tuple[str, ...]) -> np.ndarray:
+    return stage.encoder.embed_texts(texts)
+
+
+@lru_cache(maxsize=2)
+def _load(stage: Embeddings) -> VisionLanguage | SurgVLP:
     from surgtwin.models.device import Placement
+    from surgtwin.models.surgvlp import SurgVLP
     from surgtwin.models.vision_language import VisionLanguage
 
-    return VisionLanguage(weights.fetch(), Placement.choose(precision))
+    return (SurgVLP if stage.is_surgical else VisionLanguage)(
+        stage.weights.fetch(), Placement.choose(stage.precision)
+    )

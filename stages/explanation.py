@@ -7,23 +7,22 @@ from typing import Any, Self
 import numpy as np
 
 from surgtwin.models import surgx
-from surgtwin.stages.concepts import CAUTION
+from surgtwin.models.cues import FOLLOWS
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans
 from surgtwin.stages.phase import NEURON
+from surgtwin.stages.probe import scene_cues
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values
 
 _BLOCK = 4096
 _RANKS = 5
-_FOLLOWS = 0.5
-"""The correlation from which a neuron is taken to follow an instance."""
 
 
 @dataclass(frozen=True)
 class Explanation(Stage):
     name = "explanation"
-    version = 1
+    version = 2
     reads = ("phase",)
     arrays = (
         Array(
@@ -31,7 +30,7 @@ class Explanation(Stage):
         ),
         Array("concept", ("frame", "rank"), "str", "Concepts that speak for the phase, best first; or empty"),
         Array(
-            "involved", ("frame", "instance"), "bool", "In view, and followed by a neuron that speaks for it"
+            "involved", ("frame", "instance"), "bool", "A neuron that speaks for it follows a cue that holds"
         ),
         NEURON,
         INSTANCE,
@@ -40,8 +39,8 @@ class Explanation(Stage):
 
     @classmethod
     def needs(cls, context: Context, video: str) -> dict[str, Need]:
-        masks = {"masks": Need("masks", video)} if context.has_prompts(video) else {}
-        return super().needs(context, video) | masks | {"concepts": Need("concepts", None)}
+        scene = {"scene": Need("scene", video)} if context.has_prompts(video) else {}
+        return super().needs(context, video) | scene | {"concepts": Need("concepts", None)}
 
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
@@ -57,7 +56,12 @@ class Explanation(Stage):
         concepts = inputs["concepts"]
         names, assigned = concepts["concept"].to_numpy().astype(TEXT), concepts["assigned"].to_numpy()
         score = np.nan_to_num(concepts["score"].to_numpy())
-        follows = concepts["correlation"].to_numpy() >= _FOLLOWS
+        follows = concepts["cue_auc"].to_numpy() >= FOLLOWS
+        holds = (
+            scene_cues(inputs)
+            if "scene" in inputs
+            else np.zeros((inputs["phase"].sizes["frame"], 1, 1), bool)
+        )
         for span in spans(start, inputs["phase"].sizes["frame"], _BLOCK):
             rows = slice(span.start, span.stop)
             contribution = inputs["phase"]["contribution"][rows].to_numpy()
@@ -70,9 +74,9 @@ class Explanation(Stage):
             concept[:, : order.shape[1]] = np.where(
                 np.take_along_axis(weights, order, 1) > 0, names[order], ""
             )
-            present = inputs["masks"]["present"][rows].to_numpy() if "masks" in inputs else False
-            involved = (supporting @ follows) & present
+            involved = (np.tensordot(supporting, follows, 1) & holds[rows]).any(2)
             yield Block({"important": important, "concept": concept, "involved": involved})
 
-    def attributes(self) -> dict[str, str]:
-        return {"caution": CAUTION}
+    def findings(self, inputs: Inputs) -> dict[str, str]:
+        about = inputs["concepts"].attrs
+        return {name: about[name] for name in ("check", "withheld", "licence") if name in about}

@@ -2,15 +2,18 @@
 
 from surgtwin.stages.concepts import Concepts
 from surgtwin.stages.contract import Stage
+from surgtwin.stages.counterfactual import Counterfactual
 from surgtwin.stages.depth import Depth
 from surgtwin.stages.embeddings import Embeddings
 from surgtwin.stages.explanation import Explanation
 from surgtwin.stages.features import Features
 from surgtwin.stages.frames import Frames
 from surgtwin.stages.masks import Masks
+from surgtwin.stages.outside import Outside
 from surgtwin.stages.phase import Phase
 from surgtwin.stages.prompts import Prompts
 from surgtwin.stages.quality import Quality
+from surgtwin.stages.scene import Scene
 from surgtwin.stages.sightings import Sightings
 
 _IN_ORDER: tuple[type[Stage], ...] = (
@@ -18,11 +21,14 @@ _IN_ORDER: tuple[type[Stage], ...] = (
     Sightings,
     Prompts,
     Masks,
+    Scene,
     Quality,
     Depth,
     Features,
     Embeddings,
+    Outside,
     Phase,
+    Counterfactual,
     Concepts,
     Explanation,
 )

@@ -15,13 +15,14 @@ from surgtwin.models import surgx
 from surgtwin.models.architecture import Architecture, ClipArchitecture, OwnArchitecture, Shape
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans, stack
-from surgtwin.stages.model_input import ModelInput, clip, needed
+from surgtwin.stages.model_input import Frame, ModelInput, clip, needed
 from surgtwin.stages.pinned import PinnedFile
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
 
 if TYPE_CHECKING:
     from surgtwin.models.phase_network import PhaseNetwork
 
+PHASE = labels("phase", "Surgical phase")
 NEURON = Array("neuron", ("neuron",), "int64", "Input of the model's last classifier", coordinate=True)
 
 
@@ -35,13 +36,14 @@ class Phase(Stage):
     """The file and the class of a user's own module."""
 
     name = "phase"
-    version = 1
+    version = 2
     arrays = (
         Array("logit", ("frame", "phase"), "float32", "The classifier's output"),
         Array("predicted", ("frame",), "int64", "Position along phase of the largest logit"),
         Array("activation", ("frame", "neuron"), "float32", "Input of the classifier; never negative"),
         Array("contribution", ("frame", "neuron"), "float32", "What the neuron adds to the predicted logit"),
-        labels("phase", "Surgical phase"),
+        Array("weight", ("phase", "neuron"), "float32", "The classifier, without its bias"),
+        PHASE,
         NEURON,
         *TIMELINE,
     )
@@ -79,22 +81,35 @@ class Phase(Stage):
     def header(self, inputs: Inputs) -> Values:
         if mismatch := ModelInput(inputs, self.architecture.reads).mismatch(self.shape):
             raise InputError(f"This video has {mismatch} as models/{self._model} was trained on.")
-        names = {"phase": np.array(self.phases, TEXT), "neuron": np.arange(_load(self).classifier.shape[1])}
-        return carried(inputs[self.architecture.reads[0]]) | names
+        weight = self.network.classifier
+        names = {"phase": np.array(self.phases, TEXT), "neuron": np.arange(weight.shape[1])}
+        return carried(inputs[self.architecture.reads[0]]) | names | {"weight": weight}
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        sizes, network = self.architecture, _load(self)
-        video = ModelInput(inputs, sizes.reads)
-        if not isinstance(sizes, ClipArchitecture):
-            yield _block(network, *(part[start:] for part in network.read(video.sequence())))
+        network = self.network
+        if not isinstance(self.architecture, ClipArchitecture):
+            sequence = ModelInput(inputs, self.architecture.reads).sequence()
+            yield _block(network, *(part[start:] for part in network.read(sequence)))
             return
+        for clips in self.clips(inputs, start):
+            # One clip at a time: in a batch, a frame's last bits would depend on the frames after it.
+            readings = [network.read(stack([each])) for each in clips]
+            yield _block(network, *(np.concatenate(part) for part in zip(*readings, strict=True)))
+
+    def clips(self, inputs: Inputs, start: int) -> Iterator[Iterator[Frame]]:
+        """For a model of clips: those of each block."""
+        sizes = self.architecture
+        assert isinstance(sizes, ClipArchitecture)
+        video = ModelInput(inputs, sizes.reads)
         time_s, reach_s = video.time_s, sizes.clip_frames * sizes.clip_step_s
         rows_in_reach = np.searchsorted(time_s, time_s + reach_s) - np.arange(len(time_s))
         frame = lru_cache(maxsize=2 * int(rows_in_reach.max()))(partial(video.frame, side=sizes.side))
         for span in spans(start, len(time_s), _block_length(sizes)):
-            # One clip at a time: in a batch, a frame's last bits would depend on the frames after it.
-            readings = [network.read(stack([clip(frame, time_s, row, sizes)])) for row in span]
-            yield _block(network, *(np.concatenate(part) for part in zip(*readings, strict=True)))
+            yield (clip(frame, time_s, row, sizes) for row in span)
+
+    @property
+    def network(self) -> PhaseNetwork:
+        return _load(self)
 
     def attributes(self) -> dict[str, str]:
         return {"model": self._model}
@@ -102,7 +117,7 @@ class Phase(Stage):
     def provenance(self) -> dict[str, str]:
         from surgtwin.models.device import Placement
 
-        weights = _load(self).unit_weights
+        weights = self.network.unit_weights
         return Placement(weights.device, weights.dtype).describe()
 
     @property

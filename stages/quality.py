@@ -28,14 +28,13 @@ CHECKS = {
 }
 
 _BLOCK = 1024
-_STRIDE = 4
 
 
 @dataclass(frozen=True)
 class Quality(Stage):
     name = "quality"
     version = 1
-    reads = ("frames", "masks")
+    reads = ("frames", "masks", "scene")
     arrays = (
         Array("suspicion", ("frame", "instance", "check"), "float32", "From 0, for none, to 1"),
         labels("check", "What seems wrong"),
@@ -59,23 +58,17 @@ class Quality(Stage):
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         masks, boxes = inputs["masks"], content_fractions(inputs["frames"])
-        by_user, overlap = masks["prompted_by"].to_numpy() == "user", masks["overlap"].to_numpy()
+        area, centre = (inputs["scene"][name].to_numpy() for name in ("area", "centre"))
+        of_masks = (
+            np.where(masks["prompted_by"].to_numpy() == "user", 0, _jump(area, centre)),
+            _ramp(area / np.prod(boxes[:, 2:] - boxes[:, :2], 1, keepdims=True), 0.6, 0.9),
+            _ramp(masks["overlap"].to_numpy(), 0.4, 0.8),
+        )
         disagreement = _Disagreement(inputs)
-        before = state.get("extent", np.full((masks.sizes["instance"], 3), np.nan))
         for span in spans(start, len(boxes), _BLOCK):
-            rows = []
-            for row in span:
-                mask = masks["mask"][row].to_numpy()[:, ::_STRIDE, ::_STRIDE]
-                now = np.array([_extent(each) for each in mask])
-                checks = (
-                    np.where(by_user[row], 0, _jump(before, now)),
-                    _ramp(now[:, 0] / np.prod(boxes[row, 2:] - boxes[row, :2]), 0.6, 0.9),
-                    _ramp(overlap[row], 0.4, 0.8),
-                    *disagreement.at(row, mask),
-                )
-                rows.append(np.stack(checks, axis=1))
-                before = now
-            yield Block({"suspicion": np.array(rows, np.float32)}, {"extent": before})
+            of_prompter = np.stack([disagreement.at(row) for row in span], axis=1)
+            checks = (*(check[span] for check in of_masks), *of_prompter)
+            yield Block({"suspicion": np.stack(checks, axis=2, dtype=np.float32)})
 
 
 class _Disagreement:
@@ -83,14 +76,16 @@ class _Disagreement:
 
     def __init__(self, inputs: Inputs) -> None:
         names = inputs["masks"]["instance"].to_numpy().tolist()
+        self._masks = inputs["masks"]["mask"]
         self._families: list[list[int]] = []
         if (sightings := inputs.get("sightings")) is not None:
             self._families = [[names.index(name) for name in each] for each in categories(names).values()]
             self._probability = sightings["probability"].to_numpy()
             self._point = sightings["spot"].to_numpy()[..., :2] / source_size(inputs["masks"])
 
-    def at(self, row: int, mask: np.ndarray) -> np.ndarray:
-        unseen, missed = checks = np.zeros((2, len(mask)))
+    def at(self, row: int) -> np.ndarray:
+        unseen, missed = checks = np.zeros((2, self._masks.sizes["instance"]))
+        mask = self._masks[row].to_numpy() if self._families else np.empty(0)
         for column, members in enumerate(self._families):
             tracked = [n for n in members if mask[n].any()]
             unseen[tracked] = _ramp(-self._probability[row, column, 0], -0.2, 0)
@@ -101,14 +96,9 @@ class _Disagreement:
         return checks
 
 
-def _extent(mask: np.ndarray) -> tuple[float, ...]:
-    """Its area and its centre, in fractions of the picture."""
-    return (mask.mean(), *np.argwhere(mask).mean(0) / mask.shape) if mask.any() else (np.nan,) * 3
-
-
-def _jump(before: np.ndarray, now: np.ndarray) -> np.ndarray:
-    distance = np.linalg.norm(now[:, 1:] - before[:, 1:], axis=1)
-    growth = np.abs(np.log2((now[:, 0] + 0.01) / (before[:, 0] + 0.01)))
+def _jump(area: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    distance = np.linalg.norm(np.diff(centre, axis=0, prepend=np.nan), axis=2)
+    growth = np.abs(np.diff(np.log2(np.where(area > 0, area + 0.01, np.nan)), axis=0, prepend=np.nan))
     return np.maximum(_ramp(distance, 0.3, 0.7), _ramp(growth, 2, 4))
 
 

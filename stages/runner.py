@@ -60,4 +60,4 @@ def compute(store: Store, job: Job, report: Callable[[int, int], None] = lambda 
             "seconds": round(time.monotonic() - began, 3),
             **stage.provenance(),
         }
-        draft.commit(stand_in | stage.attributes(), provenance)
+        draft.commit(stand_in | stage.attributes() | stage.findings(inputs), provenance)

@@ -27,13 +27,13 @@ class Weights:
 
     @classmethod
     def find(cls, section: str, name: str, root: Path, store: Store, *, download: bool) -> Self:
-        """A folder or a SAM 2 checkpoint relative to `root`, or else a hub model."""
+        """A folder, or a checkpoint of SAM 2 or SurgVLP, relative to `root`, or else a hub model."""
         path = root / Path(name).expanduser()
-        if path.is_dir() or (section == "masks" and path.is_file()):
+        if path.is_dir() or (section in ("masks", "embeddings") and path.is_file()):
             return cls._in(path, name, path, store)
         # A mistyped path is not sent to the hub: it could name a patient, or someone else's model.
         like_a_path = (
-            name.startswith((".", "/", "~")) or path.suffix in (".pt", ".pth") or path.parent.is_dir()
+            name.startswith((".", "/", "~")) or path.suffix in (".pt", ".pth", ".zip") or path.parent.is_dir()
         )
         if like_a_path or name.count("/") != 1:
             raise ModelError(

@@ -38,6 +38,9 @@ class Store:
         manifest = read_manifest(self.path(address))
         return Recipe(**manifest["recipe"]) if manifest else None
 
+    def attributes(self, address: Address) -> dict[str, str]:
+        return read_json(self.path(address) / "zarr.json").get("attributes", {})
+
     def latest(self, content: str, stage: str) -> Address | None:
         """The result of a stage that was committed last, whether or not an index names it."""
         results = (self.root / "results" / content).glob(f"{stage}-*.zarr")

@@ -1,5 +1,6 @@
 """The commands that score predictions."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
@@ -74,6 +75,9 @@ def evaluate(
         list[str] | None, typer.Option(metavar="NAME", help="Only this model; repeatable.")
     ] = None,
     split: Annotated[Literal["test", "val"], typer.Option(help="The videos to score.")] = "test",
+    explanations: Annotated[
+        bool, typer.Option("--explanations", help="Test the explanations instead: SurgX's tables, and more.")
+    ] = False,
     relaxed: RelaxedOption = None,
     average: AverageOption = None,
     absent: AbsentOption = "skip",
@@ -84,6 +88,9 @@ def evaluate(
 ) -> None:
     """Compare the study's models on its test videos, first computing their predictions."""
     loaded, folder = Study.load(study), out or study / "evaluation"
+    if explanations:
+        _audit(loaded, model or [loaded.settings.phase.model], split, folder, as_json)
+        return
     from surgtwin.experiments import evaluation
     from surgtwin.terminal.scores import print_sheets
 
@@ -97,3 +104,20 @@ def evaluate(
         typer.echo(f"\nAll the tables are in {folder}.")
     if problems:
         raise InputError("\n".join(problems))
+
+
+def _audit(
+    study: Study, models: list[str], part: Literal["test", "val"], folder: Path, as_json: bool
+) -> None:
+    from surgtwin.experiments.evaluation import audit
+    from surgtwin.terminal.scores import print_audit
+
+    audits = audit(study, models, part)
+    for each in audits:
+        each.write(folder)
+    if as_json:
+        typer.echo(json.dumps({"models": {each.model: each.plain() for each in audits}}, indent=1))
+        return
+    for each in audits:
+        print_audit(each)
+    typer.echo(f"\nAll the tables are in {folder}.")

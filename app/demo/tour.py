@@ -12,7 +12,6 @@ import xarray as xr
 from surgtwin import results
 from surgtwin.demo.operation import INSTANCES, Operation
 from surgtwin.demo.phantom import Phantom
-from surgtwin.demo.picture import contact_sheet
 from surgtwin.demo.stand_in import NOTICE, fit_stand_in
 from surgtwin.demo.study import write_operation
 from surgtwin.experiments.training.recipes import recipe_for
@@ -25,6 +24,7 @@ from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.settings import TEMPLATE, Depth
 from surgtwin.inputs.study import SETTINGS_FILE, Study, create_study
 from surgtwin.models import ModelError, hub
+from surgtwin.report.site import write_report
 from surgtwin.stages.model_card import Card
 from surgtwin.storage_schema.durable import replace_file
 from surgtwin.terminal import console
@@ -115,12 +115,13 @@ def _report(root: Path, name: str, phantom: Phantom) -> None:
         named = [concept for concept in concepts[rows, 0] if concept]
         concept = max(named, key=named.count, default="none")
         say(f"  {time_s[rows[0]]:3.0f} s  {phases[phase]:24} instances: {instances}; concept: {concept}")
-    say(f"  {tree['explanation'].attrs['caution']}")
+    say(f"  {tree['explanation'].attrs['check']}")
     say(f"\nMask IoU against the truth: {mask_iou(tree['masks/mask'], phantom):.3f}")
     say(f"Phase accuracy against the truth: {(predicted == truth).mean():.1%} of {len(truth)} frames")
     if stand_in := tree["depth"].attrs.get("stand_in"):
         say(f"Depth, and so the phases, came from a stand-in: {stand_in}")
 
-    middles = [int(np.median(np.flatnonzero(truth == phase))) for phase in (1, 2, 4, 5)]
-    contact_sheet(tree, middles).save(root / "twin.png")
-    say(f"\nLook at {root / 'twin.png'}, or in Python: surgtwin.open({str(root)!r}, {name!r})")
+    for problem in write_report(Study.load(root), [_MODEL], root / "report"):
+        say(problem)
+    say(f"\nIn Python: surgtwin.open({str(root)!r}, {name!r})")
+    say(f"The report is at {(root / 'report' / 'index.html').resolve().as_uri()}")

@@ -4,6 +4,7 @@ import pandas as pd
 from rich.table import Column, Table
 from rich.text import Text
 
+from surgtwin.experiments.explaining import audit as explaining
 from surgtwin.experiments.scoring.sheets import TITLES, Sheets, cells
 from surgtwin.terminal import console, print_whole
 
@@ -23,15 +24,27 @@ def print_sheets(sheets: Sheets) -> None:
         console.print(f"\n{note}")
 
 
+def print_audit(audit: explaining.Audit) -> None:
+    console.print(f"\nExplanations of {audit.model}", style="bold underline")
+    console.print("\n".join(audit.notes), soft_wrap=True)
+    for name, table in audit.tables.items():
+        _print(explaining.TITLES[name], table, explaining.DIGITS)
+
+
 def _numbered(confusion: pd.DataFrame) -> pd.DataFrame:
     """The phases' names are too wide to head columns."""
     rows = pd.Index([f"{n} {phase}" for n, phase in enumerate(confusion.index)], name=confusion.index.name)
     return pd.DataFrame(confusion.to_numpy(), rows, [str(n) for n in range(len(rows))])
 
 
-def _print(title: str, frame: pd.DataFrame) -> None:
-    (first, *header), *rows = cells(frame)
-    table = Table(first, *(Column(name, justify="right") for name in header), box=None, pad_edge=False)
+def _print(title: str, frame: pd.DataFrame, digits: int = 2) -> None:
+    (first, *header), *rows = cells(frame, digits)
+    table = Table(
+        first,
+        *(Column(name.replace(": ", "\n"), justify="right") for name in header),
+        box=None,
+        pad_edge=False,
+    )
     for row in rows:
         table.add_row(*map(Text, row))
     console.print(f"\n{title}", style="bold")

@@ -24,6 +24,7 @@ _COLOURS = ColorJitter(0.3, 0.3, 0.3, 0.03)
 _PLACE_WEIGHT = 0.3 / 8
 _TIP_PATCHES = 8
 _LABEL_WEIGHT = 3.0
+_MOST_HANDICAP = 1.2
 
 
 def choose_views(examples: Sequence[Example], seed: int) -> list[Example]:
@@ -91,6 +92,9 @@ class PrompterLesson(Lesson):
         self.head = Head(sample.shape[1], views["in_view"].shape[1])
         self.head.centre.copy_(sample.mean(0))
         self.head.spread.copy_(sample.std(0) + 1e-3)
+        # An instrument of an unfamiliar make is taken for the commonest one, so that must be surer.
+        shown = (views["in_view"] == 1).sum(0).clip(1)
+        self.head.handicap.copy_(torch.tensor(np.log(shown / np.median(shown)).clip(0, _MOST_HANDICAP)))
 
     def batch(self, numbers: Sequence[int]) -> Batch:
         names = self._views.dtype.names or ()

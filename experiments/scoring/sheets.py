@@ -61,11 +61,11 @@ class Sheets:
         return json.dumps(body | {"notes": list(self.notes)}, indent=1, allow_nan=False)
 
     def as_markdown(self) -> str:
-        parts = ["# Scores", self.caption, *map(_escaped, self.notes), _markdown(self.comparison)]
+        parts = ["# Scores", self.caption, *map(escaped, self.notes), markdown(self.comparison)]
         for model, scores in self.models.items():
-            parts.append(f"## {_escaped(model)}")
+            parts.append(f"## {escaped(model)}")
             for name, title in TITLES.items():
-                parts += [f"### {title}", _markdown(getattr(scores, name))]
+                parts += [f"### {title}", markdown(getattr(scores, name))]
         return "\n\n".join(parts) + "\n"
 
     def write(self, folder: Path, *, by_model: bool) -> None:
@@ -93,11 +93,11 @@ def _protocol_of(table: str, protocol: Protocol) -> str:
     return str(protocol)
 
 
-def cells(table: pd.DataFrame) -> list[list[str]]:
+def cells(table: pd.DataFrame, digits: int = 2) -> list[list[str]]:
     """The header and the rows as text, rounded as papers round."""
 
     def text(value: Any) -> str:
-        return "" if pd.isna(value) else f"{value:.2f}" if isinstance(value, float) else str(value)
+        return "" if pd.isna(value) else f"{value:.{digits}f}" if isinstance(value, float) else str(value)
 
     return [[str(table.index.name), *table.columns], *([text(v) for v in row] for row in table.itertuples())]
 
@@ -111,10 +111,10 @@ def _plain_values(scores: Scores) -> dict[str, Any]:
     return {name: row["value"] for name, row in tables["summary"].items()} | {"protocol": protocol} | tables
 
 
-def _markdown(table: pd.DataFrame) -> str:
-    header, *rows = ([_escaped(cell) for cell in row] for row in cells(table))
+def markdown(table: pd.DataFrame, digits: int = 2) -> str:
+    header, *rows = ([escaped(cell) for cell in row] for row in cells(table, digits))
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))

@@ -69,6 +69,8 @@ class Head(nn.Module):
         super().__init__()
         self.centre, self.spread = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(width))
         self.hidden, self.output = nn.Linear(width, _HIDDEN), nn.Linear(_HIDDEN, categories)
+        self.handicap = nn.Buffer(torch.zeros(categories))
+        """Taken off each category's logit after training."""
         nn.init.constant_(self.output.bias, -4)
 
     def forward(self, patches: Tensor) -> Tensor:
@@ -98,4 +100,5 @@ class Prompter:
 
     @torch.inference_mode()
     def _maps(self, squares: list[np.ndarray]) -> list[np.ndarray]:
-        return list(to_numpy(self._head(self._patches(squares)).unflatten(2, (GRID, GRID))))
+        logit = self._head(self._patches(squares)) - self._head.handicap[:, None]
+        return list(to_numpy(logit.unflatten(2, (GRID, GRID))))

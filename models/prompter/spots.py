@@ -13,9 +13,9 @@ STRONGEST = 3
 """An object is as sure as the mean logit of this many of its patches."""
 PARTS = ("x", "y", "left", "top", "right", "bottom")
 
-SURE = 0.75
+SURE = 0.8
 """From this probability an object has appeared, and may be prompted."""
-_STILL_THERE = 0.35
+_STILL_THERE = 0.08
 """Below this one it has left."""
 _ONE_TIP = 0.2
 """Of the picture. Two tips that seem nearer than this are two opinions of one."""

@@ -23,7 +23,7 @@ def test_the_demo_tracks_and_recognises_an_operation_that_it_did_not_train_on(de
     assert float(re.search(r"Mask IoU against the truth: ([\d.]+)", output)[1]) > 0.8
     assert float(re.search(r"Phase accuracy against the truth: ([\d.]+)%", output)[1]) > 50
     assert ("stand-in" in output) == ("stand_in" in result(root, "unseen", "depth").attrs)
-    assert (root / "twin.png").exists()
+    assert output.endswith(f"{(root / 'report/index.html').as_uri()}\n")
 
 
 def test_the_disparity_follows_the_phantoms(finished):

@@ -74,7 +74,7 @@ def test_of_two_opinions_about_one_tip_the_weaker_yields(taught, column, yields)
 
 
 def test_doubt_neither_starts_an_object_nor_ends_it():
-    probability = np.array([0.5, 0.95, 0.5, 0.5, 0.1, 0.5, np.nan])[:, None, None]
+    probability = np.array([0.5, 0.95, 0.5, 0.5, 0.01, 0.5, np.nan])[:, None, None]
     assert count_in_view(probability)[:, 0].tolist() == [0, 1, 1, 1, 0, 0, 0]
 
 

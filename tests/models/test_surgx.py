@@ -1,12 +1,25 @@
 import json
+from typing import get_args
 
 import numpy as np
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
+from surgtwin.experiments.explaining.faithfulness import faithfulness
 from surgtwin.models import surgx
+from surgtwin.models.adaptation import Space
 from surgtwin.models.windows import look_back
+from surgtwin.stages.probe import Method, Probe
+
+
+def video(activation, embedding):
+    time_s = {"time_s": ("frame", np.arange(len(activation), dtype=float))}
+    return {
+        "phase": xr.Dataset({"activation": (("frame", "neuron"), activation)}, time_s),
+        "embeddings": xr.Dataset({"embedding": (("frame", "feature"), embedding)}),
+    }
 
 
 def test_clips_at_one_frame_a_second_are_surgformers():
@@ -31,21 +44,55 @@ def test_a_window_ends_at_its_target_and_ignores_later_frames(gaps, step_s):
         )
 
 
-def test_eq_1_equals_the_mean_cosine_over_example_frames_and_a_dead_neuron_gets_nothing():
+@pytest.mark.parametrize("selection", get_args(surgx.Selection))
+@pytest.mark.parametrize(("length", "step_s"), [(1, 5), (10, 1), (10, 5)])
+def test_eq_1_is_the_mean_cosine_over_example_frames_and_a_dead_neuron_gets_nothing(
+    selection, length, step_s
+):
     random = np.random.default_rng(0)
-    activation = random.random((70, 4)) * [1, 1, 1, 0]
-    frames, concepts = (v / np.linalg.norm(v, axis=1, keepdims=True) for v in random.normal(size=(2, 70, 8)))
-    weights = surgx.example_weights(
-        surgx.select_frames(activation), *look_back(np.arange(70.0), np.arange(70), 10, 5.0)
-    )
-    scores = surgx.concept_scores(weights.T @ frames, weights.sum(0), concepts)
+    activations = random.random((3, 70, 4)) * [1, 1, 1, 0] * np.array([1, 0.97, 0.5])[:, None, None]
+    *frames, concepts = (v / np.linalg.norm(v, axis=1, keepdims=True) for v in random.normal(size=(4, 70, 8)))
+    probe = Probe([video(a, each) for a, each in zip(activations, frames, strict=True)])
+    (examples,) = probe.examples([Method(selection, length, step_s)], Space.unadapted(8))
+    scores = surgx.concept_scores(examples, concepts)
 
-    for neuron, a in enumerate(activation.T[:3]):
-        peaks = np.flatnonzero(a >= a.max() - 0.05 * (a.max() - a.min()))
-        examples = [t - 5 * k for t in peaks for k in range(10) if t - 5 * k >= 0]
-        expected = [np.mean([frames[t] @ concept for t in examples]) for concept in concepts]
-        np.testing.assert_allclose(scores[neuron], expected, atol=1e-6)
+    for neuron in range(3):
+        a = activations[..., neuron]
+        least = {
+            "video-threshold": a.max(1) - 0.05 * np.ptp(a, axis=1),
+            "video-top": a.max(1),
+            "global-threshold": [a.max() - 0.05 * np.ptp(a)] * 3,
+            "global-top": [sorted(a.flat)[-40]] * 3,
+        }[selection]
+        peaks = [(v, t) for v in range(3) for t in range(70) if a[v, t] >= least[v]]
+        chosen = [frames[v][t - step_s * k] for v, t in peaks for k in range(length) if t >= step_s * k]
+        np.testing.assert_allclose(scores[neuron], np.mean(chosen @ concepts.T, axis=0), atol=1e-6)
     assert surgx.assign_concepts(scores).any(axis=1).tolist() == [True, True, True, False]
+
+
+def test_the_metrics_weigh_frames_equally_then_neurons_by_contribution_then_concepts_equally():
+    assigned = np.array([[1, 1, 0], [0, 0, 1], [0, 0, 0]], bool)
+    cosines = np.array([[0.2, 0.4, 0.9], [0.0, 0.0, 0.5]])
+    contribution = np.array([[10.0, 9.5, 0], [0, 1, 0.1], [0, 0, 7]])
+    shares = surgx.prediction_shares(contribution, assigned.any(1))
+    by_phase = np.array([shares[0] + shares[2], shares[1]])
+    expected = ((10 * 0.3 + 9.5 * 0.9) / 19.5 + 0.5) / 2  # The third frame has no concept, and is skipped.
+    assert surgx.mean_cosine(by_phase, assigned, cosines) == pytest.approx(expected)
+    assert surgx.mean_cosine(np.eye(2), assigned[:2], cosines) == pytest.approx((0.3 + 0.5) / 2)
+
+
+def test_faithfulness_tells_a_decisive_neuron_from_idle_ones():
+    weight, activation = np.zeros((2, 40)), np.ones((500, 40))
+    weight[1, 7] = 3
+    arrays = {
+        "logit": activation @ weight.T + [1, 0],
+        "activation": activation,
+        "contribution": activation * weight[1],
+    }
+    phase = xr.Dataset({name: (("frame", name[0]), values) for name, values in arrays.items()})
+    table = faithfulness([phase.assign(weight=(("l", "a"), weight))])
+    assert table["predictions changed: top"].tolist() == [1, 1, 1]
+    assert table["predictions changed: random"].tolist() == pytest.approx([1 / 40, 3 / 40, 10 / 40], abs=0.04)
 
 
 def test_the_threshold_reproduces_the_authors_64(data):

@@ -36,7 +36,7 @@ def test_a_later_prompt_changes_nothing_before_it(copy):
     before = {name: result(copy, "unseen", name) for name in ("masks", "phase", "explanation")}
     edit(copy / "prompts/unseen.csv", "y2\n", "y2\n4,scissors,point,450,60\n4,gallbladder,negative,300,180\n")
 
-    stages = ("prompts", "masks", "quality", "phase", "explanation")
+    stages = ("prompts", "masks", "scene", "quality", "phase", "counterfactual", "explanation")
     assert work_through(copy) == [f"unseen: {name}" for name in stages]
     for name, old in before.items():
         xr.testing.assert_equal(result(copy, "unseen", name).isel(frame=slice(4)), old.isel(frame=slice(4)))

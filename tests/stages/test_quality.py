@@ -1,7 +1,9 @@
 import numpy as np
 import xarray as xr
 
+from surgtwin.stages.contract import stack
 from surgtwin.stages.quality import CHECKS, Quality, suspects
+from surgtwin.stages.scene import describe
 
 
 def test_each_planted_fault_is_flagged_where_it_begins_and_the_longest_ranks_first():
@@ -31,6 +33,10 @@ def test_each_planted_fault_is_flagged_where_it_begins_and_the_longest_ranks_fir
         ),
         "sightings": xr.Dataset({"probability": (list("fcr"), probability), "spot": (list("fcrp"), spot)}),
     }
+    scene = stack(map(describe, mask))
+    inputs["scene"] = xr.Dataset(
+        {"area": (list("fi"), scene["area"]), "centre": (list("fia"), scene["centre"])}
+    )
     (block,) = Quality().blocks(inputs, 0, {})
     suspicion = (("frame", "instance", "check"), block.values["suspicion"])
     first, *others = suspects(

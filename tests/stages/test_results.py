@@ -3,10 +3,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from support import new_study, number_in, numbered, result, work_through, write_lossless, write_video
+from support import new_study, number_in, numbered, result, steps, work_through, write_lossless, write_video
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
 from surgtwin.stages.graph import STAGES
+from surgtwin.stages.scene import describe
 
 
 def test_frames_are_stored_with_source_coordinates(tmp_path):
@@ -59,35 +60,43 @@ def test_the_stored_phase_is_consistent(finished):
     assert bias.groupby(phase["predicted"]).std().max() < 1e-4
 
 
-def test_an_explanation_names_only_concepts_of_neurons_that_speak_for_the_phase(finished):
-    phase, concepts, explanation, masks = (
-        result(finished, "unseen", n) for n in ("phase", "concepts", "explanation", "masks")
-    )
-    supporting = explanation["important"] & (phase["contribution"] > 0)
-    allowed = (supporting & concepts["assigned"]).any("neuron")
-    assert allowed.any()
-    for named, own in zip(explanation["concept"].to_numpy().tolist(), allowed, strict=True):
-        candidates = set(own["concept"][own].to_numpy().tolist())
-        count = min(5, len(candidates))
-        assert len(set(named[:count]) & candidates) == count
-        assert not any(named[count:])
-    assert not (explanation["involved"] & ~masks["present"]).any()
+def test_an_encoder_that_fails_its_check_gives_no_concept_and_says_why(finished):
+    concepts, explanation = (result(finished, "unseen", name) for name in ("concepts", "explanation"))
+    assert concepts["score"].isnull().all()
+    assert not concepts["checked"].any()
+    assert set(explanation["concept"].to_numpy().flat) == {""}
+    assert "not surely above 0.6" in explanation.attrs["withheld"]
+    assert steps(finished)["study: concepts"].reason.startswith("Text concepts are withheld.")
+    assert explanation["involved"].any()
 
 
-def test_neurons_examples_and_correlations_are_those_of_the_probe_video(finished):
-    concepts, activation = (
-        result(finished, "seen", "concepts"),
-        result(finished, "seen", "phase")["activation"],
+def test_a_counterfactual_is_what_the_model_says_of_a_twin_that_never_had_the_instance(copy):
+    without = result(copy, "unseen", "counterfactual")["logit_without"]
+    before = result(copy, "unseen", "phase")["logit"]
+    inputs = {stage: result(copy, "unseen", stage) for stage in ("masks", "depth")}
+    for name in ("mask", "token", "present"):
+        inputs["masks"][name].loc[{"instance": "clipper"}] = 0
+    (block,) = steps(copy)["unseen: phase"].job.stage.blocks(inputs, 0, {})
+
+    np.testing.assert_allclose(
+        without.sel(instance="clipper").fillna(before), block.values["logit"], atol=1e-5
     )
-    hook = result(finished, "seen", "masks")["present"].sel(instance="hook")
-    alive = activation.max("frame") > 0
-    assert concepts["probe_name"].to_numpy().tolist() == ["seen"]
-    np.testing.assert_array_equal(concepts["example_time_s"][alive, 0], activation.argmax("frame")[alive])
-    expected = [np.corrcoef(each, hook)[0, 1] for each in activation.T[alive]]
-    np.testing.assert_allclose(concepts["correlation"].sel(instance="hook")[alive], expected, atol=1e-4)
+    assert np.abs(block.values["logit"] - before).max() > 0.1
+    assert without.sel(instance="scissors").isnull().all()
+
+
+def test_the_scene_gives_areas_centres_and_gaps():
+    masks = np.zeros((3, 10, 20), bool)
+    masks[0, :4, :5] = masks[1, 2:4, 9:] = True
+    scene = describe(masks)
+    np.testing.assert_allclose(scene["area"], [0.1, 0.11, 0])
+    np.testing.assert_allclose(scene["centre"], [[0.125, 0.2], [0.725, 0.3], [np.nan] * 2])
+    np.testing.assert_allclose(scene["distance"], [np.nan, 0.5, np.nan])
 
 
 def test_whatever_derives_from_a_stand_in_says_so(finished):
-    marked = {name for name in STAGES if "stand_in" in result(finished, "unseen", name).attrs}
+    marked = {
+        name for name in STAGES.keys() - {"sightings"} if "stand_in" in result(finished, "unseen", name).attrs
+    }
     uses_one = "depth-stand-in" in (finished / "surgtwin.toml").read_text()
-    assert marked == ({"depth", "phase", "concepts", "explanation"} if uses_one else set())
+    assert marked == ({"depth", "phase", "counterfactual", "concepts", "explanation"} if uses_one else set())

@@ -1,0 +1,1 @@
+"""What is handed to colleagues: a static report, and videos with overlays."""

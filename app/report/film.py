@@ -1,0 +1,81 @@
+"""`surgtwin export --format mp4`: a video's frames with their masks, and the explanation below."""
+
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+import av
+from PIL import Image, ImageDraw, ImageFont
+
+from surgtwin.experiments.explaining.narration import Narrator, Neurons
+from surgtwin.experiments.explaining.subject import Subject
+from surgtwin.experiments.export import Export
+from surgtwin.experiments.results_of import Results
+from surgtwin.inputs.study import Study
+from surgtwin.painting import clock, colours
+from surgtwin.report.footage import Archive, Footage
+from surgtwin.stages.model_card import trained_models
+from surgtwin.storage_schema.durable import PARTIAL, rename
+
+_RATE = 2
+"""Frames a second: slow enough to see the masks. Each frame carries its own time."""
+_WIDTH = 854
+_CAPTION = 150
+_MARGIN = 14
+_LINE = 21
+
+
+def export_films(study: Study, model: str | None, videos: Sequence[str], folder: Path) -> Results:
+    """Without a model, they show the masks alone."""
+    export = Export(folder, ".mp4")
+    if model:
+        subject = Subject.compute(study, trained_models(study, [model])[0], videos)
+    results = subject.results if model else Results.compute(study, ["masks"], videos)
+    if not results.addresses:
+        return results
+    archive = Archive.screen(study, list(results.addresses))
+    archive.screened.whole("The videos could not be screened for frames shot outside the body.")
+    neurons = Neurons(subject) if model else None
+    for video, file in export.begin(results, "explanation" if model else "masks", model=model).items():
+        _write(
+            file,
+            archive.footage(video),
+            Narrator(neurons, subject.open(video)) if neurons else None,
+            results.stand_in,
+        )
+    return results
+
+
+def _write(file: Path, footage: Footage, narrator: Narrator | None, stand_in: str | None) -> None:
+    partial = file.with_name(f".{file.name}{PARTIAL}")
+    with av.open(partial, "w", "mp4", container_options={"movflags": "faststart"}) as container:
+        stream = container.add_stream("libx264", _RATE, {"crf": "21", "preset": "veryfast"})
+        stream.width, stream.height = _WIDTH, footage.size(_WIDTH)[1] + _CAPTION
+        for row in range(len(footage.time_s)):
+            container.mux(stream.encode(av.VideoFrame.from_image(_picture(footage, row, narrator, stand_in))))
+        container.mux(stream.encode())
+    rename(partial, file)
+
+
+def _picture(footage: Footage, row: int, narrator: Narrator | None, stand_in: str | None) -> Image.Image:
+    frame = footage.with_masks(row, _WIDTH)
+    picture = Image.new("RGB", (_WIDTH, frame.height + _CAPTION), "#161b23")
+    picture.paste(frame)
+    pen, top = ImageDraw.Draw(picture), frame.height + 8
+    large, small = ImageFont.load_default(19), ImageFont.load_default(15)
+
+    verdict, reasons = (narrator.verdict(row), " ".join(narrator.reasons(row))) if narrator else ("", "")
+    pen.text((_MARGIN, top), f"{clock(footage.time_s[row])}   {verdict}", "white", large)
+    if stand_in:
+        pen.text((_WIDTH - _MARGIN, top + 3), "Rests on a stand-in model", "#ffb454", small, "ra")
+    for number, line in enumerate(textwrap.wrap(reasons, 112, max_lines=4)):
+        pen.text((_MARGIN, top + 28 + number * _LINE), line, "#c9d1de", small)
+    if (masks := footage.inputs.get("masks")) is not None:
+        names, left = masks["instance"].to_numpy(), float(_MARGIN)
+        for name, colour, present in zip(
+            names, colours(len(names)), masks["present"][row].to_numpy(), strict=True
+        ):
+            if present:
+                pen.text((left, picture.height - 26), name, colour, small)
+                left += pen.textlength(name, small) + _MARGIN
+    return picture

@@ -1,0 +1,180 @@
+"""`surgtwin report`: pages that need no server and no network."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from surgtwin.experiments.evaluation import evaluate
+from surgtwin.experiments.explaining import audit
+from surgtwin.experiments.explaining.narration import Narrator, Neurons
+from surgtwin.experiments.explaining.subject import Subject
+from surgtwin.experiments.scoring.protocol import Protocol
+from surgtwin.experiments.scoring.sheets import Sheets, cells
+from surgtwin.flows.plan import make_plan
+from surgtwin.flows.progress import Display
+from surgtwin.inputs import InputError, SettingsError
+from surgtwin.inputs.labels import PhaseFile
+from surgtwin.inputs.study import Experiment, Study
+from surgtwin.report.folder import Folder
+from surgtwin.report.footage import Archive, Footage
+from surgtwin.report.neuron_page import neuron_entries
+from surgtwin.report.video_page import VideoPage
+from surgtwin.stages.contract import Need
+from surgtwin.stages.model_card import trained_models
+
+_MOMENTS = 24, 240
+"""The fewest and the most for each video. A large study gets fewer, so that its report can be handed on."""
+_MOMENTS_IN_ALL = 12_000
+_STATES = ("frames", "prompts", "masks", "depth", "phase", "explanation")
+
+
+def write_report(study: Study, models: Sequence[str], root: Path) -> list[str]:
+    """Of the results that there are: it computes explanations, but no new twin. Returns the problems."""
+    report = _Report(study, _chosen(study, models), Folder(root))
+    report.write()
+    return report.problems
+
+
+def _chosen(study: Study, wanted: Sequence[str]) -> Sequence[str]:
+    if len(set(wanted)) > 2:
+        raise SettingsError("A report shows one model, or two side by side.")
+    if wanted:
+        return trained_models(study, wanted)
+    with suppress(SettingsError):  # There is none.
+        return sorted(trained_models(study), key=lambda model: model != study.settings.phase.model)[:2]
+    return []
+
+
+class _Report:
+    def __init__(self, study: Study, models: Sequence[str], folder: Folder) -> None:
+        self._study, self._folder, self.problems = study, folder, list[str]()
+        self._subjects: dict[str, Subject] = {}
+        plan = make_plan(study, ["frames"])
+        decoded = [video for video in study.videos if plan.steps[Need("frames", video)].computed]
+        if not decoded:
+            raise InputError("There are no results to report yet. `surgtwin run` makes them.")
+        for model in models:
+            if ready := self._ready(model, decoded):
+                subject = Subject.compute(study, model, ready)
+                self.problems += [f"{model}: {reason}" for reason in subject.results.reasons]
+                self._subjects |= {model: subject} if subject.results.addresses else {}
+        self._neurons = {model: Neurons(subject) for model, subject in self._subjects.items()}
+        self._archive = Archive.screen(study, decoded)
+        self.problems += [f"Not shown: {reason}" for reason in self._archive.screened.reasons]
+        self._video_pages = {
+            name: f"video-{n}.html" for n, name in enumerate(study.videos, 1) if name in self._archive
+        }
+        self._model_pages = {model: f"neurons-{n}.html" for n, model in enumerate(self._subjects, 1)}
+
+    def _ready(self, model: str, videos: Sequence[str]) -> list[str]:
+        """Those for which the model's masks and depth, if it reads any, are there."""
+        plan = make_plan(self._study.trying(Experiment(model, model)), ["phase"], videos)
+        steps = {video: plan.steps[Need("phase", video)] for video in videos}
+        ready = [
+            video
+            for video, step in steps.items()
+            if step.job and all(each.computed or each.need.stage == "features" for each in step.upstream)
+        ]
+        if not ready:
+            self.problems.append(f"{model} is not shown. {steps[videos[0]].reason}")
+        return ready
+
+    def write(self) -> None:
+        counts = {
+            model: np.zeros(each.concepts.sizes["neuron"], int) for model, each in self._subjects.items()
+        }
+        most = int(np.clip(_MOMENTS_IN_ALL // max(1, len(self._video_pages)), *_MOMENTS))
+        links = {"study": self._study.root.name, "model_pages": self._model_pages}
+        with Display(1) as display:
+            display.start("report")
+            for done, (video, file) in enumerate(self._video_pages.items()):
+                display.advance("report", done, len(self._video_pages))
+                page = self._video_page(video)
+                page.write(self._folder, file, most, **links)
+                for model, narrator in page.narrators.items():
+                    np.add.at(counts[model], narrator.top_neuron[narrator.top_neuron >= 0], 1)
+            for model, subject in self._subjects.items():
+                entries = neuron_entries(
+                    self._folder, subject, self._neurons[model], counts[model], self._archive
+                )
+                about = subject.concepts.attrs
+                self._folder.page(
+                    self._model_pages[model],
+                    "neurons.html",
+                    model=model,
+                    entries=entries,
+                    about=about,
+                    **links,
+                )
+            self._folder.page("index.html", "index.html", **self._overview(), **links)
+            self._folder.sweep()
+            display.finish("report", "written")
+
+    def _video_page(self, video: str) -> VideoPage:
+        footage = self._archive.footage(video)
+        narrators = {
+            model: Narrator(self._neurons[model], subject.open(video))
+            for model, subject in self._subjects.items()
+            if video in subject.results.addresses
+        }
+        return VideoPage(
+            video, footage, self._study.settings.procedure.phases, self._truth(video, footage), narrators
+        )
+
+    def _truth(self, video: str, footage: Footage) -> np.ndarray | None:
+        if not (file := self._study.labels_file(video)).exists():
+            return None
+        frames = footage.inputs["frames"]["source_frame"].to_numpy()
+        try:
+            labels = PhaseFile.read(file).labels(self._study.settings.procedure.phases)
+            labels.check_span(frames, "the video")
+        except InputError as error:
+            self.problems.append(str(error))
+            return None
+        return labels.phase_at(frames)
+
+    def _overview(self) -> dict[str, Any]:
+        study, sheets, audits = self._study, self._scores(), {}
+        for model, subject in self._subjects.items():
+            try:
+                audits[model] = audit.Audit.of(subject, ablates=False)
+            except InputError as error:
+                self.problems.append(f"{model}: {error}")
+        plan, split = make_plan(study, _STATES), study.settings.split
+        part_of = {name: part for part in ("train", "val", "test") for name in getattr(split, part)}
+        return {
+            "today": date.today().isoformat(),
+            "blanks": study.settings.privacy.blank_outside,
+            "stages": _STATES,
+            "videos": [
+                (
+                    name,
+                    self._video_pages.get(name),
+                    part_of.get(name, ""),
+                    [plan.steps[Need(s, name)] for s in _STATES],
+                )
+                for name in study.videos
+            ],
+            "sheets": sheets,
+            "audits": audits,
+            "titles": audit.TITLES,
+            "cells": cells,
+            # Reasons can hold paths of this machine, which are no business of a colleague's.
+            "problems": [text.replace(str(study.root), "STUDY") for text in dict.fromkeys(self.problems)],
+        }
+
+    def _scores(self) -> Sheets | None:
+        test = set(self._study.settings.split.test)
+        if not test or not (
+            models := [m for m, each in self._subjects.items() if test <= each.results.addresses.keys()]
+        ):
+            return None
+        try:
+            return evaluate(self._study, models, "test", Protocol())[0]
+        except InputError as error:
+            self.problems.append(str(error))
+            return None

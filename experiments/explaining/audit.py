@@ -1,0 +1,104 @@
+"""`surgtwin evaluate --explanations`: every test of one model's explanations, as tables."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from surgtwin.experiments.explaining.ablation import ablation_tables
+from surgtwin.experiments.explaining.errors import causes_of_error
+from surgtwin.experiments.explaining.faithfulness import faithfulness
+from surgtwin.experiments.explaining.subject import Subject
+from surgtwin.experiments.scoring.sheets import escaped, markdown
+from surgtwin.experiments.split import read_labels
+from surgtwin.inputs.spreadsheet import to_csv
+from surgtwin.models.cues import FOLLOWS
+from surgtwin.stages.context import Context
+from surgtwin.storage_schema.durable import replace_file
+
+TITLES = {
+    "encoder": "The encoder's AUC for each caption, with its 95% interval",
+    "concepts": "Concept sets: Concept Alignment and Prediction Interpretability, beside shuffled concepts",
+    "selection": "Frame selections",
+    "sequence": "Sequences",
+    "faithfulness": "Removing each frame's top neurons, against as many random ones",
+    "errors": "Causes of error: the share of frames in which each is involved",
+    "ties": "The neuron that best follows each instance, chosen on the probe videos",
+}
+DIGITS = 3
+
+
+@dataclass(frozen=True)
+class Audit:
+    model: str
+    tables: Mapping[str, pd.DataFrame]
+    notes: list[str]
+
+    @classmethod
+    def of(cls, subject: Subject, *, ablates: bool = True) -> Self:
+        concepts, videos = subject.concepts, subject.held_out
+        notes = [
+            concepts.attrs.get("notice", ""),
+            *[concepts.attrs["check"]] * ("withheld" not in concepts.attrs),
+        ]
+        if "stand_in" in concepts.attrs:
+            notes.append(f"It rests on a stand-in: {concepts.attrs['stand_in']}")
+        means = {"mean": concepts["mean_auc"], "mean, unadapted": concepts["unadapted_auc"]}
+        rows = dict(zip(concepts["caption"].to_numpy(), concepts["caption_auc"], strict=True)) | means
+        encoder = pd.DataFrame(
+            np.array(list(rows.values()), float), pd.Index(rows, name="caption"), ["AUC", "low", "high"]
+        )
+        tables = {"encoder": encoder.dropna()}
+        if videos:
+            notes.append(f"Videos measured on, outside the probe and training sets: {len(videos)}.")
+            if ablates and "withheld" not in concepts.attrs:
+                tables |= ablation_tables(subject)
+            tables["faithfulness"] = faithfulness(video["phase"] for video in videos.values())
+            labelled = {name: each for name, each in videos.items() if name in _scored(subject)}
+            tables["errors"] = causes_of_error(labelled, read_labels(Context(subject.study), list(labelled)))
+        else:
+            notes.append("All these videos were probed or trained on, so none can test the explanations.")
+        tables["ties"] = _ties(subject)
+        return cls(
+            subject.model,
+            {name: each for name, each in tables.items() if len(each)},
+            list(filter(None, notes)),
+        )
+
+    def plain(self) -> dict[str, Any]:
+        tables = {
+            name: json.loads(each.reset_index().to_json(orient="records"))
+            for name, each in self.tables.items()
+        }
+        return {"notes": self.notes} | tables
+
+    def write(self, folder: Path) -> None:
+        parts = [f"# Explanations of {escaped(self.model)}", *map(escaped, self.notes)]
+        for name, title in TITLES.items():
+            file = folder / f"explanations-{self.model}-{name}.csv"
+            if name in self.tables:
+                parts += [f"## {title}", markdown(self.tables[name], DIGITS)]
+                replace_file(file, to_csv(self.tables[name].reset_index()))
+            else:
+                file.unlink(missing_ok=True)
+        replace_file(folder / f"explanations-{self.model}.md", ("\n\n".join(parts) + "\n").encode())
+        replace_file(folder / f"explanations-{self.model}.json", json.dumps(self.plain(), indent=1).encode())
+
+
+def _scored(subject: Subject) -> tuple[str, ...]:
+    return subject.study.settings.split.val + subject.study.settings.split.test
+
+
+def _ties(subject: Subject) -> pd.DataFrame:
+    ties = subject.ties.to_dataframe().reset_index()
+    best = ties[ties["probe_auc"] >= FOLLOWS].sort_values("probe_auc", ascending=False, kind="stable")
+    table = best.drop_duplicates("instance").set_index("instance")[
+        ["neuron", "cue", "probe_auc", "held_out_auc"]
+    ]
+    return table.astype({"probe_auc": float, "held_out_auc": float}).rename(
+        columns={"probe_auc": "AUC on the probe videos", "held_out_auc": "AUC on the others"}
+    )

@@ -1,0 +1,52 @@
+"""A word and a sentence for each phase, against which SurgX's two metrics compare concepts."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from surgtwin.inputs import InputError
+from surgtwin.inputs.settings import Procedure
+from surgtwin.inputs.text import plain, read_text, shown
+
+_CHOLECYSTECTOMY = (
+    "The ports are placed, and a grasper lifts the gallbladder into view.",
+    "The hook dissects the hepatocystic triangle to free the cystic duct and the cystic artery.",
+    "The clipper places clips on the cystic duct and artery, and scissors cut between them.",
+    "The hook dissects the gallbladder off the liver bed.",
+    "A grasper packs the freed gallbladder into the specimen bag.",
+    "The irrigator rinses and aspirates, and the bipolar coagulates the bleeding liver bed.",
+    "The specimen bag with the gallbladder is pulled out through a port.",
+)
+
+
+class PhaseText(BaseModel):
+    word: str
+    sentence: str
+
+
+def phase_texts(phases: Sequence[str], file: Path | None) -> list[PhaseText]:
+    """A `file` lists them in the phases' order, as SurgVLP's prompts do."""
+    if file:
+        try:
+            texts = TypeAdapter(list[PhaseText]).validate_json(read_text(file))
+        except ValidationError:
+            texts = []
+        if len(texts) != len(phases):
+            raise InputError(
+                f'{shown(file)} must list {{"word": …, "sentence": …}} for each of {len(phases)} phases.'
+            )
+        return texts
+    known = dict(zip(map(plain, Procedure().phases), _CHOLECYSTECTOMY, strict=True))
+    return [
+        PhaseText(
+            word=spoken(phase), sentence=known.get(plain(phase), f"The operation is at {spoken(phase)}.")
+        )
+        for phase in phases
+    ]
+
+
+def spoken(name: str) -> str:
+    """`ClippingCutting` and `specimen_bag` as they are written in a sentence."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower()

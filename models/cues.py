@@ -1,0 +1,33 @@
+"""What a neuron may follow in the twin. These need no text encoder."""
+
+import numpy as np
+
+LATELY_S = 30
+_LARGE = 0.1
+"""Of the picture's area."""
+_NEAR = 0.03
+"""Of the picture's height."""
+
+CUES = {
+    "in view": "the {instance}",
+    "lately": f"the {{instance}} having been in view in the last {LATELY_S} s",
+    "large": "the {instance} filling much of the picture",
+    "near": "the {instance} being at the {anchor}",
+}
+FOLLOWS = 0.8
+"""The AUC from which a neuron is said to follow a cue."""
+
+
+def cues(time_s: np.ndarray, area: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """(frames, instances, cues) bool, from the scene stage's arrays."""
+    last_seen_s = np.maximum.accumulate(np.where(area > 0, time_s[:, None], -np.inf))
+    return np.stack(
+        [area > 0, time_s[:, None] - last_seen_s <= LATELY_S, area > _LARGE, distance < _NEAR], axis=2
+    )
+
+
+def best_cues(auc: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each neuron's instance and cue, from (neurons, instances, cues). Of equals, the plainest."""
+    by_cue = np.nan_to_num(auc).transpose(0, 2, 1).reshape(len(auc), -1)
+    cue, instance = np.divmod(by_cue.argmax(1), auc.shape[1])
+    return instance, cue

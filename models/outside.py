@@ -1,0 +1,40 @@
+"""Tells the inside of the body from the world outside it, by a general encoder's likeness to descriptions."""
+
+import numpy as np
+
+_INSIDE = (
+    "a laparoscopic view inside the abdomen",
+    "an endoscopic image of internal organs",
+    "laparoscopic surgery on the liver and gallbladder",
+    "a surgical instrument dissecting tissue inside the body",
+    "a blurry endoscopic image of tissue, blood and smoke",
+    "an endoscopic view through a trocar",
+    "a computer simulation of laparoscopic surgery",
+)
+_OUTSIDE = (
+    "a photo of a person's face",
+    "a close-up of an eye, a nose or a mouth",
+    "a photo of people",
+    "a nurse or a surgeon wearing a mask and a cap",
+    "an operating room with lamps and monitors",
+    "a patient lying under surgical drapes",
+    "gloved hands and gauze",
+    "skin with a tattoo",
+    "a room, a floor or a ceiling",
+    "a label or a document with text",
+    "a photo of an everyday object",
+    "a photo of an animal",
+    "a photo of a building or a landscape",
+    "a photo of food or plants",
+)
+SCENES = _INSIDE + _OUTSIDE
+
+THRESHOLD = 0.2
+"""A face that is shown does more harm than an organ that is hidden."""
+_SHARPNESS = 100
+
+
+def probability(embedding: np.ndarray, scenes: np.ndarray) -> float:
+    """`scenes` are the embeddings of `SCENES`."""
+    odds = np.exp(_SHARPNESS * (scenes @ embedding).astype(float))
+    return float(odds[len(_INSIDE) :].sum() / odds.sum())

@@ -1,0 +1,70 @@
+"""Which frames may have been shot outside the body, where they can show faces. Exports blank them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from surgtwin.models import outside
+from surgtwin.stages.context import Context
+from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans
+from surgtwin.stages.embeddings import Embeddings
+from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
+
+_BLOCK = 64
+_MARGIN_S = 2.0
+
+
+@dataclass(frozen=True)
+class Outside(Stage):
+    embeddings: Embeddings
+    """With a general encoder: a surgical one has never seen a face."""
+
+    name = "outside"
+    version = 1
+    arrays = (
+        Array("probability", ("frame",), "float32", "That the picture is not from inside the body"),
+        Array("outside", ("frame",), "bool", "Whether that is likely enough to blank it"),
+        *TIMELINE,
+    )
+
+    @classmethod
+    def applies(cls, context: Context) -> bool:
+        return context.settings.privacy.blank_outside
+
+    @classmethod
+    def needs(cls, context: Context, video: str) -> dict[str, Need]:
+        shares = context.settings.privacy.model == context.settings.embeddings.model
+        return {stage: Need(stage, video) for stage in ("frames", *["embeddings"] * shares)}
+
+    @classmethod
+    def configure(cls, context: Context, video: str) -> Self:
+        return cls(Embeddings(context.weights("privacy"), context.settings.embeddings.precision))
+
+    def recipe(self) -> dict[str, Any]:
+        return self.embeddings.recipe()
+
+    def header(self, inputs: Inputs) -> Values:
+        return carried(inputs["frames"])
+
+    def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
+        texts = self.embeddings.embed_texts(outside.SCENES)
+        if "embeddings" in inputs:
+            stored = inputs["embeddings"]["embedding"].to_numpy()
+            blocks = (stored[span] for span in spans(start, len(stored), _BLOCK))
+        else:
+            blocks = (block.values["embedding"] for block in self.embeddings.blocks(inputs, start, state))
+        for embedding in blocks:
+            probability = np.array([outside.probability(each, texts) for each in embedding], np.float32)
+            yield Block({"probability": probability, "outside": probability > outside.THRESHOLD})
+
+    def attributes(self) -> dict[str, str]:
+        return {"model": self.embeddings.weights.name}
+
+
+def blanked(inputs: Inputs) -> np.ndarray:
+    """The frames that nothing exported may show: those outside, and those just before and after."""
+    time_s, flagged = (inputs[Outside.name][name].to_numpy() for name in ("time_s", "outside"))
+    first, stop = np.searchsorted(time_s[flagged], [time_s - _MARGIN_S - 0.1, time_s + _MARGIN_S + 0.1])
+    return stop > first

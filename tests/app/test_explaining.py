@@ -1,0 +1,197 @@
+"""A model with planted neurons, through the real encoder and tracker, to its tables, report and film."""
+
+import shutil
+
+import av
+import numpy as np
+import pandas as pd
+import pytest
+import skimage.data
+import torch
+from PIL import Image
+from playwright.sync_api import expect
+
+from support import add_settings, edit, new_study, result, steps, surgtwin, work_through, write_lossless
+from surgtwin.demo.operation import Operation
+from surgtwin.demo.phantom import Phantom
+from surgtwin.demo.study import write_operation
+from surgtwin.experiments.evaluation import audit
+from surgtwin.experiments.training.shelf import put_model, weights_name
+from surgtwin.inputs import SettingsError
+from surgtwin.inputs.settings import Procedure
+from surgtwin.inputs.study import Experiment, Study
+from surgtwin.models.architecture import OwnArchitecture, Shape
+from surgtwin.models.own_network import OwnNetwork
+from surgtwin.models.weight_files import serialised
+from surgtwin.report.film import export_films
+from surgtwin.report.site import write_report
+from surgtwin.stages.context import Context
+from surgtwin.stages.model_card import Card
+
+ODD = "<b>c & d"
+SETTINGS = f"""
+features.folder = 'own'
+phase.model = 'planted'
+models.planted = 'planted.py:Planted'
+split = {{train = ['a', 'b'], test = ['{ODD}']}}
+[concepts]
+set = 'words'
+sequence_frames = 1
+"""
+PLANTED = "import torch\nclass Planted(torch.nn.Identity): pass"
+
+
+def plant(root, name, hook_means):
+    """Neuron 0 is the hook, and neuron 1 the clipper, which means clipping. Otherwise it says preparation."""
+    shape, context = Shape(7, feature=2), Context(Study.load(root))
+    network = OwnNetwork(root / "planted.py", "Planted", shape).requires_grad_(False)
+    network.head.weight.zero_()[[hook_means, 2], [0, 1]] = 5
+    network.head.bias.copy_(torch.eye(7)[0])
+    weights = serialised(network.state_dict())
+    card = Card(
+        weights=weights_name(weights),
+        architecture=OwnArchitecture("planted"),
+        shape=shape,
+        phases=Procedure().phases,
+        inputs=context.meaning(["features"]),
+        train={video: context.content(video) for video in "ab"},
+    )
+    put_model(root / "models" / name, card, weights)
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    root = new_study(tmp_path_factory.mktemp("planted"), SETTINGS)
+    (root / "own").mkdir()
+    (root / "planted.py").write_text(PLANTED)
+    phase = np.repeat(range(7), 3)
+    tools = pd.DataFrame({"Hook": np.isin(phase, [1, 3]), "Clipper": phase == 2}, range(0, 84, 4)).astype(int)
+    for seed, name in enumerate(["a", "b", ODD], 1):
+        write_operation(root, name, Phantom(Operation(seed, (3, 3)), 320, 180))
+        prompts = pd.read_csv(file := root / f"prompts/{name}.csv")
+        prompts[prompts["instance"].isin(["hook", "clipper"])].to_csv(file, index=False)
+        tools.to_csv(root / f"labels/{name}-tool.txt", sep="\t", index_label="Frame")
+        np.save(root / f"own/{name}.npy", tools.to_numpy())
+    plant(root, "planted", hook_means=1)
+    plant(root, "rival", hook_means=3)
+    work_through(root, ["explanation", "outside"])
+    work_through(root, ["explanation"], experiment=Experiment("rival", "rival"))
+    return root
+
+
+@pytest.fixture
+def own_copy(planted, tmp_path):
+    return shutil.copytree(planted, tmp_path / "copy")
+
+
+def test_the_planted_concepts_and_instances_are_recovered(planted):
+    concepts, explanation = (result(planted, ODD, stage) for stage in ("concepts", "explanation"))
+    assert concepts["unadapted_auc"].sel(figure="low") < 0.6 < concepts["mean_auc"].sel(figure="low")
+    assert explanation["concept"][[0, 4, 7], 0].to_numpy().tolist() == ["", "hook", "clipper"]
+    assert set(concepts["concept"][concepts["checked"]].to_numpy()) == {"hook", "clipper"}
+    assert concepts["assigned"].any("concept").to_numpy().tolist() == [True, True, False, False]
+    assert [list(row["instance"][row].to_numpy()) for row in explanation["involved"][[0, 4, 7]]] == [
+        [],
+        ["hook"],
+        ["clipper"],
+    ]
+    assert concepts["example_time_s"][:2, 0].to_numpy().tolist() == [3, 6]
+
+
+def test_a_new_list_encodes_no_frame_and_phase_labels_have_no_part_in_the_concepts(own_copy):
+    (own_copy / "labels/a-phase.txt").unlink()
+    assert steps(own_copy, ["concepts"])["study: concepts"].state == "current"
+    (own_copy / "mine.txt").write_text("a kitten\nthe clipper\n")
+    add_settings(own_copy, "file = 'mine.txt'")
+    assert work_through(own_copy, ["explanation"], [ODD]) == ["study: concepts", f"{ODD}: explanation"]
+    assert result(own_copy, ODD, "explanation")["concept"][7, 0] == "the clipper"
+
+
+def test_the_audit_has_the_three_tables_with_controls_and_finds_the_cause_of_the_error(planted, tmp_path):
+    (found,) = audit(Study.load(planted), ["planted"], "test")
+    tables = found.tables
+    assert [len(tables[name]) for name in ("concepts", "selection", "sequence")] == [3, 4, 5]
+    assert tables["concepts"].loc["words", "unique concepts"] == 2
+    assert tables["concepts"].notna().all(axis=None)
+    assert tables["faithfulness"]["predictions changed: top"][1] == pytest.approx(9 / 21)
+    assert tables["ties"].loc["clipper"].tolist() == [1, "in view", 1, 1]
+    causes = tables["errors"].loc["GallbladderDissection taken for CalotTriangleDissection"]
+    assert causes[["involved", "kind", "when wrong"]].to_numpy().tolist() == [
+        ["hook", "instance", 1],
+        ["hook", "concept", 1],
+    ]
+    found.write(tmp_path)
+    assert "interpretability: shuffled" in (tmp_path / "explanations-planted.md").read_text()
+
+
+def test_the_report_shows_two_models_side_by_side_without_a_network(planted, tmp_path, page):
+    written = surgtwin("report", planted, "--out", tmp_path)
+    assert written.returncode == 0, written.stderr
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(written.stdout.split()[-1])
+    expect(page.get_by_text("GallbladderDissection taken for CalotTriangleDissection").first).to_be_visible()
+    page.get_by_role("link", name=ODD).click()
+    expect(page.locator("h1")).to_have_text(ODD)
+
+    ribbon = page.locator("svg").first
+    ribbon.click(position={"x": ribbon.bounding_box()["width"] * 10.5 / 21, "y": 5})
+    expect(page.locator("#clock")).to_have_text("0:10")
+    first, second = page.locator(".explanation").all()
+    expect(first).to_contain_text("That is wrong.")
+    expect(second).to_contain_text("Gallbladder dissection, 95% sure.")
+    expect(second).to_contain_text(
+        "It follows the hook (AUC 1.00 on other videos) and stands for “hook” (checked)."
+    )
+    page.wait_for_function("picture.naturalWidth === 800")
+    for _ in range(2):
+        page.keyboard.press("ArrowLeft")
+    first.get_by_role("link").click()
+    expect(page.locator(":target")).to_contain_text("follows the clipper")
+    page.wait_for_function("document.querySelector(':target img').naturalWidth > 0")
+    assert all(url.startswith(tmp_path.as_uri()) for url in requests)
+    assert not any(str(planted) in file.read_text() for file in tmp_path.glob("*.html"))
+
+
+def test_the_film_has_each_frame_with_its_mask_and_its_words(planted, tmp_path):
+    export_films(Study.load(planted), "planted", [ODD], tmp_path)
+    with av.open(tmp_path / f"{ODD}.mp4") as film:
+        pictures = [frame.to_ndarray(format="rgb24") for frame in film.decode(video=0)]
+    orange = [(np.abs(each[:480] - np.array([255, 154, 60])).max(2) < 25).sum() for each in pictures]
+    assert len(pictures) == 21
+    assert min(orange[6:9]) > 500 + max(orange[:3])
+    assert (pictures[7][510:550] > 150).sum() > (pictures[0][510:550] > 150).sum() > 0
+
+
+def test_a_face_is_blank_in_the_report_and_the_film_unless_the_settings_say_otherwise(
+    tmp_path, real_frames, without_prefect
+):
+    def greyness(picture):
+        return (np.abs(np.asarray(picture, int)[:100, :400] - [57, 64, 77]).max(2) < 8).mean()
+
+    def report():
+        assert write_report(Study.load(root), (), root / "report") == []
+        return {int(file.stem): greyness(Image.open(file)) > 0.9 for file in root.glob("report/pictures/*/*")}
+
+    face = np.asarray(Image.fromarray(skimage.data.astronaut()[40:180, 100:350]).resize((854, 480)))
+    root = new_study(tmp_path, "privacy.blank_outside = false")
+    write_lossless(root / "videos/v.mp4", [*real_frames[:4], face], rate=1)
+    (root / "prompts/v.csv").write_text("time_s,instance,x,y\n4,hook,400,200")
+    work_through(root, ["masks"])
+    assert not any(report().values())
+
+    edit(root / "surgtwin.toml", "privacy.blank_outside = false", "")
+    assert report() == {0: False, 1: False, 2: True, 3: True, 4: True}
+    assert len(list(root.glob("report/pictures/*/*"))) == 5
+    export_films(Study.load(root), None, ["v"], root / "films")
+    with av.open(root / "films/v.mp4") as film:
+        assert [greyness(frame.to_image()) > 0.9 for frame in film.decode(video=0)] == [False] * 2 + [
+            True
+        ] * 3
+
+    # What cannot be screened is not shown.
+    add_settings(root, "privacy.model = './absent'")
+    assert "Not shown" in write_report(Study.load(root), (), root / "report")[0]
+    assert not list(root.glob("report/pictures/*"))
+    with pytest.raises(SettingsError, match="holds other files"):
+        write_report(Study.load(root), (), root / "videos")
