@@ -24,6 +24,8 @@ benchmark: install
 	$(BIN)/python benchmarks/pipeline.py
 	$(BIN)/python benchmarks/phases.py
 	$(BIN)/python benchmarks/paper_size.py
+	$(BIN)/python benchmarks/prompter.py
+	$(BIN)/python benchmarks/explanations.py
 
 # Pins the versions that are installed in .venv.
 constraints:

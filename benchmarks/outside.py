@@ -41,7 +41,8 @@ def main() -> None:
     def report(title: str, pictures: Iterable[Image.Image]) -> None:
         contents = (rgb[window(content_box(rgb), rgb.shape)] for rgb in map(np.asarray, pictures))
         hidden = [
-            outside.probability(encoder.embed_picture(rgb), scenes) > outside.THRESHOLD for rgb in contents
+            outside.is_outside(outside.probability(encoder.embed_picture(rgb), scenes), outside.redness(rgb))
+            for rgb in contents
         ]
         print(f"{title}: {sum(hidden)} of {len(hidden)} hidden", flush=True)
 

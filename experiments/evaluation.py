@@ -13,7 +13,6 @@ from surgtwin.experiments.split import check_split, read_labels
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.labels import PhaseLabels
 from surgtwin.inputs.study import Experiment, Study
-from surgtwin.inputs.text import plain
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Waiting
 from surgtwin.stages.model_card import Card, trained_models
@@ -73,7 +72,7 @@ def _videos(context: Context, part: Part) -> tuple[str, ...]:
 
 
 def _check_fair(context: Context, card: Card, videos: Sequence[str], part: Part) -> None:
-    if list(map(plain, card.phases)) != list(map(plain, context.settings.procedure.phases)):
+    if not card.knows(context.settings.procedure.phases):
         raise InputError("It was trained with other [procedure] phases.")
     seen = {*card.train.values(), *(card.val.values() if part == "test" else ())}
     if leaked := [video for video in videos if context.content(video) in seen]:
@@ -97,7 +96,7 @@ def _pairs(results: Results, labels: Mapping[str, PhaseLabels]) -> dict[str, Pai
     for video, truth in labels.items():
         inputs = results.open(video)
         frames, predicted = (inputs["phase"][name].to_numpy() for name in ("source_frame", "predicted"))
-        labelled = (frames >= truth.source_frame[0]) & (frames <= truth.source_frame[-1])
+        labelled = truth.covers(frames)
         step_s = ModelInput(inputs, ("phase",)).step_s or 1.0
         pairs[video] = Pair(truth.phase_at(frames[labelled]), predicted[labelled], step_s)
     return pairs

@@ -50,6 +50,9 @@ class Labels:
                 "It needs a row for each frame that was sampled."
             )
 
+    def covers(self, frames: np.ndarray) -> np.ndarray:
+        return (frames >= self.source_frame[0]) & (frames <= self.source_frame[-1])
+
     def _rows_at(self, frames: np.ndarray) -> np.ndarray:
         return (np.searchsorted(self.source_frame, frames, side="right") - 1).clip(0)
 

@@ -78,13 +78,8 @@ class Revision:
         return hashlib.sha256(read_text(path).encode()).hexdigest() if path.exists() else ""
 
     def _notes(self) -> list[str]:
-        """The file's title and comments."""
-        if not (path := self.file.path).exists():
-            return []
-        header = read_table(path, ["instance", "x", "y"], [], Problems(path)).header_line
-        lines = enumerate(read_text(path).split("\n"), 1)
-        notes = (line for number, line in lines if number < header or line.startswith("# "))
-        return [text for note in notes if (text := note.removeprefix("# ").strip(",; \t"))]
+        path = self.file.path
+        return read_table(path, ["instance", "x", "y"], [], Problems(path)).notes if path.exists() else []
 
 
 def _plain(number: float) -> str:

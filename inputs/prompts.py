@@ -129,7 +129,8 @@ def _mark(row: Row, clock: str, instances: Sequence[str]) -> Mark:
     mask = RunLength.parse(row.text("mask")) if kind == "mask" else None
     if mask and not mask.area:
         raise ValueError("the mask is empty. To end a track, set kind to gone.")
-    remarks = {column: text for column, text in row.cells.items() if column not in _COLUMNS and text}
+    used = set(_COLUMNS) - ({"mask"} if mask is None else set())
+    remarks = {column: text for column, text in row.cells.items() if column not in used and text}
     return Mark(when, instance, kind, position, mask, row.line, remarks)
 
 

@@ -6,12 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-_FORMULA = r"\s*[=+@-]"
+_FORMULA = r"\s*(?![+-]\d+([.,]\d+)?$)[=+@-]"
 
 
 def to_csv(table: pd.DataFrame, above: Sequence[str] = ()) -> bytes:
     """With the byte-order mark by which Excel knows UTF-8. The lines `above` become comments."""
-    comments = "".join("# " + re.sub(rf'([,;\t])(?="?{_FORMULA})', r"\1'", line) + "\n" for line in above)
+    lines = (
+        re.sub(rf"([,;\t])(?={_FORMULA})", r"\1'", " ".join(line.replace('"', "'").split("\n")))
+        for line in above
+    )
+    comments = "".join(f"# {line}\n" for line in lines)
     return (comments + table.map(_as_text).rename(columns=_as_text).to_csv(index=False)).encode("utf-8-sig")
 
 

@@ -61,6 +61,8 @@ class Table:
     """Column names: the known ones in their proper spelling, the others as they were typed."""
     rows: list[Row]
     header_line: int
+    notes: list[str]
+    """Its title and its comments."""
 
 
 def read_table(
@@ -83,7 +85,12 @@ def read_table(
                 problems.add(line, f"{len(values)} values stand under {len(header)} column names.")
             else:
                 rows.append(Row(line, dict(zip(header, values, strict=False)), delimiter))
-        return Table(header, rows, header_line)
+        comments = _records(path, text, delimiter, header_line, comments=True) if "#" in text else ()
+        notes = [
+            *text.split("\n")[: max(0, header_line - 1)],
+            *(delimiter.join(cells) for _, cells in comments),
+        ]
+        return Table(header, rows, header_line, [note for each in notes if (note := each.strip('#,; \t"'))])
 
     for delimiter in _DELIMITERS:
         for line, cells in islice(_records(path, text, delimiter), _HEADER_WITHIN):
@@ -100,7 +107,7 @@ def read_table(
 
 
 def _records(
-    path: Path, text: str, delimiter: str, below: int | None = None
+    path: Path, text: str, delimiter: str, below: int | None = None, *, comments: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
     """Below a header, quotes must be in order: one that is never closed would swallow the later rows."""
     lines = islice(io.StringIO(text), below, None)
@@ -109,7 +116,7 @@ def _records(
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
-            if any(cells) and not (cells[0] + delimiter).startswith("# "):
+            if any(cells) and (cells[0] + delimiter).startswith("# ") == comments:
                 yield line, cells
             line = first + reader.line_num
     except csv.Error as error:

@@ -11,7 +11,7 @@ import numpy as np
 
 from surgtwin.models.auc import FEWEST
 
-_RIDGE = 1.0
+_RIDGE = 0.3
 """Relative to the mean variance of a feature."""
 _TEXT_RIDGE = 0.02
 _FOLDS = 5

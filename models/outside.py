@@ -1,4 +1,6 @@
-"""Tells the inside of the body from the world outside it, by a general encoder's likeness to descriptions."""
+"""Tells the inside of the body from the world outside it, by a general encoder and by colour."""
+
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,8 @@ _OUTSIDE = (
     "a photo of people",
     "a nurse or a surgeon wearing a mask and a cap",
     "an operating room with lamps and monitors",
+    "a wide-angle view of an operating room",
+    "blue surgical drapes and cables",
     "a patient lying under surgical drapes",
     "gloved hands and gauze",
     "skin with a tattoo",
@@ -29,12 +33,26 @@ _OUTSIDE = (
 )
 SCENES = _INSIDE + _OUTSIDE
 
-THRESHOLD = 0.2
-"""A face that is shown does more harm than an organ that is hidden."""
 _SHARPNESS = 100
+_DARK = 25
 
 
 def probability(embedding: np.ndarray, scenes: np.ndarray) -> float:
     """`scenes` are the embeddings of `SCENES`."""
     odds = np.exp(_SHARPNESS * (scenes @ embedding).astype(float))
     return float(odds[len(_INSIDE) :].sum() / odds.sum())
+
+
+def redness(rgb: np.ndarray) -> float:
+    """The share of a (height, width, 3) picture's lit pixels that are reddish, as tissue is; or 1."""
+    pixels = rgb[::8, ::8].reshape(-1, 3).astype(int)
+    lit = pixels[pixels.max(1) > _DARK]
+    return float(np.mean(lit[:, 0] > 1.1 * lit[:, 1:].max(1))) if len(lit) else 1.0
+
+
+def is_outside(probability: Any, redness: Any) -> Any:
+    """Either sign is enough: a face that is shown does more harm than an organ that is hidden.
+
+    The encoder takes a theatre seen through a scope for surgery, and colour takes skin for tissue.
+    """
+    return (probability > 0.05) | (redness < 0.5)

@@ -88,7 +88,9 @@ class Context:
 
     def has_prompts(self, video: str) -> bool:
         """An explanation names instances where a video is prompted, and does not wait for that."""
-        return self.has_prompter or self.study.prompts_file(video).exists()
+        with suppress(InputError):  # The prompts stage reports it.
+            return self.has_prompter or bool(self.prompts(video).marks)
+        return True
 
     def meaning(self, reads: Sequence[str]) -> dict[str, Any]:
         """The settings that give those stages' numbers their meaning. A model holds only under its own."""

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import Study
-from surgtwin.inputs.text import read_text, shown, unknown
+from surgtwin.inputs.text import plain, read_text, shown, unknown
 from surgtwin.models.architecture import Architecture, Shape
 from surgtwin.models.prompter.spots import Taught
 
@@ -93,6 +93,10 @@ class Card(AnyCard):
     fine_tuning: Fit | None = None
     imported: str | None = None
     """The SHA-256 of the checkpoint that it came from. Its training videos are then unknown."""
+
+    def knows(self, phases: Sequence[str]) -> bool:
+        """Whether its outputs are these, in this order."""
+        return list(map(plain, self.phases)) == list(map(plain, phases))
 
     @property
     def parts(self) -> list[str]:

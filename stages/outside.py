@@ -12,7 +12,7 @@ from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans
 from surgtwin.stages.embeddings import Embeddings
 from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
 
-_BLOCK = 64
+_BLOCK = 1024
 _MARGIN_S = 2.0
 
 
@@ -25,7 +25,8 @@ class Outside(Stage):
     version = 1
     arrays = (
         Array("probability", ("frame",), "float32", "That the picture is not from inside the body"),
-        Array("outside", ("frame",), "bool", "Whether that is likely enough to blank it"),
+        Array("redness", ("frame",), "float32", "The share of its lit pixels that are reddish"),
+        Array("outside", ("frame",), "bool", "Whether either speaks for blanking it"),
         *TIMELINE,
     )
 
@@ -49,15 +50,25 @@ class Outside(Stage):
         return carried(inputs["frames"])
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        texts = self.embeddings.embed_texts(outside.SCENES)
+        texts, rgb = self.embeddings.embed_texts(outside.SCENES), inputs["frames"]["rgb"]
         if "embeddings" in inputs:
             stored = inputs["embeddings"]["embedding"].to_numpy()
             blocks = (stored[span] for span in spans(start, len(stored), _BLOCK))
         else:
             blocks = (block.values["embedding"] for block in self.embeddings.blocks(inputs, start, state))
+        pictures = (rgb[row].to_numpy() for row in range(start, len(rgb)))
         for embedding in blocks:
-            probability = np.array([outside.probability(each, texts) for each in embedding], np.float32)
-            yield Block({"probability": probability, "outside": probability > outside.THRESHOLD})
+            signs = [
+                (outside.probability(each, texts), outside.redness(next(pictures))) for each in embedding
+            ]
+            probability, redness = np.array(signs, np.float32).T
+            yield Block(
+                {
+                    "probability": probability,
+                    "redness": redness,
+                    "outside": outside.is_outside(probability, redness),
+                }
+            )
 
     def attributes(self) -> dict[str, str]:
         return {"model": self.embeddings.weights.name}

@@ -1,6 +1,7 @@
 """The probe videos, read one at a time, so that memory does not grow with their number."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,13 +74,22 @@ class Probe:
         return np.stack(times, axis=1), np.stack(peaks, axis=1)
 
     def cue_auc(self, instances: int) -> np.ndarray:
-        """(neurons, instances, cues), over the videos that have a scene."""
-        shape, rows = (self.videos[0]["phase"].sizes["neuron"], instances, len(CUES)), self.sampled
-        if not (twinned := [video for video in self.videos if "scene" in video]):
-            return np.full(shape, np.nan, np.float32)
-        activation = np.concatenate([video["phase"]["activation"][rows].to_numpy() for video in twinned])
-        holds = np.concatenate([scene_cues(video)[rows] for video in twinned])
-        return auc_table(activation, holds.reshape(len(holds), -1)).reshape(shape).astype(np.float32)
+        """(neurons, instances, cues). Where an instance is never tracked, it may just lack a prompt."""
+        auc = np.full((self.videos[0]["phase"].sizes["neuron"], instances, len(CUES)), np.nan, np.float32)
+        twinned, rows = [video for video in self.videos if "scene" in video], self.sampled
+        activations = [video["phase"]["activation"][rows].to_numpy() for video in twinned]
+        holds = [scene_cues(video)[rows].copy() for video in twinned]
+        alike = defaultdict(list)
+        for instance in range(instances):
+            alike[tuple(n for n, each in enumerate(holds) if each[:, instance].any())].append(instance)
+        for videos, group in alike.items():
+            if videos:
+                labels = np.concatenate([holds[n][:, group] for n in videos])
+                table = auc_table(
+                    np.concatenate([activations[n] for n in videos]), labels.reshape(len(labels), -1)
+                )
+                auc[:, group] = table.reshape(len(auc), len(group), -1)
+        return auc
 
     def _activations(self, layer: str) -> Iterator[np.ndarray]:
         return (video["phase"][layer].to_numpy().clip(0) for video in self.videos)

@@ -61,3 +61,4 @@ def compute(store: Store, job: Job, report: Callable[[int, int], None] = lambda 
             **stage.provenance(),
         }
         draft.commit(stand_in | stage.attributes() | stage.findings(inputs), provenance)
+        waypoints.supersede()

@@ -3,6 +3,7 @@
 They lie in `work/waypoints/CONTENT_ID/STAGE-KEY/ROW-PAST.safetensors`. Losing them costs only time.
 """
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -37,6 +38,12 @@ class Waypoints:
         for file in (file for _, owner, file in shared if owner == result):
             replace_file(self._folder / file.name, file.read_bytes())
         return result, latest
+
+    def supersede(self) -> None:
+        """After the commit. The stage's older waypoints go, so that corrections do not fill the disk."""
+        if self._folder.exists():
+            for older in set(self._folder.parent.glob(f"{self.address.stage}-*")) - {self._folder}:
+                shutil.rmtree(older, ignore_errors=True)
 
     @property
     def _folder(self) -> Path:

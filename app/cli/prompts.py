@@ -7,6 +7,7 @@ import typer
 
 from surgtwin.cli.arguments import ClassNames, StudyFolder, class_names, rate
 from surgtwin.inputs.study import Study
+from surgtwin.stages.context import Context
 
 commands = typer.Typer()
 
@@ -43,3 +44,7 @@ def import_prompts(
     for name, done in importing.import_prompts(loaded, files, video, renamed, numbering_fps).items():
         kept = f" {done.kept} more were left out, where it had others already." if done.kept else ""
         typer.echo(f"Added {done.added} prompts to prompts/{name}.csv.{kept}")
+        if Context(loaded).has_prompter and not done.revision.file.hands_over:
+            typer.echo(
+                "The prompter now leaves this video alone. A row of kind auto lets it fill in the rest."
+            )

@@ -1,8 +1,10 @@
 """`surgtwin report`: pages that need no server and no network."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from surgtwin.experiments.explaining.narration import Narrator, Neurons
 from surgtwin.experiments.explaining.subject import Subject
 from surgtwin.experiments.scoring.protocol import Protocol
 from surgtwin.experiments.scoring.sheets import Sheets, cells
-from surgtwin.flows.plan import make_plan
+from surgtwin.flows.plan import Step, make_plan
 from surgtwin.flows.progress import Display
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.labels import PhaseFile
@@ -24,6 +26,7 @@ from surgtwin.report.footage import Archive, Footage
 from surgtwin.report.neuron_page import neuron_entries
 from surgtwin.report.video_page import VideoPage
 from surgtwin.stages.contract import Need
+from surgtwin.stages.graph import TWIN
 from surgtwin.stages.model_card import trained_models
 
 _MOMENTS = 24, 240
@@ -71,17 +74,19 @@ class _Report:
         self._model_pages = {model: f"neurons-{n}.html" for n, model in enumerate(self._subjects, 1)}
 
     def _ready(self, model: str, videos: Sequence[str]) -> list[str]:
-        """Those for which the model's masks and depth, if it reads any, are there."""
-        plan = make_plan(self._study.trying(Experiment(model, model)), ["phase"], videos)
-        steps = {video: plan.steps[Need("phase", video)] for video in videos}
-        ready = [
-            video
-            for video, step in steps.items()
-            if step.job and all(each.computed or each.need.stage == "features" for each in step.upstream)
-        ]
-        if not ready:
-            self.problems.append(f"{model} is not shown. {steps[videos[0]].reason}")
-        return ready
+        """Those that can be explained without a new twin."""
+        plan = make_plan(self._study.trying(Experiment(model, model)), ["explanation"], videos)
+
+        @cache
+        def lack(step: Step) -> str:
+            if not step.job or (step.need.stage in TWIN and not step.computed):
+                return f"{step} is {step.state}. {step.reason}"
+            return "" if step.computed else next(filter(None, map(lack, step.upstream)), "")
+
+        lacks = {video: lack(plan.steps[Need("explanation", video)]) for video in videos}
+        if all(lacks.values()):
+            self.problems.append(f"{model} is not shown: {lacks[videos[0]]}")
+        return [video for video in videos if not lacks[video]]
 
     def write(self) -> None:
         counts = {
@@ -164,7 +169,9 @@ class _Report:
             "titles": audit.TITLES,
             "cells": cells,
             # Reasons can hold paths of this machine, which are no business of a colleague's.
-            "problems": [text.replace(str(study.root), "STUDY") for text in dict.fromkeys(self.problems)],
+            "problems": [
+                re.sub(r"(?<![\w.])[/~][^'\"\n:]*/", "…/", text) for text in dict.fromkeys(self.problems)
+            ],
         }
 
     def _scores(self) -> Sheets | None:

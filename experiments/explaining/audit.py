@@ -89,8 +89,11 @@ class Audit:
         replace_file(folder / f"explanations-{self.model}.json", json.dumps(self.plain(), indent=1).encode())
 
 
-def _scored(subject: Subject) -> tuple[str, ...]:
-    return subject.study.settings.split.val + subject.study.settings.split.test
+def _scored(subject: Subject) -> list[str]:
+    study, split = subject.study, subject.study.settings.split
+    if not Context(study).card.knows(study.settings.procedure.phases):
+        return []
+    return [video for video in split.val + split.test if study.labels_file(video).exists()]
 
 
 def _ties(subject: Subject) -> pd.DataFrame:

@@ -25,9 +25,10 @@ def causes_of_error(videos: Mapping[str, Inputs], labels: Mapping[str, PhaseLabe
     involved: dict[tuple[int, int], Any] = defaultdict(float)
     for video, inputs in videos.items():
         phase, explanation, concepts = (inputs[stage] for stage in ("phase", "explanation", "concepts"))
-        pairs = np.c_[labels[video].phase_at(phase["source_frame"].to_numpy()), phase["predicted"]]
+        numbers, truth = phase["source_frame"].to_numpy(), labels[video]
+        pairs = np.c_[truth.phase_at(numbers), phase["predicted"]][truth.covers(numbers)]
         carried = explanation["important"].to_numpy() @ concepts["assigned"].to_numpy().astype(np.float32) > 0
-        flags = np.c_[explanation["involved"], carried]
+        flags = np.c_[explanation["involved"], carried][truth.covers(numbers)]
         for true, predicted in np.unique(pairs, axis=0).tolist():
             here = (pairs == (true, predicted)).all(1)
             frames[true, predicted] += int(here.sum())

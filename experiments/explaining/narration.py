@@ -81,7 +81,8 @@ class Narrator:
         if self._without is None or np.isnan(self._without[row]).all():
             return ""
         predicted, without = self.predicted[row], self._without[row]
-        instance = int(np.nanargmin(without[:, predicted]))
+        changes = np.nan_to_num(without).max(1) > without[:, predicted]
+        instance = int(np.nanargmin(without[:, predicted] - changes))
         lead, left = f"Without the {self._instances[instance]}", without[instance, predicted]
         if (other := without[instance].argmax()) != predicted:
             return f"{lead} this would be {spoken(self.phases[other])}."

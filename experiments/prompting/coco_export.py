@@ -1,6 +1,7 @@
 """`surgtwin export --format coco`: a video's masks in the source's own pixels. No picture is written."""
 
 import json
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -43,10 +44,10 @@ def as_coco(video: str, recording: Recording, inputs: Inputs) -> bytes:
                     }
                 )
     names = masks["instance"].to_numpy().tolist()
-    origin = inputs["prompts"].attrs["origin"]
+    origin, model = inputs["prompts"].attrs["origin"], PurePath(masks.attrs["model"]).name
     return json.dumps(
         {
-            "info": {"description": f"Model-labelled by {masks.attrs['model']}. Prompts: {origin}."},
+            "info": {"description": f"Model-labelled by {model}. Prompts: {origin}."},
             "licenses": [],
             "categories": [{"id": number, "name": name} for number, name in enumerate(names, 1)],
             "images": images,

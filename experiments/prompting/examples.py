@@ -30,6 +30,8 @@ class Example:
     drawing: Callable[[], Drawing] | None = None
     outlined: frozenset[str] = frozenset()
     """The categories that are drawn as masks, not as boxes."""
+    video: str | None = None
+    """The study's video that a COCO picture is of, by its name."""
 
 
 def from_coco(study: Study, path: Path, mapping: Mapping[str, str]) -> tuple[list[Example], int]:
@@ -41,7 +43,9 @@ def from_coco(study: Study, path: Path, mapping: Mapping[str, str]) -> tuple[lis
     sheets = relabelled(read_sheets(path), list(category_of), mapping)
     if not all(sheet.is_complete for sheet in sheets):
         raise InputError(f"{shown(path)} annotates a video. Bring it in with `surgtwin import-prompts`.")
-    usable = [sheet for sheet in sheets if not video_of(sheet.source, split.val + split.test)]
+    held_out = split.val + split.test
+    videos = {sheet.source: video_of(sheet.source, (*study.videos, *held_out)) for sheet in sheets}
+    usable = [sheet for sheet in sheets if videos[sheet.source] not in held_out]
     named = {category_of[shape.label] for sheet in usable for shape in sheet.shapes}
     examples = []
     for sheet in usable:
@@ -57,6 +61,7 @@ def from_coco(study: Study, path: Path, mapping: Mapping[str, str]) -> tuple[lis
                 partial(_picture, file, sheet),
                 partial(_shapes, sheet, category_of),
                 frozenset(category_of[shape.label] for shape in sheet.shapes if shape.mask),
+                videos[sheet.source],
             )
         )
     return examples, len(sheets) - len(usable)

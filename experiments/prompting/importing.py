@@ -11,9 +11,8 @@ from surgtwin.inputs.annotations.files import SUFFIXES, read_sheets, relabelled
 from surgtwin.inputs.annotations.sheet import Shape, Sheet
 from surgtwin.inputs.prompt_edits import Revision
 from surgtwin.inputs.prompts import Mark, picture_at
-from surgtwin.inputs.recording import visible
+from surgtwin.inputs.recording import PICTURE_SUFFIXES, visible
 from surgtwin.inputs.study import Study
-from surgtwin.inputs.text import plain
 from surgtwin.models.sides import by_entry, categories
 
 
@@ -54,11 +53,28 @@ def _in_folder(folder: Path) -> list[Path]:
 
 
 def video_of(source: str, videos: Iterable[str]) -> str | None:
-    """The video that a file's name or one of its folders names, with or without a frame number."""
-    path, by_plain = PurePosixPath(source), {plain(video): video for video in videos}
-    stem = re.sub(r"^[0-9a-f]{8}-", "", path.stem)  # Label Studio puts this before an upload.
-    names = (path.stem, stem, re.sub(r"[\W_]+(frame|img)?[\W_]*\d+$", "", stem), *path.parent.parts[::-1])
-    return next((by_plain[plain(name)] for name in names if plain(name) in by_plain), None)
+    """The video that a file is; or that a picture's folder names, or its own name before the frame number."""
+    path, by_words = PurePosixPath(source), {_words(video): video for video in videos}
+    if path.suffix.casefold() not in PICTURE_SUFFIXES:
+        uploaded = re.sub(r"^[0-9a-f]{8}-", "", path.stem)  # Label Studio puts this before a name.
+        return next((by_words[w] for w in map(_words, (source, path.stem, uploaded)) if w in by_words), None)
+    before_number = _words(_numbered(source)[0])
+    inside = sorted((words for words in by_words if words in before_number), key=len, reverse=True)
+    return next(
+        (by_words[w] for w in (*map(_words, path.parent.parts[::-1]), *inside) if w in by_words), None
+    )
+
+
+def _words(name: str) -> str:
+    """With spaces around each, so that video1 is not found in video10."""
+    return " ".join(["", *re.findall(r"[^\W_]+", name.casefold()), ""])
+
+
+def _numbered(picture: str) -> tuple[str, int | None]:
+    """What a picture's name has before its last number, and that number. Roboflow adds a hash to names."""
+    stem = re.sub(r"_\w{3,4}\.rf\.\w+$", "", PurePosixPath(picture).stem)
+    match = re.fullmatch(r"(.*?)(\d+)\D*", stem)
+    return (match[1], int(match[2])) if match else (stem, None)
 
 
 def _by_video(sheets: Sequence[Sheet], videos: Sequence[str], only: str | None) -> dict[str, list[Sheet]]:
@@ -79,12 +95,12 @@ def _by_video(sheets: Sequence[Sheet], videos: Sequence[str], only: str | None) 
     raise SettingsError(f"No video of the study matches {found}. Say which one is meant with --video.")
 
 
-def _origin(sheet: Sheet) -> str:
+def _origin(sheet: Sheet) -> object:
     """The same for all sheets of one video."""
     return (
-        sheet.source
-        if sheet.clock != "name" and not sheet.is_complete
-        else re.sub(r"\d+\D*$", "", sheet.source)
+        (PurePosixPath(sheet.source).parent, _numbered(sheet.source)[0])
+        if sheet.is_complete
+        else sheet.source
     )
 
 
@@ -103,9 +119,13 @@ class _Video:
         source, file = self._source, self._revision.file
         old = list(zip(file.place(source.timeline, source.size), file.marks, strict=True))
         taken = {(picture, mark.instance) for picture, mark in old}
-        by_picture = defaultdict(list)
+        by_picture: dict[int, list[Sheet]] = defaultdict(list)
         for picture, sheet in zip(collect(self._picture, sheets), sheets, strict=True):
-            by_picture[picture].append(sheet)
+            # A tool that counts more finely than the video may end a track on its last picture.
+            drawn = {shape.key for each in by_picture[picture] for shape in each.shapes}
+            picture += any(shape.is_gone and shape.key in drawn for shape in sheet.shapes)
+            if picture < len(source.timeline.time_s):
+                by_picture[picture].append(sheet)
 
         marks, in_view, added, kept = list(file.marks), set[str](), 0, 0
         for picture, here in sorted(by_picture.items()):
@@ -130,14 +150,14 @@ class _Video:
                 raise InputError(f"The annotations were made on a picture of {sizes}.")
             if sheet.clock != "name":
                 return picture_at(self._source.timeline, sheet.clock, sheet.when)
-            if not (numbers := re.findall(r"\d+", PurePosixPath(sheet.source).stem)):
+            if (number := _numbered(sheet.source)[1]) is None:
                 raise ValueError("its name has no number, so its time is unknown.")
             if self._numbering_fps is None:
                 raise SettingsError(
                     f"Give --numbering-fps, the rate that the number in {sheet.source} counts in: "
                     "the video's own for frame numbers from 0, or 1 for seconds."
                 )
-            return picture_at(self._source.timeline, "time_s", int(numbers[-1]) / self._numbering_fps)
+            return picture_at(self._source.timeline, "time_s", number / self._numbering_fps)
         except ValueError as problem:
             raise InputError(f"{sheet.source}: {problem}") from None
 

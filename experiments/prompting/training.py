@@ -4,6 +4,7 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from surgtwin.experiments.training.schedule import Schedule
 from surgtwin.experiments.training.team import Team
 from surgtwin.experiments.training.videos import unpack
 from surgtwin.flows.progress import Display, console
-from surgtwin.inputs import SettingsError, collect
+from surgtwin.inputs import InputError, SettingsError, collect
 from surgtwin.inputs.study import Study
 from surgtwin.inputs.text import plain, shown
 from surgtwin.models.prompter.network import Patches
@@ -28,7 +29,9 @@ from surgtwin.models.prompter.spots import Taught
 from surgtwin.models.sides import categories
 from surgtwin.models.weight_files import serialised
 from surgtwin.stages.context import Context
+from surgtwin.stages.contract import Waiting
 from surgtwin.stages.model_card import PROMPTER, Fit, PrompterCard
+from surgtwin.stages.sightings import Sightings
 from surgtwin.storage_schema.digests import sha256
 
 _BATCH = 16
@@ -43,6 +46,7 @@ def train_prompter(study: Study, files: Sequence[Path] = (), mapping: Mapping[st
         encoder = context.weights("prompter")
         examples = [example for file in files for example in _from_file(study, file, mapping)]
         by_video = _from_videos(context)
+        videos = {*by_video, *(example.video for example in examples if example.video)}
         examples += [example for each in by_video.values() for example in each]
 
         seen = Counter(name for example in examples for name, in_view in example.in_view.items() if in_view)
@@ -55,7 +59,7 @@ def train_prompter(study: Study, files: Sequence[Path] = (), mapping: Mapping[st
         weights, training = _learn(study, examples, list(counts), encoder.fetch())
         card = PrompterCard(
             weights=shelf.weights_name(weights),
-            train={video: context.content(video) for video in by_video},
+            train={video: context.content(video) for video in sorted(videos)},
             training=training,
             encoder=encoder.digest,
             examples=counts,
@@ -83,6 +87,11 @@ def _from_videos(context: Context) -> dict[str, list[Example]]:
     check_split(context, videos := context.settings.split.train)
     files = collect(context.prompts, videos)
     prompted = [v for v, file in zip(videos, files, strict=True) if file.by_user]
+    if stuck := [
+        video for video in prompted if context.is_proposed(video) and not _has_working_prompter(context)
+    ]:
+        console.print(f"The tracks of {', '.join(stuck)} need the old prompter, and are not learnt from.")
+        prompted = [video for video in prompted if video not in stuck]
     tools = read_tool_labels(context, [video for video in videos if study.tools_file(video).exists()])
     known = {plain(name) for name in (*instances, *categories(instances))}
     if strangers := sorted(
@@ -97,6 +106,12 @@ def _from_videos(context: Context) -> dict[str, list[Example]]:
             results = Results.compute(study, stages, group).whole("The prompter needs its training videos.")
             examples |= {v: list(from_video(results.open(v), instances, tools.get(v))) for v in group}
     return examples
+
+
+def _has_working_prompter(context: Context) -> bool:
+    with suppress(Waiting, InputError):
+        return bool(Sightings.configure(context, ""))
+    return False
 
 
 def _learn(

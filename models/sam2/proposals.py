@@ -44,7 +44,7 @@ class Verdict:
         return instance
 
     def ended(self, tracked: Set[int]) -> list[int]:
-        """The tracks that nothing speaks for, as far as there are more of them than objects in view."""
+        """Of these proposed tracks, those that nothing speaks for, as far as they outnumber the objects."""
         doubtful = sorted(
             (tracked & self._proposal.free) - self._settled, key=lambda n: (n not in self._masks, n)
         )

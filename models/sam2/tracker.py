@@ -67,12 +67,12 @@ class Tracker:
             prompts = {n: prompt for n, prompt in sorted(moment.prompts.items()) if prompt}
             proposals = [each for each in moment.proposals if self._still_matters(each)]
             sought = [n for n in sorted(self._tracks) if n not in prompts and self._is_due(n, moment)]
-            if (prompts or sought or any(each.sure for each in proposals)) and not ahead:
+            is_needed = prompts or sought or any(each.sure for each in proposals)
+            if is_needed and not ahead:
                 ahead.extend(self._network.encode([later.rgb for later in moments[position:]]))
             found: dict[int, Segments] = {}
             taken_up: dict[int, Prompt] = {}
-            if ahead:
-                features = ahead.popleft()
+            if (features := ahead.popleft() if ahead else None) and is_needed:
                 if sought:
                     found |= zip(sought, self._follow(features, sought, moment).apart(), strict=True)
                 for n, prompt in prompts.items():
@@ -88,7 +88,7 @@ class Tracker:
         for n in proposal.free & self._tracks.keys():
             if self._tracks[n].proposed and not proposal.prompts:
                 del self._tracks[n]
-        return bool(proposal.free) and bool(proposal.prompts or proposal.free & self._tracks.keys())
+        return bool(proposal.free and proposal.prompts)
 
     def _is_due(self, instance: int, moment: Moment) -> bool:
         track, patience_s = self._tracks[instance], self._network.profile.patience_s
@@ -134,7 +134,7 @@ class Tracker:
             if (n := verdict.seat(_pixels(segments))) is not None:
                 self._start(features, n, segments, moment, proposed=True)
                 found[n], taken_up[n] = segments, prompt
-        for n in verdict.ended(tracked):
+        for n in verdict.ended({n for n in tracked if self._tracks[n].proposed}):
             del self._tracks[n]
             found.pop(n, None)
         return taken_up

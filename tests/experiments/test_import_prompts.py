@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 from stock import iou
 from support import edit, new_study, result, surgtwin, work_through, write_video
 from surgtwin.experiments.export import export_masks
-from surgtwin.experiments.prompting.importing import import_prompts
+from surgtwin.experiments.prompting.importing import import_prompts, video_of
 from surgtwin.inputs import InputError
 from surgtwin.inputs.prompt_edits import ChangedMeanwhile, Revision
 from surgtwin.inputs.prompts import Mark
@@ -118,6 +118,42 @@ def test_label_studio_is_mapped_through_time_and_not_through_its_own_frames(root
     marks = rows(imported(root, [video | {"box": [value]} if is_minimal else task]))
     assert marks[:2] == [(0, "hook", "box", 48, 24, 96, 72), (2, "hook", "box", 0, 24, 48, 72)]
     assert marks[2] == (pytest.approx(2.1, abs=0.021), "hook", "gone")
+
+
+def test_a_track_that_ends_on_its_last_picture_ends_on_the_next(root):
+    box = {"x": 25, "y": 25, "width": 25, "height": 50, "frame": 201, "time": 1.005, "enabled": False}
+    marks = imported(root, [{"video": "case.mp4", "box": [{"labels": ["hook"], "sequence": [box]}]}])
+    assert [mark[:3] for mark in rows(marks)] == [(1, "hook", "box"), (1.04, "hook", "gone")]
+
+
+@pytest.mark.parametrize(
+    ("source", "video"),
+    [
+        ("video1_0.jpg", "video1"),
+        ("Video10-frame25.png", "video10"),
+        ("1/2.jpg", "1"),
+        ("t80_video1_000025_jpg.rf.ab12.jpg", "video1"),
+        ("upload/0a1b2c3d-video10.MP4", "video10"),
+        ("video1_0.mp4", None),
+        ("video11/2.jpg", None),
+    ],
+)
+def test_a_frame_number_is_never_taken_for_part_of_a_videos_name(source, video):
+    assert video_of(source, ["video1", "video10", "1", "2"]) == video
+
+
+def test_notes_and_cells_of_the_users_own_survive_saving(root):
+    file = root / "prompts/case.csv"
+    file.write_text(
+        'time_s,instance,x,y,mask,grade\n"# smoke, later",,,\n  # 2,hook,7,7\n0,hook,1,2,good,-3\n'
+    )
+    Revision.read(Study.load(root), "case").save()
+    assert file.read_text("utf-8-sig").splitlines() == [
+        "# smoke, later",
+        "# 2,hook,7,7",
+        "time_s,instance,kind,x,y,x2,y2,mask,grade",
+        "0,hook,point,1,2,,,good,-3",
+    ]
 
 
 def test_real_labelme_files_become_mask_prompts(data, tmp_path):

@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 import xarray as xr
@@ -33,15 +31,14 @@ def test_a_rerun_starts_at_the_last_waypoint_before_the_change_and_gives_what_a_
 
     assert starts_at() == 0
     assert starts_at("3,hook,250,140") == 2
-    superseded = result_path(root, "v", "masks")
     assert starts_at("3,hook,250,140", "4,gallbladder,,,gone") == 4
     reused = result(root, "v", "masks")
     assert reused["present"].sum("frame").to_numpy()[[0, 5]].tolist() == [4, 2]
 
+    assert len(list(root.glob("store/work/waypoints/*/*/*"))) == 2
+
     # A damaged result lends nothing.
-    shutil.rmtree(result_path(root, "v", "masks"))
-    for lender in superseded.parent.glob("masks-*"):
-        (lender / "mask/c/0/0/0/0").unlink()
+    (result_path(root, "v", "masks") / "mask/c/0/0/0/0").unlink()
     assert starts_at("3,hook,250,140", "4,gallbladder,,,gone") == 0
     xr.testing.assert_identical(result(root, "v", "masks"), reused)
 

@@ -13,7 +13,9 @@ const REST_MS = 300;
 let videos = [];
 let video, draft, frames;
 let [row, chosen, suspect] = [0, 0, -1];
-let [isPlaying, isTracking, isSaving] = [false, false, false];
+let [isPlaying, isTracking] = [false, false];
+/** The video that was last asked for, and the last save. */
+let opening, saving;
 /** The video and frame that the picture shows, which lag behind while they load. */
 let onScreen;
 
@@ -47,6 +49,7 @@ function show() {
   byId("show-depth").disabled = !video.has_depth;
   byId("auto-row").hidden = !video.has_prompter;
   byId("auto").checked = autos().length > 0;
+  byId("auto").disabled = autos().length > 0 && autos().length === draft.marks.length; // No marks means the same.
   byId("notice").textContent = [
     video.state === "stale" && "The masks are from before the last change.",
     video.notice,
@@ -65,6 +68,7 @@ async function showPicture() {
   isBehind = true;
   if (isLoading) return;
   isLoading = true;
+  const slow = setTimeout(() => byId("picture").classList.add("busy"), REST_MS); // SAM 2 takes seconds to load.
   try {
     while (isBehind && video) {
       isBehind = false;
@@ -72,6 +76,8 @@ async function showPicture() {
     }
   } finally {
     isLoading = false;
+    clearTimeout(slow);
+    byId("picture").classList.remove("busy");
   }
 }
 
@@ -141,7 +147,9 @@ async function open(name) {
   [video, draft, onScreen, isPlaying] = [undefined, undefined, undefined, false];
   say(`Opening ${name}…`);
   show();
-  const opened = await json("GET", "video", { video: name });
+  const request = (opening = json("GET", "video", { video: name }));
+  const opened = await request;
+  if (request !== opening) return;
   [video, draft, frames] = [opened, new Draft(opened), new Frames(opened)];
   [row, chosen, suspect] = [0, 0, -1];
   history.replaceState(null, "", `#${encodeURIComponent(name)}`);
@@ -159,23 +167,24 @@ async function refresh() {
   go(row);
 }
 
-async function save() {
-  if (!draft.isChanged || isSaving) return;
-  const [saving, { name }, { marks, version }] = [draft, video, draft];
-  isSaving = true;
-  try {
+/** One at a time, each with the marks and the version as they are when its turn comes. */
+function save() {
+  const [edited, { name }] = [draft, video];
+  saving = Promise.allSettled([saving]).then(async () => {
+    if (!edited.isChanged) return;
+    const { marks, version } = edited;
     const saved = await json("PUT", "prompts", { video: name, version }, marks);
-    Object.assign(saving, { saved: marks, version: saved.version });
-  } finally {
-    isSaving = false;
-  }
-  await refresh();
-  say(`Saved prompts/${name}.csv.`);
+    Object.assign(edited, { saved: marks, version: saved.version });
+    if (edited === draft) await refresh();
+    say(`Saved prompts/${name}.csv.`);
+  });
+  return saving;
 }
 
 async function track() {
+  const { name } = video;
   await save();
-  await call("POST", "tracking", { video: video.name });
+  await call("POST", "tracking", { video: name });
   await followTracking();
 }
 
