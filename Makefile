@@ -9,8 +9,9 @@ install: .venv/linked
 demo: install
 	$(BIN)/surgtwin demo demo-study
 
+# Two processes at once. Their idle threads must sleep, or they would spin on each other's cores.
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

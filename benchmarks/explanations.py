@@ -65,7 +65,7 @@ def scale(root: Path) -> None:
             path := root / f"{number}.zarr", consolidated=False
         )
         videos.append(
-            dict.fromkeys(["phase", "embeddings"], xr.open_zarr(path, chunks=None, consolidated=False))
+            dict.fromkeys(["phase", "embeddings"], xr.open_dataset(path, cache=False, consolidated=False))
         )
     tracemalloc.start()
     for count in (10, 40):
@@ -80,9 +80,7 @@ def main() -> None:
     parts = {"encoder": encoder, "tables": tables, "scale": scale}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument(
-        "--study", type=Path, help="The `five` that prompter.py kept, whose twins are then used."
-    )
+    parser.add_argument("--study", type=Path, help="One of these videos to use, with its store.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if not (root := options.study):

@@ -87,7 +87,7 @@ def _check_fair(context: Context, card: Card, videos: Sequence[str], part: Part)
 def _prompting(context: Context, videos: Sequence[str]) -> str:
     """A user's prompt tells the twin when an instrument appears, which a model of pixels has to find out."""
     if clicked := sum(context.prompts(video).by_user for video in videos):
-        return f"Users' prompts were given on {clicked} of these {len(videos)} videos."
+        return f"Users' prompts were given on {clicked} of these videos."
     return "None of these videos had users' prompts: all were proposed."
 
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from surgtwin.inputs import InputError
 
 _MOST_PROBLEMS = 20
@@ -22,6 +24,12 @@ def read_text(path: Path) -> str:
         raise InputError(f"{shown(path)} is not UTF-8 text. Save it again as UTF-8.") from None
     except OSError as error:
         raise InputError(f"{shown(path)} cannot be read: {error.strerror}.") from None
+
+
+def first_problem(error: ValidationError) -> str:
+    """Where a JSON file departs from its form, and how."""
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
 
 
 def plain(name: str) -> str:

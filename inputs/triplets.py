@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, PositiveFloat, ValidationError
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.text import Problems, read_text, shown
+from surgtwin.inputs.text import Problems, first_problem, read_text, shown
 
 # In the order of the classes' numbers. A tool's idle class comes after all of these.
 _ACTIONS = {
@@ -85,10 +85,8 @@ class CholecT50File(BaseModel):
         try:
             file = cls.model_validate_json(read_text(path))
         except ValidationError as error:
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"]))
             raise InputError(
-                f"{shown(path)} is not a CholecT50 label file: {where} {first['msg']}."
+                f"{shown(path)} is not a CholecT50 label file: {first_problem(error)}."
             ) from None
         for frame, rows in file.annotations.items():
             if not all(len(row) == 15 and row[0] in range(-1, len(TRIPLETS)) for row in rows):

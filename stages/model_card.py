@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import Study
-from surgtwin.inputs.text import plain, read_text, shown, unknown
+from surgtwin.inputs.text import first_problem, plain, read_text, shown, unknown
 from surgtwin.models.architecture import Architecture, Shape
 from surgtwin.models.prompter.spots import Taught
 
@@ -46,11 +46,8 @@ class AnyCard(BaseModel):
         try:
             return cls.model_validate_json(read_text(folder / cls.file))
         except ValidationError as error:
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"]))
-            raise InputError(
-                f"models/{shown(folder / cls.file)} is not a model card: {where} {first['msg']}."
-            ) from None
+            file = f"models/{shown(folder / cls.file)}"
+            raise InputError(f"{file} is not a model card: {first_problem(error)}.") from None
 
     @property
     def parts(self) -> list[str]:

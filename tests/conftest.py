@@ -36,6 +36,16 @@ run_demo(Path(sys.argv[1]), {"seen": Operation(1, (3, 3)), "unseen": Operation(2
 """
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one process. The demo's come first, as they take longest."""
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group("demo" if "demo_run" in item.fixturenames else item.path.stem)
+        )
+    items.sort(key=lambda item: "demo_run" not in item.fixturenames)
+
+
 @pytest.fixture(scope="session")
 def data():
     if not (folder := os.environ.get("SURGTWIN_TEST_DATA")):

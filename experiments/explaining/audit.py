@@ -54,7 +54,9 @@ class Audit:
         )
         tables = {"encoder": encoder.dropna()}
         if videos:
-            notes.append(f"Videos measured on, outside the probe and training sets: {len(videos)}.")
+            notes.append(
+                f"The tests use {len(videos)} of the videos, all outside the probe and training sets."
+            )
             if ablates and "withheld" not in concepts.attrs:
                 tables |= ablation_tables(subject)
             tables["faithfulness"] = faithfulness(video["phase"] for video in videos.values())

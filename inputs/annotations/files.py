@@ -15,7 +15,7 @@ from surgtwin.inputs.annotations.cvat import read_cvat
 from surgtwin.inputs.annotations.label_studio import read_label_studio
 from surgtwin.inputs.annotations.labelme import read_labelme
 from surgtwin.inputs.annotations.sheet import Sheet
-from surgtwin.inputs.text import plain, read_text, shown
+from surgtwin.inputs.text import first_problem, plain, read_text, shown
 
 SUFFIXES = (".json", ".xml")
 
@@ -24,8 +24,7 @@ def read_sheets(path: Path) -> list[Sheet]:
     try:
         sheets = _read(read_text(path), path.suffix.casefold() == ".xml")
     except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"{shown(path)}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+        raise InputError(f"{shown(path)}: {first_problem(error)}.") from None
     except (json.JSONDecodeError, ElementTree.ParseError, RecursionError) as error:
         raise InputError(f"{shown(path)} is neither whole JSON nor whole XML: {error}.") from None
     except ValueError as problem:

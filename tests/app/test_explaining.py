@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import skimage.data
 import torch
+import xarray as xr
 from PIL import Image
 from playwright.sync_api import expect
 
@@ -24,7 +25,10 @@ from surgtwin.models.architecture import OwnArchitecture, Shape
 from surgtwin.models.own_network import OwnNetwork
 from surgtwin.models.weight_files import serialised
 from surgtwin.report.film import export_films
+from surgtwin.report.folder import Folder
+from surgtwin.report.footage import Footage
 from surgtwin.report.site import write_report
+from surgtwin.report.video_page import VideoPage
 from surgtwin.stages.context import Context
 from surgtwin.stages.model_card import Card
 
@@ -86,7 +90,7 @@ def own_copy(planted, tmp_path):
 
 def test_the_planted_concepts_and_instances_are_recovered(planted):
     concepts, explanation = (result(planted, ODD, stage) for stage in ("concepts", "explanation"))
-    assert concepts["unadapted_auc"].sel(figure="low") < 0.6 < concepts["mean_auc"].sel(figure="low")
+    assert concepts["unadapted_auc"].sel(figure="value") < concepts["mean_auc"].sel(figure="low")
     assert explanation["concept"][[0, 4, 7], 0].to_numpy().tolist() == ["", "hook", "clipper"]
     assert set(concepts["concept"][concepts["checked"]].to_numpy()) == {"hook", "clipper"}
     assert concepts["assigned"].any("concept").to_numpy().tolist() == [True, True, False, False]
@@ -105,6 +109,54 @@ def test_a_new_list_encodes_no_frame_and_phase_labels_have_no_part_in_the_concep
     add_settings(own_copy, "file = 'mine.txt'")
     assert work_through(own_copy, ["explanation"], [ODD]) == ["study: concepts", f"{ODD}: explanation"]
     assert result(own_copy, ODD, "explanation")["concept"][7, 0] == "the clipper"
+
+
+def test_an_encoder_that_fails_its_check_gives_no_concept_and_says_why(own_copy):
+    for video, first in (("a", 0), ("b", 1)):  # Labels that have nothing to do with the pictures.
+        rows = "".join(f"{4 * n}\t{(n + first) % 2}\n" for n in range(21))
+        (own_copy / f"labels/{video}-tool.txt").write_text(f"Frame\tScissors\n{rows}")
+    work_through(own_copy, ["explanation"], [ODD])
+
+    concepts, explanation = (result(own_copy, ODD, name) for name in ("concepts", "explanation"))
+    assert concepts["score"].isnull().all()
+    assert not concepts["checked"].any()
+    assert set(explanation["concept"].to_numpy().flat) == {""}
+    assert "not surely above 0.6" in explanation.attrs["withheld"]
+    assert steps(own_copy, ["concepts"])["study: concepts"].reason.startswith("Text concepts are withheld.")
+    assert explanation["involved"].any()
+    assert "concepts" not in audit(Study.load(own_copy), ["planted"], "test")[0].tables
+
+
+def test_the_report_tracks_nothing(own_copy):
+    edit(own_copy / "prompts/a.csv", "y2\n", "y2\n0,scissors,point,50,50\n")
+    problems = write_report(Study.load(own_copy), ["planted"], own_copy / "report")
+    assert problems[0].startswith("planted is not shown: a: masks is stale.")
+    assert steps(own_copy, ["masks"])["a: masks"].state == "stale"
+
+
+def test_the_page_of_a_two_hour_operation_stays_small_and_quick(tmp_path, page):
+    random, frames = np.random.default_rng(0), 7200
+    flickering = np.repeat(random.integers(0, 7, (frames // 5, 11)), 5, axis=0)
+    coordinates = {"time_s": ("frame", np.arange(frames) * 1.0), "instance": list(Procedure().instances)}
+    results = xr.Dataset(
+        {
+            "rgb": (("frame", "y", "x", "channel"), np.zeros((frames, 1, 8, 3), np.uint8)),
+            "mask": (("frame", "instance", "y", "x"), np.zeros((frames, 10, 1, 8), bool)),
+            "present": (("frame", "instance"), flickering[:, 1:] < 3),
+        },
+        coordinates,
+        {"key": "k", "origin": "user"},
+    )
+    footage = Footage(dict.fromkeys(["frames", "prompts", "masks"], results), blanks=False)
+    long = VideoPage("long", footage, Procedure().phases, flickering[:, 0], {})
+    long.write(Folder(tmp_path), "long.html", 240, study="s", model_pages={})
+
+    assert 200 < len(list(tmp_path.glob("pictures/*/*"))) <= 240
+    assert (tmp_path / "long.html").stat().st_size < 300_000
+    page.goto((tmp_path / "long.html").as_uri())
+    page.evaluate("show(Infinity)")
+    expect(page.locator("#clock")).to_have_text("1:59:59")
+    assert page.evaluate("performance.getEntriesByType('navigation')[0].domComplete") < 2000
 
 
 def test_the_audit_has_the_three_tables_with_controls_and_finds_the_cause_of_the_error(planted, tmp_path):

@@ -81,7 +81,7 @@ def test_evaluation_says_whose_prompts_there_were_and_refuses_a_prompter_that_sa
     def notes():
         return " ".join(evaluate(Study.load(clickless_copy), (), "test", Protocol())[0].notes)
 
-    assert "Users' prompts were given on 1 of these 1 videos" in notes()
+    assert "Users' prompts were given on 1 of these videos" in notes()
     (clickless_copy / "prompts/unseen.csv").unlink()
     assert "None of these videos had users' prompts" in notes()
     content = steps(clickless_copy)["unseen: frames"].job.recipe.content

@@ -12,6 +12,9 @@ from surgtwin.inputs.study import Study
 from surgtwin.models import ModelError, hub
 from surgtwin.stages.frames import Frames
 
+MASKS = ("masks", "scene", "quality")
+PHASE = ("phase", "counterfactual")
+
 
 def outdated(root):
     return {name: step for name, step in steps(root).items() if step.state != "current"}
@@ -38,21 +41,21 @@ def test_a_copied_study_is_current(copy):
         (
             '"fast"',
             '"fast"\nprecision = "float32"',
-            ["masks", "phase"],
+            [*MASKS, *PHASE],
             "seen: masks",
             "Its precision changed from auto to float32.",
         ),
         (
             "# longest_side = 1024",
             "longest_side = 320",
-            ["frames", "prompts", "masks", "depth", "features", "embeddings", "phase"],
+            ["frames", "prompts", *MASKS, "depth", "features", "embeddings", "outside", *PHASE],
             "seen: frames",
             "Its longest_side changed from 1024 to 320.",
         ),
         (
             "[embeddings]",
             "[embeddings]\nprecision = 'float32'",
-            ["embeddings"],
+            ["embeddings", "outside"],
             "seen: embeddings",
             "Its precision changed from auto to float32.",
         ),
@@ -79,10 +82,13 @@ def test_a_prompt_makes_stale_its_own_video_and_the_explanations_if_it_is_a_prob
         "unseen: prompts": "Its prompts changed.",
         "unseen: masks": "Its input changed: prompts.",
         "unseen: phase": "Its input changed: masks.",
-        "unseen: explanation": "Its input changed: masks, phase.",
+        "unseen: scene": "Its input changed: masks.",
+        "unseen: quality": "Its input changed: masks, scene.",
+        "unseen: counterfactual": "Its input changed: masks, phase.",
+        "unseen: explanation": "Its input changed: phase, scene.",
     }
     edit(copy / "prompts/seen.csv", "y2\n", "y2\n1,scissors,point,450,60\n")
-    assert outdated(copy).keys() == of_both("prompts", "masks", "phase", "explanation")
+    assert outdated(copy).keys() == of_both("prompts", *MASKS, *PHASE, "explanation")
 
 
 def test_what_does_not_affect_the_values_changes_nothing(copy, sam_folder):
@@ -99,14 +105,14 @@ def test_what_does_not_affect_the_values_changes_nothing(copy, sam_folder):
 def test_changed_phase_weights_recompute_the_phases_and_no_twin(copy):
     nudge(next(copy.glob("models/dt-former/*.safetensors")))
     assert outdated(copy)["seen: phase"].reason == "Its weights changed."
-    assert set(work_through(copy)) == of_both("phase", "explanation")
+    assert set(work_through(copy)) == of_both(*PHASE, "explanation")
 
 
 def test_changed_depth_weights_make_depth_stale_and_the_phase_model_refuses_them(copy, depth_folder):
     edit(copy / "surgtwin.toml", Study.load(copy).settings.depth.model, "other")
     nudge(shutil.copytree(depth_folder, copy / "other") / "model.safetensors")
     found = outdated(copy)
-    assert found.keys() == of_both("depth", "phase", "explanation")
+    assert found.keys() == of_both("depth", *PHASE, "explanation")
     assert (found["seen: depth"].state, found["seen: depth"].reason) == ("stale", "Its weights changed.")
     assert found["seen: phase"].state == "failed"
     assert "trained with another [depth] model" in found["seen: phase"].reason
@@ -115,15 +121,9 @@ def test_changed_depth_weights_make_depth_stale_and_the_phase_model_refuses_them
 def test_another_profile_makes_masks_stale_and_the_phase_model_refuses_them(copy):
     edit(copy / "surgtwin.toml", '"fast"', '"reference"')
     found = outdated(copy)
-    assert found.keys() == of_both("masks", "phase", "explanation")
+    assert found.keys() == of_both(*MASKS, *PHASE, "explanation")
     assert found["seen: masks"].reason == "Its profile changed from fast to reference."
     assert "trained with another [masks] profile" in found["seen: phase"].reason
-
-
-def test_a_new_concept_list_encodes_no_frame(copy):
-    (copy / "concepts.txt").write_text("a hook\nsmoke\n")
-    edit(copy / "surgtwin.toml", "# file =", "file =")
-    assert set(work_through(copy)) == of_both("explanation")
 
 
 def test_renaming_a_probe_video_computes_nothing(copy):
@@ -140,7 +140,7 @@ def test_a_video_that_is_absent_keeps_its_results_and_a_damaged_index_is_written
     (copy / "videos/unseen.mp4").unlink()
     (copy / "store/videos/seen.json").write_text("")
     assert work_through(copy) == []
-    assert [len(surgtwin.open(copy, name).children) for name in ("seen", "unseen")] == [9, 9]
+    assert [len(surgtwin.open(copy, name).children) for name in ("seen", "unseen")] == [13, 13]
 
 
 def test_a_model_from_another_study_does_not_take_videos_of_the_same_name_as_its_probe(copy):
@@ -153,8 +153,8 @@ def test_a_model_from_another_study_does_not_take_videos_of_the_same_name_as_its
 def test_a_new_video_invalidates_nothing_and_waits_for_its_prompts(copy):
     write_video(copy / "videos/new.mp4", 30)
     assert {name: step.state for name, step in outdated(copy).items()} == {
-        **{f"new: {stage}": "missing" for stage in ("frames", "depth", "features", "embeddings")},
-        **{f"new: {stage}": "waiting" for stage in ("prompts", "masks", "phase", "explanation")},
+        **{f"new: {stage}": "missing" for stage in ("frames", "depth", "features", "embeddings", "outside")},
+        **{f"new: {stage}": "waiting" for stage in ("prompts", *MASKS, *PHASE, "explanation")},
     }
 
 

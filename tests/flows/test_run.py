@@ -205,7 +205,7 @@ def test_the_deployments_take_real_clips_to_a_twin_and_to_explanations(
 
         (root / "videos/bad.mp4").write_text("not a video")
         assert deployment_run("surgtwin/explain") == 1
-        assert len(current("hook_a")) == 8
+        assert len(current("hook_a")) == 9
 
         tasks = {run["name"]: run for run in httpx.post(f"{api}/task_runs/filter", json={}).json()}
         inputs = {each["id"] for each in tasks["hook_a: masks"]["task_inputs"]["wait_for"]}
@@ -236,6 +236,7 @@ def test_the_deployments_take_real_clips_to_a_twin_and_to_explanations(
         (["train", ".", "techno"], "Did you mean 'tecno'"),
         (["evaluate", "."], "[split] test"),
         (["export", "."], "not a known trained model"),
+        (["train", ".", "tecno", "--map", "a=b"], "go with the prompter"),
         (["score", ".", ".", "--fps", "0"], "above 0"),
         (["demo", "."], "holds other files"),
     ],

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from surgtwin.experiments.explaining.faithfulness import faithfulness
+from surgtwin.experiments.explaining.narration import Narrator
 from surgtwin.models import surgx
 from surgtwin.models.adaptation import Space
 from surgtwin.models.windows import look_back
@@ -112,3 +113,24 @@ def test_a_neuron_that_speaks_against_the_phase_is_important_but_gives_no_reason
         [0.95, 0.95, 0, 0],
         [0, 0, 0, 0],
     ]
+
+
+@pytest.mark.parametrize(
+    ("without_clipper", "sentence"),
+    [
+        ([0.45, 0.5, 0.05], "Without the clipper this would be other phase."),
+        ([0.34, 0.33, 0.33], "Without the clipper it would be only 34% sure."),
+        ([np.nan] * 3, "Taking any one mask away changes little."),
+    ],
+)
+def test_a_counterfactual_that_changes_the_phase_is_told_first(without_clipper, sentence):
+    silent = (("frame", "neuron"), [[0]])
+    phase = {"logit": (("frame", "phase"), np.log([[0.5, 0.3, 0.2]])), "predicted": ("frame", [0])}
+    inputs = {
+        "phase": xr.Dataset(phase | {"contribution": silent}, {"phase": ["This", "OtherPhase", "Last"]}),
+        "explanation": xr.Dataset({"important": silent}, {"instance": ["hook", "clipper"]}),
+        "counterfactual": xr.Dataset(
+            {"logit_without": (list("fip"), np.log([[[0.4, 0.3, 0.3], without_clipper]]))}
+        ),
+    }
+    assert Narrator(None, inputs).reasons(0)[-1] == sentence

@@ -60,16 +60,6 @@ def test_the_stored_phase_is_consistent(finished):
     assert bias.groupby(phase["predicted"]).std().max() < 1e-4
 
 
-def test_an_encoder_that_fails_its_check_gives_no_concept_and_says_why(finished):
-    concepts, explanation = (result(finished, "unseen", name) for name in ("concepts", "explanation"))
-    assert concepts["score"].isnull().all()
-    assert not concepts["checked"].any()
-    assert set(explanation["concept"].to_numpy().flat) == {""}
-    assert "not surely above 0.6" in explanation.attrs["withheld"]
-    assert steps(finished)["study: concepts"].reason.startswith("Text concepts are withheld.")
-    assert explanation["involved"].any()
-
-
 def test_a_counterfactual_is_what_the_model_says_of_a_twin_that_never_had_the_instance(copy):
     without = result(copy, "unseen", "counterfactual")["logit_without"]
     before = result(copy, "unseen", "phase")["logit"]
