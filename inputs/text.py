@@ -29,7 +29,8 @@ def read_text(path: Path) -> str:
 def first_problem(error: ValidationError) -> str:
     """Where a JSON file departs from its form, and how."""
     first = error.errors()[0]
-    return f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
+    place = ".".join(str(step) for step in first["loc"] if "[" not in str(step))  # Not the name of a type.
+    return f"{place} {first['msg']}".strip()
 
 
 def plain(name: str) -> str:

@@ -3,6 +3,7 @@
 The classes are those of CAMMA, University of Strasbourg. The wording is ours.
 """
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -129,10 +130,15 @@ class TripletLabels:
 def _rows(path: Path) -> dict[float, np.ndarray]:
     problems, rows = Problems(path), {}
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        second, *flags = line.replace(",", " ").replace(";", " ").split() or [""]
-        if second.isdecimal() and len(flags) == len(TRIPLETS) and set(flags) <= {"0", "1"}:
-            rows[float(second)] = np.array(flags) == "1"
-        elif second:
-            problems.add(number, f"a row is the second, then a 0 or 1 for each of {len(TRIPLETS)} triplets.")
+        if cells := re.findall(r'[^\s,;"]+', line):
+            try:
+                second, *flags = map(float, cells)
+                if not second.is_integer() or len(flags) != len(TRIPLETS) or not set(flags) <= {0, 1}:
+                    raise ValueError
+                rows[second] = np.array(flags, bool)
+            except ValueError:
+                problems.add(
+                    number, f"a row is the second, then 0 or 1 for each of {len(TRIPLETS)} triplets."
+                )
     problems.raise_if_any()
     return rows

@@ -1,7 +1,9 @@
 """The page's server: on loopback, and only for whoever has the link that it prints."""
 
 import io
+import os
 import secrets
+import sys
 import webbrowser
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -47,7 +49,8 @@ def serve(study: Study, port: int, opens_browser: bool) -> None:
         f"Review {study.root} at\n\n  {link}\n\nWhoever has this link sees the videos. Ctrl-C ends it.",
         flush=True,
     )
-    if opens_browser:
+    has_screen = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+    if opens_browser and has_screen:  # A text browser would take over the terminal.
         _open_privately(link, study.store.work / "review.html")
     config = uvicorn.Config(application(study, token), log_level="warning", timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([listener])

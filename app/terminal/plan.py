@@ -23,6 +23,8 @@ _COLOURS = {
     State.FAILED: "bold red",
 }
 _MOST_NAMES = 5
+_MINOR = {"sightings", "scene", "quality", "outside", "counterfactual"}
+"""These get a column only if they have failed, so that the table fits a terminal."""
 
 
 def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
@@ -38,12 +40,14 @@ def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
 
 
 def print_status(plan: Plan, videos: Sequence[str]) -> None:
-    planned = {need.stage for need in plan.steps}
-    table = Table(
-        "video", *(name for name in STAGES if name in planned), box=None, pad_edge=False, padding=(0, 1, 0, 0)
+    planned, failed = (
+        {step.need.stage for step in steps} for steps in (plan.steps.values(), plan.having(State.FAILED))
     )
+    shown = [name for name in STAGES if name in planned - (_MINOR - failed)]
+    table = Table("video", *shown, box=None, pad_edge=False, padding=(0, 1, 0, 0))
     for video in videos:
-        table.add_row(Text(video), *(Text(step.state, _COLOURS[step.state]) for step in _row(plan, video)))
+        steps = (step for step in _row(plan, video) if step.need.stage in shown)
+        table.add_row(Text(video), *(Text(step.state, _COLOURS[step.state]) for step in steps))
     print_whole(table)
     console.print()
     print_summary(plan)

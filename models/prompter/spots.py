@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 GRID = 20
 """Patches along each side of the content box, which is squashed to a square."""
@@ -19,6 +18,8 @@ _STILL_THERE = 0.08
 """Below this one it has left."""
 _ONE_TIP = 0.2
 """Of the picture. Two tips that seem nearer than this are two opinions of one."""
+
+_NEIGHBOURS = np.eye(GRID, k=-1) + np.eye(GRID) + np.eye(GRID, k=1)
 
 Taught = Literal["masks", "boxes", "labels"]
 """What a category was mostly learnt from. Boxes are taken to be of tips, as the public ones are."""
@@ -49,11 +50,11 @@ def _objects(logit: np.ndarray, most: int, is_outlined: bool) -> list[Spot]:
     for _ in range(most):
         probability = _sigmoid(logit)
         # The middle of a likely area is safer to click than a single likely patch.
-        peak = np.unravel_index((_around(probability).mean((2, 3)) + probability / 2).argmax(), logit.shape)
+        peak = np.unravel_index((_around(probability) / 9 + probability / 2).argmax(), logit.shape)
         region = _region(probability >= probability[peak] / 2, peak)
         sureness = float(_sigmoid(np.sort(logit[_grown(region)])[-STRONGEST:].mean()))
-        near = _grown(_region(np.zeros_like(region), peak))
-        point = np.average(np.argwhere(near)[:, ::-1] + 0.5, 0, probability[near] + 1e-9)
+        near = np.outer(*(_NEIGHBOURS[at] for at in peak)) * (probability + 1e-9)
+        point = np.array([near.sum(0), near.sum(1)]) @ (np.arange(GRID) + 0.5) / near.sum()
         cells = np.argwhere(region)[:, ::-1]
         box = np.r_[cells.min(0), cells.max(0) + 1] if is_outlined else np.full(4, np.nan)
         spots.append((sureness, np.r_[point, box] / GRID))
@@ -75,11 +76,12 @@ def _sigmoid(logit: np.ndarray) -> np.ndarray:
 
 
 def _around(values: np.ndarray) -> np.ndarray:
-    return sliding_window_view(np.pad(values, 1), (3, 3))
+    """The sum over each patch and its eight neighbours."""
+    return _NEIGHBOURS @ values @ _NEIGHBOURS
 
 
 def _grown(region: np.ndarray) -> np.ndarray:
-    return _around(region).max((2, 3))
+    return _around(region) > 0
 
 
 def _region(allowed: np.ndarray, seed: tuple[np.intp, ...]) -> np.ndarray:

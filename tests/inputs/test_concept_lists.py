@@ -29,7 +29,7 @@ def test_the_triplets_are_in_the_order_of_the_datasets_numbers(data):
 def test_both_triplet_formats_give_the_same_captions_and_nothing_between_their_rows(data, tmp_path):
     labels = TripletLabels.read(data / "formats/cholect50/VID68.json")
     rows = np.c_[labels.time_s, labels.active].astype(int)
-    np.savetxt(tmp_path / "VID68-triplet.txt", rows, "%d", ",", newline="\r\n")
+    np.savetxt(tmp_path / "VID68-triplet.txt", rows, '"%.3f"', ",", newline="\r\n")
     for each in (labels, TripletLabels.read(tmp_path / "VID68-triplet.txt")):
         known = each.at(np.array([16.0, 19.0]))
         assert {text for text, flags in known.items() if flags[0] and " the " not in text} == {
