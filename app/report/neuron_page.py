@@ -37,7 +37,12 @@ def neuron_entries(
         rows = rows[np.unique(np.linspace(len(rows) - 1, 0, _FRAMES).round().astype(int))].tolist()
         picture = folder.strip(footage.key, "s" + "-".join(map(str, rows)), partial(_sequence, footage, rows))
         shape = footage.size(_WIDTH)
-        return {"video": videos[probe], "times": footage.time_s[rows], "picture": picture, "shape": shape}
+        return {
+            "video": videos[probe],
+            "times": footage.time_s[rows].tolist(),
+            "picture": picture,
+            "shape": shape,
+        }
 
     alive = np.flatnonzero((peak.max(1) > 0) | (counts > 0))
     entries = []

@@ -5,7 +5,7 @@ import pytest
 
 from support import add_settings, edit, result, result_path, surgtwin, train, work_through
 from surgtwin.experiments.evaluation import evaluate
-from surgtwin.experiments.export import export
+from surgtwin.experiments.export import export_phases
 from surgtwin.experiments.scoring.protocol import Protocol
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import Study
@@ -56,15 +56,15 @@ def test_a_model_is_not_scored_on_a_video_that_it_learnt_from_under_any_name(tra
 
 def test_durations_add_up_to_the_video_and_a_new_export_replaces_the_old(trained):
     study, folder = Study.load(trained), trained / "export"
-    export(study, "tecno", [], folder)
+    export_phases(study, "tecno", [], folder)
     durations = pd.read_csv(folder / "durations.csv").query("video == 'd'").set_index("phase")["duration_s"]
     frames = pd.read_csv(folder / "d-phase.txt", sep="\t")["Phase"]
     assert durations[durations > 0].to_dict() == frames.value_counts().to_dict()
     assert len(durations) == 7
-    export(study, "tecno", ["d"], folder)
+    export_phases(study, "tecno", ["d"], folder)
     assert {path.name for path in folder.iterdir()} == {"d-phase.txt", "durations.csv", "export.json"}
 
 
 def test_an_export_never_overwrites_the_labels(trained):
     with pytest.raises(SettingsError, match="holds other files"):
-        export(Study.load(trained), "tecno", [], trained / "labels")
+        export_phases(Study.load(trained), "tecno", [], trained / "labels")
