@@ -56,7 +56,7 @@ def test_a_model_is_not_scored_on_a_video_that_it_learnt_from_under_any_name(tra
 
 def test_durations_add_up_to_the_video_and_a_new_export_replaces_the_old(trained):
     study, folder = Study.load(trained), trained / "export"
-    export_phases(study, "tecno", [], folder)
+    export_phases(study, "tecno", study.videos, folder)
     durations = pd.read_csv(folder / "durations.csv").query("video == 'd'").set_index("phase")["duration_s"]
     frames = pd.read_csv(folder / "d-phase.txt", sep="\t")["Phase"]
     assert durations[durations > 0].to_dict() == frames.value_counts().to_dict()
