@@ -20,6 +20,7 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmark: install
+	$(BIN)/python benchmarks/decoding.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/pipeline.py

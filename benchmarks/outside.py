@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from footage import data
-from surgtwin.inputs.picture_folder import read_picture
 from surgtwin.inputs.recording import PICTURE_SUFFIXES
 from surgtwin.inputs.settings import Privacy
+from surgtwin.inputs.video.picture_folder import read_picture
 from surgtwin.models import hub, outside
 from surgtwin.models.content_box import content_box, window
 from surgtwin.models.device import Placement

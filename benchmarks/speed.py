@@ -171,7 +171,7 @@ def save_random_weights(folder: Path) -> None:
 
 def real_pictures() -> list[np.ndarray]:
     from footage import data
-    from surgtwin.inputs.video_file import VideoFile
+    from surgtwin.inputs.video.file import VideoFile
 
     video = VideoFile(data() / "clips/videos/hook_a.mp4")
     return list(video.pictures(video.timeline.sample(1).tolist(), video.size))

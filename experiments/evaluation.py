@@ -11,7 +11,7 @@ from surgtwin.experiments.scoring.scores import Pair, Scores
 from surgtwin.experiments.scoring.sheets import Sheets
 from surgtwin.experiments.split import check_split, read_labels
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.labels import PhaseLabels
+from surgtwin.inputs.labels.rows import PhaseLabels
 from surgtwin.inputs.study import Experiment, Study
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Waiting

@@ -10,7 +10,7 @@ from surgtwin.experiments.prompting.coco_export import as_coco
 from surgtwin.experiments.results_of import Results
 from surgtwin.inputs import SettingsError
 from surgtwin.inputs.recording import GAP, visible
-from surgtwin.inputs.spreadsheet import to_csv
+from surgtwin.inputs.spreadsheet import as_text, to_csv
 from surgtwin.inputs.study import Experiment, Study
 from surgtwin.stages.contract import Inputs
 from surgtwin.stages.model_card import Card, trained_models
@@ -50,7 +50,7 @@ def export_phases(study: Study, model: str, videos: Sequence[str], folder: Path)
     durations = {}
     for video, file in export.begin(results, "phase", model=model, stand_in=stand_in).items():
         frames = _frames(results.open(video))
-        replace_file(file, frames[["Frame", "Phase"]].to_csv(sep="\t", index=False).encode())
+        replace_file(file, as_text(frames[["Frame", "Phase"]]).to_csv(sep="\t", index=False).encode())
         durations[video] = _durations(frames)
     if durations:
         joined = pd.concat(durations, names=["video", "phase"]).assign(stand_in=bool(stand_in))

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from surgtwin.inputs import InputError, SettingsError, collect
-from surgtwin.inputs.labels import PhaseFile, PhaseLabels, ToolLabels
+from surgtwin.inputs.labels.reader import LabelReader
+from surgtwin.inputs.labels.rows import PhaseLabels, ToolLabels
+from surgtwin.inputs.recording import Timeline
 from surgtwin.inputs.text import plain, shown
 from surgtwin.stages.context import Context
 from surgtwin.stages.frames import Sampler
@@ -23,18 +25,18 @@ def check_split(context: Context, needed: Sequence[str]) -> None:
 
 def read_labels(context: Context, videos: Sequence[str]) -> dict[str, PhaseLabels]:
     def read(video: str) -> PhaseLabels:
-        labels = PhaseFile.read(context.study.labels_file(video)).labels(context.settings.procedure.phases)
-        labels.check_span(_frames(context, video), "the video")
-        return labels
+        return LabelReader.of(context.settings).read_phases(
+            context.study.labels_file(video), _frames(context, video)
+        )
 
     return dict(zip(videos, collect(read, videos), strict=True))
 
 
 def read_tool_labels(context: Context, videos: Sequence[str]) -> dict[str, ToolLabels]:
     def read(video: str) -> ToolLabels:
-        labels = ToolLabels.read(context.study.tools_file(video))
-        labels.check_span(_frames(context, video), "the video")
-        return labels
+        return LabelReader.of(context.settings).read_tools(
+            context.study.tools_file(video), _frames(context, video)
+        )
 
     return dict(zip(videos, collect(read, videos), strict=True))
 
@@ -45,7 +47,7 @@ def read_tools(context: Context, videos: Sequence[str]) -> list[np.ndarray]:
         return []
     files, in_view = list(read_tool_labels(context, videos).values()), []
     for video, labels in zip(videos, files, strict=True):
-        frames = _frames(context, video)
+        frames = _frames(context, video).number
         tools, first = ([plain(tool) for tool in each.tools] for each in (labels, files[0]))
         if sorted(tools) != sorted(first):
             raise InputError(f"{shown(labels.path)} names other tools than {files[0].path.name}.")
@@ -53,5 +55,5 @@ def read_tools(context: Context, videos: Sequence[str]) -> list[np.ndarray]:
     return in_view
 
 
-def _frames(context: Context, video: str) -> np.ndarray:
-    return Sampler.of(context, video).coordinates()["source_frame"]
+def _frames(context: Context, video: str) -> Timeline:
+    return Sampler.of(context, video).timeline

@@ -1,13 +1,15 @@
 """`prompts/NAME.csv`: where and when the user pointed at each instance."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from surgtwin.inputs.recording import Size, Timeline
+from surgtwin.inputs import InputError
+from surgtwin.inputs.recording import Size, Source, Timeline
 from surgtwin.inputs.run_length import RunLength
 from surgtwin.inputs.tables import Row, read_table
 from surgtwin.inputs.text import Problems, choose
@@ -53,16 +55,15 @@ class PromptFile:
         """Whether it says more than that the prompter is to take over."""
         return any(mark.kind != "auto" for mark in self.marks)
 
-    def place(self, timeline: Timeline, size: Size) -> list[int]:
+    def place(self, timeline: Timeline, size: Size, problems: Problems | None = None) -> list[int]:
         """The position in `timeline` of each mark's picture. Raises unless every prompt makes sense."""
-        problems = Problems(self.path)
+        problems = problems or Problems(self.path)
         pictures = []
         for mark in self.marks:
-            try:
+            with problems.at(mark.line):
                 _check_inside(mark, size)
+            with problems.at(mark.line):
                 pictures.append(picture_at(timeline, self.clock, mark.when))
-            except ValueError as problem:
-                problems.add(mark.line, problem)
         problems.raise_if_any()
         _check_prompts(self.marks, pictures, problems)
         problems.raise_if_any()
@@ -72,7 +73,8 @@ class PromptFile:
 def picture_at(timeline: Timeline, clock: str, when: float) -> int:
     """Its position. Raises ValueError if there is none."""
     ticks, reach = (timeline.time_s, _NEAREST_PICTURE_S) if clock == "time_s" else (timeline.number, 0)
-    nearest = int(np.abs(ticks - when).argmin())
+    before = max(0, int(np.searchsorted(ticks, when)) - 1)
+    nearest = before + int(np.abs(ticks[before : before + 2] - when).argmin())
     if abs(ticks[nearest] - when) > reach:
         raise ValueError(
             f"the recording has no picture at {clock} = {when:.10g}. The nearest is at {ticks[nearest]:.10g}."
@@ -80,7 +82,10 @@ def picture_at(timeline: Timeline, clock: str, when: float) -> int:
     return nearest
 
 
-def read_prompts(path: Path, instances: Sequence[str]) -> PromptFile:
+def read_prompts(
+    path: Path, instances: Sequence[str], source: Callable[[], Source] | None = None
+) -> PromptFile:
+    """The `source` is opened only for a faulty file, so that one message lists its other faults too."""
     problems = Problems(path)
     table = read_table(path, ["instance", "x", "y"], _COLUMNS, problems)
     clocks = [name for name in CLOCKS if name in table.header]
@@ -107,12 +112,17 @@ def read_prompts(path: Path, instances: Sequence[str]) -> PromptFile:
     positions = [value for mark in marks for value in mark.position]
     if positions and all(0 <= value <= 1 for value in positions) and any(value % 1 for value in positions):
         problems.add(table.header_line, "x and y look like fractions of the picture. Give them in pixels.")
+    file = PromptFile(path, clocks[0], tuple(sorted(marks)))
+    if problems.count and source:
+        with suppress(InputError):
+            recording = source()
+            file.place(recording.timeline, recording.size, problems)
     problems.raise_if_any()
-    return PromptFile(path, clocks[0], tuple(sorted(marks)))
+    return file
 
 
 def _mark(row: Row, clock: str, instances: Sequence[str]) -> Mark:
-    when = row.count(clock) if clock == "frame" else row.number(clock)
+    when = row.count(clock) if clock == "frame" else row.seconds(clock)
     if when < 0:
         raise ValueError(f"time_s = {when:g} lies before the recording.")
     kind = choose("kind", row.text("kind") or "point", KINDS)

@@ -9,15 +9,14 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 
 from surgtwin.inputs import InputError
+from surgtwin.inputs.limits import MOST_HOURS, MOST_PIXELS
+from surgtwin.inputs.settings import Eye
 from surgtwin.inputs.text import shown
 from surgtwin.storage_schema.digests import stamp
 from surgtwin.storage_schema.keys import fingerprint
 
 GAP = 2.5
 """A step of this many usual ones is a gap, in a recording or among rows of labels."""
-
-MOST_PIXELS = 8192 * 8192
-"""Of a picture. Twice as many as 8K has."""
 
 VIDEO_SUFFIXES = frozenset({
     ".3gp", ".asf", ".avi", ".dv", ".flv", ".h264", ".hevc", ".m2p", ".m2t", ".m2ts", ".m2v", ".m4v", ".mkv",
@@ -27,6 +26,7 @@ PICTURE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", 
 
 # Matroska rounds times to milliseconds, which must not push a picture out of its sampling interval.
 _ROUNDING_S = 0.001
+_SHORTEST_GAP_S = 0.5
 
 
 class Size(NamedTuple):
@@ -36,6 +36,19 @@ class Size(NamedTuple):
     def scaled(self, factor: float) -> "Size":
         """Scaled down by `factor`; never up."""
         return Size(*(max(1, round(side * min(1.0, factor))) for side in self))
+
+    def within(self, frame: "Size") -> "Size":
+        """The largest size of this shape that fits. A shape within 3% of the frame's, as PAL's, fills it."""
+        across, down = frame.width / self.width, frame.height / self.height
+        if abs(across / down - 1) < 0.03:
+            return frame
+        return Size(*(max(1, round(side * min(across, down))) for side in self))
+
+    def check(self, path: Path) -> None:
+        if self.width * self.height > MOST_PIXELS:
+            raise InputError(
+                f"{shown(path)} is {self.width}×{self.height}. The limit is {MOST_PIXELS:,} pixels."
+            )
 
     def grid(self, source: "Size") -> dict[str, np.ndarray]:
         """Centres of this size's rows and columns, in pixels of the `source` picture that they cover."""
@@ -52,9 +65,19 @@ class Timeline:
     time_s: np.ndarray
     number: np.ndarray
 
+    def ticks(self, fps: float) -> np.ndarray:
+        """For each picture, the number of its interval of 1/fps seconds."""
+        return np.floor((self.time_s + _ROUNDING_S) * fps).astype(np.int64)
+
     def sample(self, fps: float) -> np.ndarray:
-        """Positions of the first picture in each interval of 1/fps seconds that has one."""
-        return np.unique(np.floor((self.time_s + _ROUNDING_S) * fps), return_index=True)[1]
+        """Positions of the first picture in each interval that has one."""
+        return np.unique(self.ticks(fps), return_index=True)[1]
+
+    def missing_s(self) -> np.ndarray:
+        """For each picture, the length of the gap before it, or 0. No later picture has a say in it."""
+        steps = np.diff(self.time_s)
+        shortest = np.minimum.accumulate(steps)
+        return np.r_[0, np.where((steps > GAP * shortest) & (steps > _SHORTEST_GAP_S), steps - shortest, 0)]
 
 
 class Source(Protocol):
@@ -66,27 +89,35 @@ class Source(Protocol):
         """The pictures at rising `positions` of the timeline, as (height, width, 3) uint8 RGB."""
 
 
+def letterbox(picture: np.ndarray, size: Size) -> np.ndarray:
+    """A smaller picture in the middle of a black one."""
+    down, across = size.height - picture.shape[0], size.width - picture.shape[1]
+    return np.pad(picture, [(down // 2, down - down // 2), (across // 2, across - across // 2), (0, 0)])
+
+
 @dataclass(frozen=True)
 class Recording:
-    """A video file or a folder of numbered pictures, as it was when the plan was made."""
+    """A video file, or a folder of parts or of numbered pictures, as it was when the plan was made."""
 
     path: Path
     numbering_fps: float | None
-    """None for a video file."""
+    """None unless it is a folder of pictures."""
+    eye: Eye | None
     signature: str
 
     @classmethod
-    def at(cls, path: Path, numbering_fps: float | None) -> Self:
+    def at(cls, path: Path, numbering_fps: float | None = None, eye: Eye | None = None) -> Self:
         files = _files(path)
-        if path.is_dir() and numbering_fps is None:
+        is_video = not path.is_dir() or is_video_file(next(iter(files.values())))
+        if not is_video and numbering_fps is None:
             raise InputError(
                 f"{shown(path)} is a folder of pictures. Set [frames] numbering_fps to the rate that their "
                 "numbers count in: 25 if they run 0, 25, 50 for one picture a second, 1 if they run 0, 1, 2."
             )
-        return cls(path, numbering_fps if path.is_dir() else None, _signature(files))
+        return cls(path, None if is_video else numbering_fps, eye, _signature(files))
 
     def files(self) -> dict[str, Path]:
-        """The files, labelled by what their names mean: a picture's number, and nothing for a video."""
+        """The files in order, labelled by what their names mean: a picture's number, or a part's."""
         return _files(self.path)
 
     def check_unchanged(self) -> None:
@@ -95,27 +126,51 @@ class Recording:
             raise InputError(f"{shown(self.path)} changed while it was being read. Run again.")
 
     def rough_size(self, fps: float) -> tuple[float, Size]:
-        """About how many frames sampling gives, and their size, without reading more than a header."""
-        from surgtwin.inputs.video_file import announced
+        """About how many frames sampling gives, and their size, without reading more than headers."""
+        from surgtwin.inputs.video.file import announced
 
         if self.numbering_fps is None:
-            duration_s, rate, size = announced(self.path)
-            return duration_s * min(fps, rate), size
+            parts = [announced(path) for path in self.files().values()]
+            return sum(duration_s * min(fps, rate) for duration_s, rate, _ in parts), parts[0][2]
         source = self.open()
         return len(source.timeline.sample(fps)), source.size
 
     def open(self) -> Source:
-        from surgtwin.inputs.picture_folder import PictureFolder
-        from surgtwin.inputs.video_file import VideoFile
+        from surgtwin.inputs.video.file import VideoFile
+        from surgtwin.inputs.video.picture_folder import PictureFolder
+        from surgtwin.inputs.video.views import Joined, OneEye
 
         self.check_unchanged()
+        files = self.files()
+        source: Source
         if self.numbering_fps is None:
-            return VideoFile(self.path)
-        return PictureFolder({int(n): path for n, path in self.files().items()}, self.numbering_fps)
+            source = Joined([VideoFile(path) for path in files.values()])
+        else:
+            source = PictureFolder({int(n): path for n, path in files.items()}, self.numbering_fps)
+        if (hours := np.ptp(source.timeline.time_s) / 3600) > MOST_HOURS:
+            raise InputError(f"{shown(self.path)} spans {hours:,.1f} hours. The limit is {MOST_HOURS}.")
+        return OneEye(source, self.eye) if self.eye else source
 
 
 def visible(folder: Path) -> list[Path]:
     return sorted(folder.glob("[!.]*"))
+
+
+def is_video_file(path: Path) -> bool:
+    return path.suffix.casefold() in VIDEO_SUFFIXES and not path.is_dir()
+
+
+def is_picture_file(path: Path) -> bool:
+    return path.suffix.casefold() in PICTURE_SUFFIXES
+
+
+def numbers_in(path: Path) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", path.stem)]
+
+
+def in_order(parts: Sequence[Path]) -> list[Path]:
+    """By name, with part 2 before part 10."""
+    return sorted(parts, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.stem.casefold()))
 
 
 def _signature(files: dict[str, Path]) -> str:
@@ -128,16 +183,15 @@ def _signature(files: dict[str, Path]) -> str:
 def _files(path: Path) -> dict[str, Path]:
     if not path.is_dir():
         return {"": path}
+    entries = visible(path)
+    if parts := in_order(list(filter(is_video_file, entries))):
+        return {f"part {n}" if n else "": part for n, part in enumerate(parts)}
     pictures: dict[str, Path] = {}
-    for picture in visible(path):
-        if picture.suffix.casefold() in VIDEO_SUFFIXES:
-            raise InputError(f"videos/{shown(picture)} lies in a folder. Video files go directly in videos/.")
-        if picture.suffix.casefold() not in PICTURE_SUFFIXES:
-            continue
-        if not (numbers := re.findall(r"\d+", picture.stem)):
-            raise InputError(f"videos/{shown(picture)} has no number in its name, so its time is unknown.")
-        if (first := pictures.setdefault(str(int(numbers[-1])), picture)) != picture:
-            raise InputError(f"videos/{shown(first)} and {picture.name} have the same number. Remove one.")
+    for picture in filter(is_picture_file, entries):
+        if not (numbers := numbers_in(picture)) or numbers[-1] >= 2**53:
+            raise InputError(f"{shown(picture)} has no number in its name that could give its time.")
+        if (first := pictures.setdefault(str(numbers[-1]), picture)) != picture:
+            raise InputError(f"{shown(first)} and {picture.name} have the same number. Remove one.")
     if not pictures:
         raise InputError(f"{shown(path)} holds no numbered pictures.")
     return pictures

@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 from pycocotools import mask as coco
 
-from surgtwin.inputs.recording import MOST_PIXELS, Size
+from surgtwin.inputs.limits import MOST_PIXELS
+from surgtwin.inputs.recording import Size
 
 
 @dataclass(frozen=True, order=True)

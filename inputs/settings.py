@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from surgtwin.inputs import InputError, SettingsError
+from surgtwin.inputs.labels.formats import CHOLEC80, FORMATS, FormatName
 from surgtwin.inputs.text import plain, read_text, unknown
 
 TEMPLATE = Path(__file__).with_name("surgtwin.toml")
@@ -16,6 +17,8 @@ MODEL_NAME = r"^\w[\w.-]*$"
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 Name = Annotated[str, Field(min_length=1)]
+Origin = Annotated[int, Field(ge=0, le=1, strict=True)]
+Eye = Literal["left", "right"]
 Profile = Literal["fast", "reference"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
@@ -41,18 +44,7 @@ class Procedure(Section):
         min_length=1,
         max_length=255,
     )
-    phases: tuple[Name, ...] = Field(
-        default=(
-            "Preparation",
-            "CalotTriangleDissection",
-            "ClippingCutting",
-            "GallbladderDissection",
-            "GallbladderPackaging",
-            "CleaningCoagulation",
-            "GallbladderRetraction",
-        ),
-        min_length=2,
-    )
+    phases: tuple[Name, ...] = Field(default=CHOLEC80, min_length=2)
 
     @field_validator("instances", "phases")
     @classmethod
@@ -66,6 +58,25 @@ class Frames(Section):
     fps: Positive = 1.0
     numbering_fps: Positive | None = None
     longest_side: Annotated[int, Field(ge=64, strict=True)] = 1024
+    subfolders: Literal["auto", "parts", "operations"] = "auto"
+    eye: Eye | None = None
+    stereo: tuple[Name, ...] = ("*",)
+
+    @model_validator(mode="after")
+    def _has_eye(self) -> Self:
+        if self.stereo != ("*",) and not self.eye:
+            raise ValueError('stereo videos need eye = "left" or "right"')
+        return self
+
+
+class Labels(Section):
+    """Whatever is left unset comes from the format."""
+
+    format: FormatName = "cholec80"
+    fps: Positive | None = None
+    tool_fps: Positive | None = None
+    first_frame: Origin | None = None
+    first_phase: Origin | None = None
 
 
 class Prompter(Section):
@@ -106,7 +117,7 @@ class Phase(Section):
 
 
 class Concepts(Section):
-    set: Literal["lexicon", "words", "sentences"] = "lexicon"
+    set: Literal["auto", "lexicon", "words", "sentences", "instances"] = "auto"
     file: Name | None = None
     probe: tuple[Name, ...] = ()
     adapt: Annotated[bool, Field(strict=True)] = True
@@ -161,6 +172,7 @@ class Cluster(Section):
 class Settings(Section):
     procedure: Procedure = Procedure()
     frames: Frames = Frames()
+    labels: Labels = Labels()
     prompter: Prompter = Prompter()
     masks: Masks = Masks()
     depth: Depth = Depth()
@@ -175,6 +187,13 @@ class Settings(Section):
         Annotated[str, Field(pattern=MODEL_NAME)], Annotated[str, Field(pattern=r"^.+\.py:\w+$")]
     ] = {}
     cluster: Cluster = Cluster()
+
+    @model_validator(mode="after")
+    def _phases_of_format(self) -> Self:
+        if "phases" not in self.procedure.model_fields_set:
+            procedure = self.procedure.model_copy(update={"phases": FORMATS[self.labels.format].phases})
+            object.__setattr__(self, "procedure", procedure)  # The model is frozen.
+        return self
 
 
 def read_settings(path: Path) -> Settings:

@@ -16,7 +16,11 @@ def to_csv(table: pd.DataFrame, above: Sequence[str] = ()) -> bytes:
         for line in above
     )
     comments = "".join(f"# {line}\n" for line in lines)
-    return (comments + table.map(_as_text).rename(columns=_as_text).to_csv(index=False)).encode("utf-8-sig")
+    return (comments + as_text(table).to_csv(index=False)).encode("utf-8-sig")
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    return table.map(_as_text).rename(columns=_as_text)
 
 
 def _as_text(value: Any) -> Any:

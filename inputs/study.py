@@ -1,20 +1,22 @@
 """A study's folder: where each kind of file lies, and which videos it holds."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.recording import VIDEO_SUFFIXES, Recording, visible
+from surgtwin.inputs.companions import LABELS, PROMPTS, Companions
+from surgtwin.inputs.recording import Recording
 from surgtwin.inputs.settings import TEMPLATE, Settings, read_settings
-from surgtwin.inputs.text import unknown
+from surgtwin.inputs.text import SETTINGS_FILE, folded, unknown
+from surgtwin.inputs.video.archive import Found, find_recordings
 from surgtwin.storage_schema.store import Store
 
-SETTINGS_FILE = "surgtwin.toml"
+_MOST_STRAYS = 20
 
 
 @dataclass(frozen=True)
@@ -56,24 +58,36 @@ class Study:
             raise SettingsError("\n".join(problems))
 
     def recording(self, video: str) -> Recording:
-        path, *others = self._sources[video]
-        if others:
-            raise InputError(f"videos/{path.name} and videos/{others[0].name} share a name. Rename one.")
-        return Recording.at(path, self.settings.frames.numbering_fps)
+        path, problem = self._sources[video]
+        if problem:
+            raise InputError(problem)
+        frames = self.settings.frames
+        is_stereo = any(
+            fnmatchcase(folded(video), folded(each).replace("[", "[[]")) for each in frames.stereo
+        )
+        return Recording.at(path, frames.numbering_fps, frames.eye if is_stereo else None)
 
     def prompts_file(self, video: str) -> Path:
-        return self.root / "prompts" / f"{video}.csv"
+        """Like the other files of a video: where it lies, or else where it would be put."""
+        return self._prompts.find("prompts", video) or self.root / "prompts" / f"{video}.csv"
 
     def labels_file(self, video: str) -> Path:
-        return self.root / "labels" / f"{video}-phase.txt"
+        found = self._labels.find("phase", video) or self._labels.find("cholect50", video)
+        return found or self.root / "labels" / f"{video}-phase.txt"
 
     def tools_file(self, video: str) -> Path:
-        return self.root / "labels" / f"{video}-tool.txt"
+        return self._labels.find("tool", video) or self.root / "labels" / f"{video}-tool.txt"
 
     def triplets_file(self, video: str) -> Path:
         """CholecT50's, or else CholecT45's."""
-        newer = self.root / "labels" / f"{video}.json"
-        return newer if newer.exists() else self.root / "labels" / f"{video}-triplet.txt"
+        found = self._labels.find("cholect50", video) or self._labels.find("triplet", video)
+        return found or self.root / "labels" / f"{video}-triplet.txt"
+
+    def unused_files(self) -> list[str]:
+        """A sentence for each prompt or label file that no video would ever read."""
+        strays = [(files, path) for files in (self._prompts, self._labels) for path in files.strays]
+        rest = [f"... and {len(strays) - _MOST_STRAYS} more such files."] * (len(strays) > _MOST_STRAYS)
+        return [files.why_unused(path) for files, path in strays[:_MOST_STRAYS]] + rest
 
     def features_file(self, video: str) -> Path:
         return self.root / Path(self.settings.features.folder or "").expanduser() / f"{video}.npy"
@@ -89,14 +103,16 @@ class Study:
         return self.root / Path(file).expanduser(), class_name
 
     @cached_property
-    def _sources(self) -> dict[str, list[Path]]:
-        sources = defaultdict(list)
-        for path in visible(self.root / "videos"):
-            if path.is_dir():
-                sources[path.name].append(path)
-            elif path.suffix.casefold() in VIDEO_SUFFIXES:
-                sources[path.stem].append(path)
-        return dict(sources)
+    def _sources(self) -> dict[str, Found]:
+        return find_recordings(self.root / "videos", self.settings.frames)
+
+    @cached_property
+    def _prompts(self) -> Companions:
+        return Companions(self.root / "prompts", PROMPTS, self._sources)
+
+    @cached_property
+    def _labels(self) -> Companions:
+        return Companions(self.root / "labels", LABELS, self._sources)
 
 
 def create_study(root: Path) -> None:

@@ -1,26 +1,36 @@
-"""Delimited tables as people and spreadsheets save them."""
+"""Tables as people and spreadsheets save them: delimited text, or a workbook."""
 
 import csv
-import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from surgtwin.inputs import InputError
+from surgtwin.inputs.limits import MOST_HOURS, MOST_ROW_LENGTH, MOST_ROWS
 from surgtwin.inputs.text import Problems, plain, read_text, shown
+
+Record = tuple[int, list[str]]
+"""A line's number and its cells."""
 
 _DELIMITERS = ",;\t "
 _HEADER_WITHIN = 200
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
+_CLOCK = re.compile(r"(?:(\d{1,4}):(?=[0-5]?\d:))?(\d{1,4}):([0-5]\d(?:[.,]\d+)?)")
+_LINE = re.compile(r".*\n|.+")
 
 
-@dataclass(frozen=True)
+class NoHeader(InputError):
+    """The file is not a table with the columns that were asked for."""
+
+
+@dataclass(frozen=True, slots=True)
 class Row:
     line: int
     cells: dict[str, str]
-    delimiter: str
+    decimal_mark: str
+    """Empty in a workbook, whose numbers are never ambiguous."""
 
     def text(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -33,14 +43,25 @@ class Row:
         text = self.text(column)
         if not text:
             raise ValueError(f"{column} is empty.")
-        # Spreadsheets write semicolons where the comma is the decimal mark. The other mark may group digits.
-        mark, grouping = (",", ".") if self.delimiter == ";" else (".", ",")
-        if re.fullmatch(rf"[1-9]\d{{0,2}}[{grouping}]\d{{3}}", text):
+        # The other mark may group digits.
+        mark, grouping = self.decimal_mark, "." if self.decimal_mark == "," else ","
+        if mark and re.fullmatch(rf"[1-9]\d{{0,2}}[{grouping}]\d{{3}}", text):
             either = f"{text.replace(grouping, '')} or {text.replace(grouping, mark)}"
             raise ValueError(f"{column} = {text!r} could be a decimal or thousands. Write {either}.")
         if not _NUMBER.fullmatch(decimal := text.replace(",", ".")):
             raise ValueError(f"{column} = {text!r} is not a number.")
         return float(decimal) + 0.0
+
+    def seconds(self, column: str) -> float:
+        """A time as `00:12:30`, `12:30` or `750`."""
+        if ":" not in (text := self.text(column)):
+            return self.number(column)
+        if not (clock := _CLOCK.fullmatch(text)):
+            raise ValueError(f"{column} = {text!r} is not a time. Write it as 00:12:30, 12:30 or 750.")
+        hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
+        if hours >= MOST_HOURS and not seconds:  # Excel takes a typed 45:10 for hours, and shows 45:10:00.
+            return 60 * hours + minutes
+        return 3600 * hours + 60 * minutes + seconds
 
     def count(self, column: str) -> int:
         if (text := self.text(column)).isdecimal() and len(text) < 10:  # Nearly all of a million rows.
@@ -66,58 +87,116 @@ class Table:
 
 
 def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str], problems: Problems, *, bare: bool = False
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str],
+    problems: Problems,
+    *,
+    bare: bool = False,
+    synonyms: Mapping[str, Sequence[str]] | None = None,
 ) -> Table:
     """The rows below the first line that names the `required` columns. Titles and empty rows are skipped.
 
     With `bare`, the header may be lacking, or have other names, if the first column holds numbers.
     """
-    text = read_text(path)
-    known = {plain(name): name for name in (*required, *optional)}
+    known = {
+        plain(each): name for name in (*required, *optional) for each in (synonyms or {}).get(name, [name])
+    }
+    readings = _readings(path)
 
-    def table(delimiter: str, header: list[str], header_line: int) -> Table:
-        for name in known.values():
+    def table(reading: _Sheet | _Delimited, header: list[str], header_line: int) -> Table:
+        for name in (*required, *optional):
             if header.count(name) > 1:
                 problems.add(header_line, f"there are two columns called {name}.")
         rows = []
-        for line, values in _records(path, text, delimiter, below=header_line):
-            if any(values[len(header) :]):
+        for line, values in reading.records(below=header_line):
+            # In text, a value too many means that a decimal comma has split a number.
+            if any(values[len(header) :]) and reading.decimal_mark:
                 problems.add(line, f"{len(values)} values stand under {len(header)} column names.")
             else:
-                rows.append(Row(line, dict(zip(header, values, strict=False)), delimiter))
-        comments = _records(path, text, delimiter, header_line, comments=True) if "#" in text else ()
-        notes = [
-            *text.split("\n")[: max(0, header_line - 1)],
-            *(delimiter.join(cells) for _, cells in comments),
-        ]
-        return Table(header, rows, header_line, [note for each in notes if (note := each.strip('#,; \t"'))])
+                rows.append(Row(line, dict(zip(header, values, strict=False)), reading.decimal_mark))
+        return Table(header, rows, header_line, reading.notes(header_line))
 
-    for delimiter in _DELIMITERS:
-        for line, cells in islice(_records(path, text, delimiter), _HEADER_WITHIN):
+    def named(reading: _Sheet | _Delimited) -> tuple[list[str], int] | None:
+        for line, cells in islice(reading.records(), _HEADER_WITHIN):
             if set(required) <= set(header := [known.get(plain(cell), cell) for cell in cells]):
-                return table(delimiter, header, line)
-    for delimiter in _DELIMITERS if bare else ():
-        for line, cells in islice(_records(path, text, delimiter), 2):
+                return header, line
+        return None
+
+    fitting = ((reading, *header) for reading in readings if (header := named(reading)))
+    if found := next(fitting, None):
+        if isinstance(found[0], _Sheet) and next(fitting, None):
+            raise InputError(f"{shown(path)} has several sheets with such a table. Keep one.")
+        return table(*found)
+    for reading in readings if bare else ():
+        for line, cells in islice(reading.records(), 2):
             if _NUMBER.fullmatch(cells[0]):
                 if sum(map(bool, cells)) == len(required):
-                    return table(delimiter, list(required), line - 1)
+                    return table(reading, list(required), line - 1)
                 break
     without = ", and does not start with a row of them" if bare else ""
-    raise InputError(f"{shown(path)} has no header line with the columns {', '.join(required)}{without}.")
+    raise NoHeader(f"{shown(path)} has no header line with the columns {', '.join(required)}{without}.")
 
 
-def _records(
-    path: Path, text: str, delimiter: str, below: int | None = None, *, comments: bool = False
-) -> Iterator[tuple[int, list[str]]]:
-    """Below a header, quotes must be in order: one that is never closed would swallow the later rows."""
-    lines = islice(io.StringIO(text), below, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=below is not None)
-    line = first = (below or 0) + 1
-    try:
-        for record in reader:
-            cells = [cell.strip() for cell in record]
-            if any(cells) and (cells[0] + delimiter).startswith("# ") == comments:
-                yield line, cells
-            line = first + reader.line_num
-    except csv.Error as error:
-        raise InputError(f"{shown(path)}, line {line}: check the quotation marks ({error}).") from None
+@dataclass(frozen=True)
+class _Sheet:
+    rows: list[Record]
+    decimal_mark = ""
+
+    def records(self, below: int = 0) -> Iterable[Record]:
+        return (record for record in self.rows if record[0] > below)
+
+    def notes(self, header_line: int) -> list[str]:
+        return []
+
+
+@dataclass(frozen=True)
+class _Delimited:
+    path: Path
+    text: str
+    delimiter: str
+
+    @property
+    def decimal_mark(self) -> str:
+        """Spreadsheets write semicolons where the comma is the decimal mark."""
+        return "," if self.delimiter == ";" else "."
+
+    def records(self, below: int | None = None, *, comments: bool = False) -> Iterator[Record]:
+        """Below a header, quotes must be in order: one that is never closed would swallow the later rows."""
+        lines = islice(_lines(self.text), below, None)
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=below is not None)
+        line = first = (below or 0) + 1
+        try:
+            for record in reader:
+                cells = [cell.strip() for cell in record]
+                if any(cells) and (cells[0] + self.delimiter).startswith("# ") == comments:
+                    yield line, cells
+                line = first + reader.line_num
+        except csv.Error as error:
+            raise InputError(
+                f"{shown(self.path)}, line {line}: check the quotation marks ({error})."
+            ) from None
+
+    def notes(self, header_line: int) -> list[str]:
+        comments = self.records(header_line, comments=True) if "#" in self.text else ()
+        titles = islice(_lines(self.text), max(0, header_line - 1))
+        notes = (*titles, *(self.delimiter.join(cells) for _, cells in comments))
+        return [note for each in notes if (note := each.strip('#,; \t"\n'))]
+
+
+def _readings(path: Path) -> Sequence[_Sheet | _Delimited]:
+    """The ways in which a file could hold a table: each sheet, or each delimiter."""
+    if path.suffix.casefold() == ".xlsx":
+        from surgtwin.inputs.workbook import read_sheets
+
+        return [_Sheet(rows) for rows in read_sheets(path)]
+    text = read_text(path)
+    if text.count("\n") > MOST_ROWS:
+        raise InputError(f"{shown(path)} has more rows than the limit of {MOST_ROWS:,}.")
+    if any(line.end() - line.start() > MOST_ROW_LENGTH for line in _LINE.finditer(text)):
+        raise InputError(f"{shown(path)} has a row longer than the limit of {MOST_ROW_LENGTH:,} characters.")
+    return [_Delimited(path, text, delimiter) for delimiter in _DELIMITERS]
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (line[0] for line in _LINE.finditer(text))

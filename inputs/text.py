@@ -1,24 +1,45 @@
 """Text files and the names in them, as people type them."""
 
 import difflib
+import os
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from surgtwin.inputs import InputError
+from surgtwin.inputs.limits import MOST_BYTES
 
-_MOST_PROBLEMS = 20
+SETTINGS_FILE = "surgtwin.toml"
+
+_MOST_PROBLEMS = 100
+_MOST_NAMES = 20
 
 
 def shown(path: Path) -> str:
-    """A file as messages name it: `prompts/case07.csv`."""
-    return f"{path.parent.name}/{path.name}"
+    """A file as messages name it: `prompts/case07.csv`, or `videos/2024/case07.mp4`."""
+    top = max((n for n, name in enumerate(path.parts[:-1]) if name == "videos"), default=0)
+    is_recording = top and Path(*path.parts[:top], SETTINGS_FILE).exists()
+    return composed("/".join(path.parts[top:]) if is_recording else f"{path.parent.name}/{path.name}")
+
+
+def composed(name: str) -> str:
+    """A file's name as it is typed. macOS stores ü as u and two dots."""
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
+
+
+def folded(name: str) -> str:
+    """The same for names that Windows or macOS would take for one file."""
+    return composed(name).casefold()
 
 
 def read_text(path: Path) -> str:
     try:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"{shown(path)} is larger than the limit of {MOST_BYTES // 10**6} MB.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{shown(path)} is not UTF-8 text. Save it again as UTF-8.") from None
@@ -35,7 +56,7 @@ def first_problem(error: ValidationError) -> str:
 
 def plain(name: str) -> str:
     """A name without case or punctuation, so that `Left Grasper` equals `left_grasper`."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
 def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
@@ -50,7 +71,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     names = list(known)
     if near := nearest(name, names):
         return f"{name!r} is not a known {what}. Did you mean {near!r}?"
-    return f"{name!r} is not a known {what}. Known: {', '.join(names[:_MOST_PROBLEMS]) or 'none'}."
+    return f"{name!r} is not a known {what}. Known: {', '.join(names[:_MOST_NAMES]) or 'none'}."
 
 
 def choose(what: str, name: str, known: Iterable[str]) -> str:
@@ -66,14 +87,26 @@ class Problems:
 
     def __init__(self, path: Path) -> None:
         self._file = shown(path)
+        self._unit = "row" if path.suffix.casefold() == ".xlsx" else "line"
         self._found: list[tuple[int, str]] = []
+        self.count = 0
 
     def add(self, line: int, problem: object) -> None:
-        self._found.append((line, f"{self._file}, line {line}: {problem}"))
+        self.count += 1
+        if self.count <= 10 * _MOST_PROBLEMS:
+            self._found.append((line, f"{self._file}, {self._unit} {line}: {problem}"))
+
+    @contextmanager
+    def at(self, line: int) -> Iterator[None]:
+        """A ValueError inside becomes a problem of that line."""
+        try:
+            yield
+        except ValueError as problem:
+            self.add(line, problem)
 
     def raise_if_any(self) -> None:
-        messages = [message for _, message in sorted(self._found)]
-        if len(messages) > _MOST_PROBLEMS:
-            messages[_MOST_PROBLEMS:] = [f"... and {len(messages) - _MOST_PROBLEMS} more."]
+        messages = [message for _, message in sorted(self._found)[:_MOST_PROBLEMS]]
+        if self.count > _MOST_PROBLEMS:
+            messages.append(f"... and {self.count - _MOST_PROBLEMS:,} more.")
         if messages:
             raise InputError("\n".join(messages))

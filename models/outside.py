@@ -55,4 +55,4 @@ def is_outside(probability: Any, redness: Any) -> Any:
 
     The encoder takes a theatre seen through a scope for surgery, and colour takes skin for tissue.
     """
-    return (probability > 0.05) | (redness < 0.5)
+    return (probability > 0.05) | (redness < 0.4)

@@ -1,18 +1,19 @@
 """What is known to be in the probe videos' frames, in words. Phase labels are never among it."""
 
 import re
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import astuple, dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from surgtwin.inputs.labels import ToolLabels
+from surgtwin.inputs.labels.reader import LabelReader
+from surgtwin.inputs.labels.triplets import TripletLabels
 from surgtwin.inputs.phase_texts import spoken
 from surgtwin.inputs.text import plain
-from surgtwin.inputs.triplets import TripletLabels
 from surgtwin.models.sides import categories
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Inputs
+from surgtwin.stages.frames import timeline_of
 from surgtwin.stages.pinned import PinnedFile
 
 NEUTRAL = ("a photo", "a video frame", "surgery", "an operation", "I work.", "it is in view")
@@ -28,25 +29,28 @@ class LabelFiles:
 
     tools: PinnedFile | None
     triplets: PinnedFile | None
+    reader: LabelReader
 
     @classmethod
     def of(cls, context: Context, video: str) -> Self:
         paths = context.study.tools_file(video), context.study.triplets_file(video)
-        return cls(*(PinnedFile.at(path, context.store) if path.exists() else None for path in paths))
+        tools, triplets = (PinnedFile.at(path, context.store) if path.exists() else None for path in paths)
+        return cls(tools, triplets, LabelReader.of(context.settings))
 
     @property
-    def digests(self) -> list[str | None]:
-        return [file.digest if file else None for file in (self.tools, self.triplets)]
+    def digests(self) -> list[Any]:
+        tools = self.tools and [self.tools.digest, *astuple(self.reader.tool_rows)]
+        return [tools, self.triplets and self.triplets.digest]
 
     def read(self, inputs: Inputs) -> Known:
         known: Known = {}
-        timeline = inputs["embeddings"]
+        frames = timeline_of(inputs["embeddings"])
         if self.triplets:
-            known |= TripletLabels.read(self.triplets.fetch()).at(timeline["time_s"].to_numpy())
+            known |= TripletLabels.read(self.triplets.fetch()).at(frames.time_s)
         if self.tools:
-            labels, frames = ToolLabels.read(self.tools.fetch()), timeline["source_frame"].to_numpy()
-            labels.check_span(frames, "the video")
-            known |= zip(map(spoken, labels.tools), labels.in_view_at(frames).T.astype(float), strict=True)
+            labels = self.reader.read_tools(self.tools.fetch(), frames)
+            in_view = labels.in_view_at(frames.number).T.astype(float)
+            known |= zip(map(spoken, labels.tools), in_view, strict=True)
         return known
 
 

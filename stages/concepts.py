@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.concept_list import concept_set, read_concepts
+from surgtwin.inputs.concept_list import study_concepts
 from surgtwin.inputs.text import unknown
 from surgtwin.models import surgx
 from surgtwin.models.cues import CUES
@@ -82,7 +82,7 @@ class Concepts(Stage):
         settings, probe = context.settings.concepts, _probe(context)
         return cls(
             Embeddings.configure(context, None),
-            read_concepts(context.study.root / settings.file) if settings.file else concept_set(settings.set),
+            study_concepts(context.study),
             context.settings.procedure.instances,
             probe,
             tuple(LabelFiles.of(context, name) for name in probe.values()),

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from surgtwin.inputs import InputError
 from surgtwin.inputs.prompts import PromptFile, read_prompts
 from surgtwin.inputs.study import Study
+from surgtwin.inputs.text import shown
 from surgtwin.models import ModelError
 from surgtwin.stages.contract import Waiting
 from surgtwin.stages.model_card import PROMPTER, Card, PrompterCard
@@ -33,7 +34,7 @@ class Context:
         try:
             return self.store.digests.of(recording.path, recording.files())
         except OSError as error:
-            raise InputError(f"videos/{recording.path.name} cannot be read: {error.strerror}.") from None
+            raise InputError(f"{shown(recording.path)} cannot be read: {error.strerror}.") from None
 
     def _weights(self, section: str) -> Weights:
         name = self.backbone if section == "features" else getattr(self.settings, section).model
@@ -79,7 +80,7 @@ class Context:
         """The user's own. A file that is not there has no marks."""
         if not (path := self.study.prompts_file(video)).exists():
             return PromptFile(path, "time_s", ())
-        return read_prompts(path, self.settings.procedure.instances)
+        return read_prompts(path, self.settings.procedure.instances, lambda: self.recording(video).open())
 
     def is_proposed(self, video: str) -> bool:
         """Whether the prompter has a say in a video."""

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from surgtwin.inputs.recording import Recording, Size, Source
-from surgtwin.models.content_box import content_box
+from surgtwin.inputs.recording import Recording, Size, Source, Timeline
+from surgtwin.inputs.text import shown
+from surgtwin.models.content_box import SteadyBox
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Block, Inputs, Stage, spans
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
@@ -46,10 +47,11 @@ class Sampler:
             "fps": self.fps,
             "longest_side": self.longest_side,
             "numbering_fps": self.recording.numbering_fps,
+            "eye": self.recording.eye,
         }
 
     def provenance(self) -> dict[str, str]:
-        return {"recording": f"videos/{self.recording.path.name}"}
+        return {"recording": shown(self.recording.path)}
 
     @cached_property
     def source(self) -> Source:
@@ -61,13 +63,22 @@ class Sampler:
         return self.source.timeline.sample(self.fps)
 
     @property
+    def timeline(self) -> Timeline:
+        """Of the samples."""
+        return Timeline(self.source.timeline.time_s[self.samples], self.source.timeline.number[self.samples])
+
+    @property
+    def gap_s(self) -> np.ndarray:
+        return np.diff(np.cumsum(self.source.timeline.missing_s())[self.samples], prepend=0).round(6)
+
+    @property
     def size(self) -> Size:
         return self.source.size.scaled(self.longest_side / max(self.source.size))
 
     def coordinates(self) -> dict[str, np.ndarray]:
         return {
-            "time_s": self.source.timeline.time_s[self.samples],
-            "source_frame": self.source.timeline.number[self.samples],
+            "time_s": self.timeline.time_s,
+            "source_frame": self.timeline.number,
             "channel": np.array(["red", "green", "blue"], TEXT),
             **self.size.grid(self.source.size),
         }
@@ -86,7 +97,7 @@ class Frames(Stage):
     sampler: Sampler
 
     name = "frames"
-    version = 1
+    version = 2
     arrays = (
         Array(
             "rgb",
@@ -95,6 +106,7 @@ class Frames(Stage):
             "The picture",
             pictures_per_file=PICTURES_PER_BLOCK,
         ),
+        Array("gap_s", ("frame",), "float64", "Time without pictures since the frame before", "s"),
         *CONTENT_BOX,
         CHANNEL,
         *TIMELINE,
@@ -109,15 +121,30 @@ class Frames(Stage):
         return self.sampler.recipe()
 
     def header(self, inputs: Inputs) -> Values:
-        return self.sampler.coordinates() | {"edge": np.array(["left", "top", "right", "bottom"], TEXT)}
+        edges = np.array(["left", "top", "right", "bottom"], TEXT)
+        return self.sampler.coordinates() | {"edge": edges, "gap_s": self.sampler.gap_s}
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
+        steady, times = SteadyBox(**state), iter(self.sampler.timeline.time_s[start:])
         for rgb in self.sampler.blocks(self.sampler.samples[start:]):
-            boxes = np.array([content_box(picture) for picture in rgb]) * np.tile(self.sampler.source.size, 2)
-            yield Block({"rgb": rgb, "content_box": boxes.round().astype(np.int32)})
+            fractions = np.array([steady.update(picture, next(times)) for picture in rgb])
+            boxes = (fractions * np.tile(self.sampler.source.size, 2)).round().astype(np.int32)
+            yield Block({"rgb": rgb, "content_box": boxes}, asdict(steady))
+
+    def findings(self, inputs: Inputs) -> dict[str, str]:
+        if not len(after := np.flatnonzero(gap_s := self.sampler.gap_s)):
+            return {}
+        first = self.sampler.timeline.time_s[after[0] - 1]
+        return {
+            "notice": f"The recording has gaps: {gap_s.sum():.0f} s in all, the first after {first:.0f} s."
+        }
 
     def provenance(self) -> dict[str, str]:
         return self.sampler.provenance()
+
+
+def timeline_of(result: xr.Dataset) -> Timeline:
+    return Timeline(result["time_s"].to_numpy(), result["source_frame"].to_numpy())
 
 
 def source_size(result: xr.Dataset) -> Size:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.digests import Digests
 from surgtwin.storage_schema.durable import read_json, write_json
 from surgtwin.storage_schema.keys import STUDY, Address, Recipe, fingerprint
@@ -97,6 +98,8 @@ class Store:
         return self.root / "experiments" / self.experiment if self.experiment else self.root
 
     def _index_file(self, video: str | None) -> Path:
+        if video is not None and "/" in video:
+            raise StoreError(f"{video!r} is a path, not a video's name.")
         return self._indexes / ("study.json" if video is None else f"videos/{video}.json")
 
     def failure(self, address: Address) -> str | None:

@@ -15,7 +15,7 @@ from surgtwin.flows.plan import make_plan
 from surgtwin.inputs.recording import Size
 from surgtwin.inputs.settings import Masks, Procedure
 from surgtwin.inputs.study import Study
-from surgtwin.inputs.video_file import VideoFile
+from surgtwin.inputs.video.file import VideoFile
 from surgtwin.models import hub
 from surgtwin.stages.context import Context
 

@@ -8,6 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
+import av.filter
 import numpy as np
 import xarray as xr
 
@@ -38,7 +39,7 @@ def number_in(picture):
 
 
 def write_video(
-    path, pictures, rate=25, codec="libx264", ticks=None, options=None, prepare=None, **container
+    path, pictures, rate=25, codec="libx264", ticks=None, options=None, prepare=None, fields=None, **container
 ):
     """`pictures` may be a count of numbered ones. `ticks` are their times, in frames."""
     pictures = [numbered(n) for n in range(pictures)] if isinstance(pictures, int) else pictures
@@ -51,9 +52,19 @@ def write_video(
         for tick, picture in zip(ticks or range(len(pictures)), pictures, strict=True):
             frame = av.VideoFrame.from_ndarray(picture, "rgb24")
             frame.pts, frame.time_base = tick, 1 / Fraction(rate)
-            output.mux(stream.encode(frame))
+            output.mux(stream.encode(_interlaced(frame, fields) if fields else frame))
         output.mux(stream.encode())
     return path
+
+
+def _interlaced(frame, order):
+    graph = av.filter.Graph()
+    source = graph.add_buffer(None, frame.width, frame.height, "rgb24", time_base=frame.time_base)
+    graph.link_nodes(source, graph.add("setfield", order), graph.add("buffersink")).configure()
+    graph.push(frame)
+    flagged = graph.pull()
+    flagged.colorspace, flagged.color_range = frame.colorspace, frame.color_range
+    return flagged
 
 
 def write_lossless(path, pictures, rate):

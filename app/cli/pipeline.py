@@ -10,7 +10,8 @@ from surgtwin.cli.arguments import AsJson, StudyFolder, Videos
 from surgtwin.flows import launch
 from surgtwin.flows.estimate import estimate
 from surgtwin.flows.plan import State, make_plan
-from surgtwin.inputs.study import SETTINGS_FILE, Study, create_study
+from surgtwin.inputs.study import Study, create_study
+from surgtwin.inputs.text import SETTINGS_FILE
 from surgtwin.stages.graph import STAGES
 from surgtwin.terminal.plan import print_estimate, print_status, print_summary, status_json
 
@@ -47,7 +48,7 @@ def run(
     video: Videos = None,
 ) -> None:
     """Bring results up to date. A run that was killed carries on where it stopped."""
-    outcome = launch.run(Study.load(study), to or (), video or ())
+    outcome = launch.run(_load(study), to or (), video or ())
     print_summary(outcome)
     raise typer.Exit(1 if outcome.having(State.FAILED) else 0)
 
@@ -55,7 +56,7 @@ def run(
 @commands.command()
 def status(study: StudyFolder, as_json: AsJson = False) -> None:
     """Show the state of each stage of each video, and why. Estimate the time and disk still needed."""
-    loaded = Study.load(study)
+    loaded = _load(study)
     plan = make_plan(loaded)
     if as_json:
         typer.echo(json.dumps(status_json(plan, loaded.videos), indent=1))
@@ -74,3 +75,10 @@ def serve(
     Starts a local Prefect server, unless PREFECT_API_URL names one.
     """
     launch.serve(Study.load(study), port)
+
+
+def _load(folder: Path) -> Study:
+    study = Study.load(folder)
+    for sentence in study.unused_files():
+        typer.echo(sentence, err=True)
+    return study

@@ -22,7 +22,8 @@ from surgtwin.flows.plan import State
 from surgtwin.flows.progress import Display
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.settings import TEMPLATE, Depth
-from surgtwin.inputs.study import SETTINGS_FILE, Study, create_study
+from surgtwin.inputs.study import Study, create_study
+from surgtwin.inputs.text import SETTINGS_FILE
 from surgtwin.models import ModelError, hub
 from surgtwin.report.site import write_report
 from surgtwin.stages.model_card import Card
@@ -114,6 +115,8 @@ def _report(root: Path, name: str, phantom: Phantom) -> None:
         instances = ", ".join(np.array(INSTANCES)[involved[rows].any(0)]) or "none"
         named = [concept for concept in concepts[rows, 0] if concept]
         concept = max(named, key=named.count, default="none")
+        if named and not tree["concepts/checked"].sel(concept=concept):
+            concept += " (unchecked)"
         say(f"  {time_s[rows[0]]:3.0f} s  {phases[phase]:24} instances: {instances}; concept: {concept}")
     say(f"  {tree['explanation'].attrs['check']}")
     say(f"\nMask IoU against the truth: {mask_iou(tree['masks/mask'], phantom):.3f}")

@@ -19,13 +19,14 @@ from surgtwin.experiments.scoring.sheets import Sheets, cells
 from surgtwin.flows.plan import Step, make_plan
 from surgtwin.flows.progress import Display
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.labels import PhaseFile
+from surgtwin.inputs.labels.reader import LabelReader
 from surgtwin.inputs.study import Experiment, Study
 from surgtwin.report.folder import Folder
 from surgtwin.report.footage import Archive, Footage
 from surgtwin.report.neuron_page import neuron_entries
 from surgtwin.report.video_page import VideoPage
 from surgtwin.stages.contract import Need
+from surgtwin.stages.frames import timeline_of
 from surgtwin.stages.graph import TWIN
 from surgtwin.stages.model_card import trained_models
 
@@ -131,16 +132,14 @@ class _Report:
         )
 
     def _truth(self, video: str, footage: Footage) -> np.ndarray | None:
-        if not (file := self._study.labels_file(video)).exists():
-            return None
-        frames = footage.inputs["frames"]["source_frame"].to_numpy()
+        frames = timeline_of(footage.inputs["frames"])
         try:
-            labels = PhaseFile.read(file).labels(self._study.settings.procedure.phases)
-            labels.check_span(frames, "the video")
+            if not (file := self._study.labels_file(video)).exists():
+                return None
+            return LabelReader.of(self._study.settings).read_phases(file, frames).phase_at(frames.number)
         except InputError as error:
             self.problems.append(str(error))
             return None
-        return labels.phase_at(frames)
 
     def _overview(self) -> dict[str, Any]:
         study, sheets, audits = self._study, self._scores(), {}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from surgtwin.inputs.labels import PhaseLabels
+from surgtwin.inputs.labels.rows import PhaseLabels
 from surgtwin.stages.contract import Inputs
 
 _CONFUSIONS = 5

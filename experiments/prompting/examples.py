@@ -11,10 +11,10 @@ from surgtwin.experiments.prompting.importing import video_of
 from surgtwin.inputs import InputError
 from surgtwin.inputs.annotations.files import read_sheets, relabelled
 from surgtwin.inputs.annotations.sheet import Sheet
-from surgtwin.inputs.labels import ToolLabels
-from surgtwin.inputs.picture_folder import read_picture
+from surgtwin.inputs.labels.rows import ToolLabels
 from surgtwin.inputs.study import Study
 from surgtwin.inputs.text import plain, shown
+from surgtwin.inputs.video.picture_folder import read_picture
 from surgtwin.models.sides import categories
 from surgtwin.stages.contract import Inputs
 

@@ -13,7 +13,7 @@ from surgtwin.experiments.scoring.protocol import TOLERANCE_S, Protocol
 from surgtwin.experiments.scoring.scores import Pair, Scores
 from surgtwin.experiments.scoring.sheets import TITLES
 from surgtwin.inputs import InputError, SettingsError, collect
-from surgtwin.inputs.labels import PhaseFile, PhaseLabels
+from surgtwin.inputs.labels.rows import PhaseFile, PhaseLabels
 from surgtwin.inputs.recording import GAP, visible
 from surgtwin.inputs.text import plain, shown, unknown
 

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.labels import PhaseFile
-from surgtwin.inputs.settings import Procedure
+from surgtwin.inputs.labels.formats import CHOLEC80, M2CAI16
+from surgtwin.inputs.labels.rows import PhaseFile
 from surgtwin.inputs.text import nearest, plain
 
-CHOLEC80 = Procedure().phases
-M2CAI16 = ("TrocarPlacement", *CHOLEC80)
 HOW_TO_NAME = "To use other phases, give --phase NAME for each, in their order."
 
 

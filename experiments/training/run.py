@@ -25,7 +25,7 @@ from surgtwin.experiments.training.team import Team
 from surgtwin.experiments.training.videos import Parts, Video, unpack
 from surgtwin.flows.progress import Display, console
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.labels import PhaseLabels
+from surgtwin.inputs.labels.rows import PhaseLabels
 from surgtwin.inputs.study import Experiment, Study
 from surgtwin.models import authors
 from surgtwin.models.architecture import OwnArchitecture, Shape

@@ -15,7 +15,7 @@ from surgtwin.experiments.prompting.lesson import choose_views
 from surgtwin.experiments.prompting.training import train_prompter
 from surgtwin.experiments.scoring.protocol import Protocol
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.labels import ToolLabels
+from surgtwin.inputs.labels.rows import ToolLabels
 from surgtwin.inputs.settings import Procedure
 from surgtwin.inputs.study import Study
 from surgtwin.stages.model_card import PrompterCard

@@ -5,9 +5,9 @@ import pytest
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.concept_list import SETS, concept_set, read_concepts
+from surgtwin.inputs.labels.triplets import TRIPLETS, TripletLabels
 from surgtwin.inputs.phase_texts import phase_texts
 from surgtwin.inputs.settings import Procedure
-from surgtwin.inputs.triplets import TRIPLETS, TripletLabels
 
 
 def test_the_sets_have_their_sizes_and_the_authors_files_are_read(data):

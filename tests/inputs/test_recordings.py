@@ -6,16 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from recorders import sample
 from support import number_in, numbered, write_video
 from surgtwin.inputs import InputError
 from surgtwin.inputs.recording import Recording
-
-
-def sample(path, fps=1, numbering_fps=None, skip=0):
-    source = Recording.at(path, numbering_fps).open()
-    positions = source.timeline.sample(fps)[skip:]
-    pictures = list(source.pictures(positions.tolist(), source.size))
-    return source.timeline.number[positions].tolist(), source.timeline.time_s[positions], pictures
 
 
 @pytest.mark.parametrize(
@@ -45,10 +39,31 @@ def test_25_fps_gives_frames_0_25_50_and_a_later_start_gives_the_same_pictures(
     assert [number_in(picture) for picture in sample(path, fps=100)[2]] == list(range(130))
 
 
-def test_29_97_fps_does_not_drift(tmp_path):
-    numbers, time_s, pictures = sample(write_video(tmp_path / "v.mp4", 3100, Fraction(30000, 1001)))
-    assert numbers[100] == number_in(pictures[100]) == 2997
-    assert np.abs(time_s - np.arange(len(time_s))).max() < 1001 / 30000
+def test_29_97_fps_does_not_drift_in_two_hours(tmp_path):
+    """Ten seconds are encoded, and their packets repeated."""
+    rate, path = Fraction(30000, 1001), tmp_path / "long.mkv"
+    with av.open(write_video(tmp_path / "v.mp4", 300, rate, options={"bf": "0", "g": "10"})) as short:
+        packets = [(bytes(each), each.is_keyframe) for each in short.demux(video=0) if each.size]
+        with av.open(path, "w") as output:
+            stream = output.add_stream_from_template(short.streams.video[0])
+            for n in range(216_000):
+                packet = av.Packet(packets[n % 300][0])
+                packet.stream, packet.time_base, packet.pts, packet.dts = stream, 1 / rate, n, n
+                packet.is_keyframe = packets[n % 300][1]
+                output.mux(packet)
+    numbers, time_s, pictures = sample(path, skip=7190)
+    assert np.abs(time_s - np.arange(7190, 7208)).max() < 1 / rate
+    assert numbers[10] == 215_785  # 7200 s at this rate are 215,784.2 frames.
+    assert [number_in(picture) for picture in pictures] == [n % 300 for n in numbers]
+
+
+def test_a_variable_rate_is_sampled_by_time(tmp_path):
+    ticks = [*range(25), *range(25, 75, 5), *range(75, 101)]
+    path = write_video(tmp_path / "v.mp4", [numbered(tick) for tick in ticks], ticks=ticks)
+    numbers, time_s, pictures = sample(path)
+    assert [number_in(picture) / 25 for picture in pictures] == time_s.tolist() == [0, 1, 2, 3, 4]
+    assert numbers == [0, 25, 30, 35, 60]
+    assert not Recording.at(path).open().timeline.missing_s().any()
 
 
 def test_time_starts_at_the_first_picture_and_a_gap_is_not_filled(tmp_path):
@@ -56,23 +71,6 @@ def test_time_starts_at_the_first_picture_and_a_gap_is_not_filled(tmp_path):
     numbers, time_s, pictures = sample(path)
     assert numbers == [number_in(picture) for picture in pictures] == [0, 25, 30, 55]
     assert time_s.tolist() == [0, 1, 5, 6]
-
-
-def test_a_rotated_video_comes_out_upright(tmp_path):
-    on_its_side = [np.ascontiguousarray(np.rot90(numbered(5), -1))]
-    path = write_video(
-        tmp_path / "v.mp4", on_its_side, prepare=lambda stream: stream.set_display_rotation(90)
-    )
-    (picture,) = sample(path)[2]
-    assert picture.shape == (96, 192, 3)
-    assert number_in(picture) == 5
-
-
-def test_wide_pixels_come_out_square(tmp_path):
-    def widen(stream):
-        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
-
-    assert sample(write_video(tmp_path / "v.mp4", 1, prepare=widen))[2][0].shape == (96, 256, 3)
 
 
 def test_real_frames_equal_those_of_decoding_everything(data):
@@ -89,21 +87,66 @@ def test_real_frames_equal_those_of_decoding_everything(data):
     assert np.abs(np.array(pictures, np.int16) - every).mean(axis=(1, 2, 3)).max() < 1.5
 
 
-@pytest.mark.parametrize("keep", [0, 0.6])
-@pytest.mark.parametrize("flags", [{}, {"movflags": "faststart"}])
-def test_an_empty_or_cut_off_file_is_refused(tmp_path, keep, flags):
-    path = write_video(tmp_path / "v.mp4", 500, container_options=flags)
-    os.truncate(path, int(path.stat().st_size * keep))
-    with pytest.raises(InputError, match=r"v\.mp4 (cannot be read as video|is cut off)"):
-        sample(path)
+@pytest.mark.parametrize(
+    ("name", "codec", "flags"),
+    [
+        ("v.mp4", "libx264", {}),
+        ("v.mp4", "libx264", {"movflags": "faststart"}),
+        ("v.mp4", "libx264", {"movflags": "frag_keyframe+empty_moov"}),
+        ("v.mkv", "libx264", {}),
+        ("v.avi", "mjpeg", {}),
+        ("v.ts", "libx264", {}),
+        ("v.m2ts", "mpeg2video", {}),
+        ("v.mpg", "mpeg2video", {}),
+        ("v.vob", "mpeg2video", {}),
+        ("v.wmv", "wmv2", {}),
+    ],
+)
+def test_an_empty_or_cut_off_file_is_refused(tmp_path, name, codec, flags):
+    path = write_video(tmp_path / name, 300, codec=codec, container_options=flags)
+    assert len(sample(path)[0]) == 12
+    size = path.stat().st_size
+    for keep in (0.97, 0.9, 0.7, 0.41, 0.2, 0):
+        os.truncate(path, int(size * keep) | (keep > 0))
+        with pytest.raises(InputError, match=rf"{name} (cannot be read as video|is cut off|is empty)"):
+            sample(path)
 
 
-@pytest.mark.parametrize(("name", "codec"), [("v.mkv", "libx264"), ("v.avi", "mpeg4")])
-def test_other_containers_that_announce_more_than_they_hold_are_refused(tmp_path, name, codec):
-    path = write_video(tmp_path / name, 500, codec=codec)
-    os.truncate(path, int(path.stat().st_size * 0.7))
+@pytest.mark.parametrize(("name", "codec", "unit"), [("v.ts", "libx264", 188), ("v.mpg", "mpeg2video", 2048)])
+def test_a_stream_cut_between_packets_is_known_by_its_last_picture(tmp_path, name, codec, unit):
+    noise = list(np.random.default_rng(0).integers(0, 255, (30, 96, 192, 3), np.uint8))
+    path = write_video(tmp_path / name, noise, codec=codec, options={"b": "5M"})
+    os.truncate(path, path.stat().st_size * 2 // 3 // unit * unit)
     with pytest.raises(InputError, match="is cut off"):
         sample(path)
+
+
+def test_sound_alone_is_refused(tmp_path):
+    with av.open(tmp_path / "v.mp4", "w") as output:
+        add_sound(output, "aac")
+    with pytest.raises(InputError, match="has no video stream"):
+        sample(tmp_path / "v.mp4")
+
+
+def test_a_playlist_under_a_videos_name_is_not_followed(tmp_path):
+    write_video(tmp_path / "other.mp4", 5)
+    (tmp_path / "v.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
+    with pytest.raises(InputError, match="cannot be read as video"):
+        sample(tmp_path / "v.mp4")
+
+
+def test_parts_are_one_video_with_continuous_time(tmp_path):
+    for part in range(10):
+        pictures = [numbered(n) for n in range(15 * part, 15 * part + 15)]
+        write_video(tmp_path / f"part{part + 1}.{('mp4', 'ts')[part % 2]}", pictures, ticks=range(40, 55))
+    numbers, time_s, pictures = sample(tmp_path)
+    assert numbers == [number_in(picture) for picture in pictures] == list(range(0, 150, 25))
+    np.testing.assert_allclose(time_s, range(6))
+    np.testing.assert_array_equal(sample(tmp_path, skip=4)[2], pictures[4:])
+    planned = Recording.at(tmp_path)
+    write_video(tmp_path / "part11.mp4", 1)
+    with pytest.raises(InputError, match="changed while"):
+        planned.open()
 
 
 def test_damage_inside_a_matroska_file_does_not_shift_the_frame_numbers(tmp_path):
@@ -114,14 +157,18 @@ def test_damage_inside_a_matroska_file_does_not_shift_the_frame_numbers(tmp_path
         sample(path)
 
 
-def test_sound_that_outlasts_the_picture_is_no_damage(tmp_path):
-    def add_sound(stream):
-        sound = stream.container.add_stream("wmav2", 8000, layout="mono", bit_rate=32000)
-        silence = av.AudioFrame.from_ndarray(np.zeros((1, 6 * 8000), np.float32), "fltp", "mono")
-        silence.sample_rate, silence.pts = 8000, 0
-        stream.container.mux(sound.encode(silence) + sound.encode())
+def add_sound(output, codec):
+    sound = output.add_stream(codec, 8000, layout="mono", bit_rate=32000)
+    silence = av.AudioFrame.from_ndarray(np.zeros((1, 6 * 8000), np.float32), "fltp", "mono")
+    silence.sample_rate, silence.pts = 8000, 0
+    output.mux(sound.encode(silence) + sound.encode())
 
-    assert sample(write_video(tmp_path / "v.wmv", 60, codec="wmv2", prepare=add_sound))[0] == [0, 25, 50]
+
+def test_sound_that_outlasts_the_picture_is_no_damage(tmp_path):
+    path = write_video(
+        tmp_path / "v.wmv", 60, codec="wmv2", prepare=lambda stream: add_sound(stream.container, "wmav2")
+    )
+    assert sample(path)[0] == [0, 25, 50]
 
 
 def test_a_file_that_changed_after_planning_is_refused(tmp_path):
@@ -150,12 +197,6 @@ def test_pictures_are_timed_by_the_last_number_in_their_names_and_never_repeated
 def test_sixteen_bit_pictures_are_not_clipped_to_white(tmp_path):
     Image.fromarray(np.full((8, 8), 100 * 257, np.uint16)).save(tmp_path / "0.png")
     assert (sample(tmp_path, numbering_fps=1)[2][0] == 100).all()
-
-
-def test_a_video_among_pictures_is_not_passed_over(folder):
-    write_video(folder / "part1.mp4", 1)
-    with pytest.raises(InputError, match=r"part1\.mp4 lies in a folder"):
-        sample(folder, numbering_fps=25)
 
 
 def test_the_numbering_of_pictures_is_never_guessed(folder):

@@ -2,10 +2,11 @@ import re
 
 import pytest
 
-from support import new_study
+from support import new_study, surgtwin
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.settings import TEMPLATE, Settings
 from surgtwin.inputs.study import Study, create_study
+from surgtwin.storage_schema import StoreError
 
 
 def test_the_template_shows_every_key_and_the_true_defaults(tmp_path):
@@ -54,10 +55,76 @@ def test_init_keeps_existing_settings(tmp_path):
     assert Study.load(tmp_path).settings.frames.fps == 2
 
 
-def test_videos_are_found_among_stray_files_and_two_of_one_name_are_refused(tmp_path):
-    for name in ("Fall 7.ü.MP4", "._Fall 7.ü.MP4", "Thumbs.db", "notes.txt", "b.avi", "b.mkv"):
-        (new_study(tmp_path) / "videos" / name).touch()
-    study = Study.load(tmp_path)
-    assert study.videos == ["Fall 7.ü", "b"]
-    with pytest.raises(InputError, match=r"b\.avi and videos/b\.mkv share a name"):
-        study.recording("b")
+def study_with(root, files, settings=""):
+    for name in files:
+        (path := new_study(root, settings) / name).parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    return Study.load(root)
+
+
+def operations(root, files, settings=""):
+    study = study_with(root, [f"videos/{name}" for name in files.split("|")], settings)
+    return {name: [path.name for path in study.recording(name).files().values()] for name in study.videos}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ("Fall 7.ü.MP4|._Fall 7.ü.MP4|Thumbs.db|notes.txt|@eaDir/a/1.jpg", {"Fall 7.ü": ["Fall 7.ü.MP4"]}),
+        ("Mu\u0308ller.mov|手術.Avi", {"Müller": ["Mu\u0308ller.mov"], "手術": ["手術.Avi"]}),
+        ("2024/a/case1.mp4|2024/a/case2.mp4", {"case1": ["case1.mp4"], "case2": ["case2.mp4"]}),
+        ("site/left.mp4|site/right.mp4|site/IMG1.jpg", {"left": ["left.mp4"], "right": ["right.mp4"]}),
+        ("2024/op/Teil 2.MPG|2024/op/Teil 1.MPG|2024/op/Thumbs.db", {"op": ["Teil 1.MPG", "Teil 2.MPG"]}),
+        ("case7/case7_1.mp4|case7/case7_2.mp4", {"case7": ["case7_1.mp4", "case7_2.mp4"]}),
+        ("|".join(f"op/{n}.ts" for n in range(1, 11)), {"op": [f"{n}.ts" for n in range(1, 11)]}),
+        ("op/part1.mp4", {"op": ["part1.mp4"]}),
+        ("op/17.mp4", {"17": ["17.mp4"]}),
+    ],
+)
+def test_recordings_are_found_at_any_depth_among_stray_files(tmp_path, files, expected):
+    assert operations(tmp_path, files) == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ("b.avi|b.mkv", r"videos/b\.avi and videos/b\.mkv share a name"),
+        ("x/Case.mp4|y/z/case.mp4", r"videos/x/Case\.mp4 and videos/y/z/case\.mp4 share a name"),
+        ("op/1.mp4|op/2.mp4|op/4.mp4", r"op/4\.mp4 seems to be part 4 .* part 3 is missing"),
+        ("op/part2.mp4|op/part3.mp4", "part 1 is missing"),
+        ("op/part1.mp4|op/part1.mkv", "part 1 is there twice"),
+        ("op/VID001.mp4|op/VID002.mp4", r"Set \[frames\] subfolders"),
+        ("op/part1.mp4|op/summary.mp4", r"Set \[frames\] subfolders"),
+        ("op/1.jpg|op/preview.mp4", r"preview\.mp4 lies among pictures"),
+        ("M\udcfcller.mp4", "must be UTF-8"),
+    ],
+)
+def test_what_could_be_misread_is_refused(tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        operations(tmp_path, files, "frames.numbering_fps = 1")
+
+
+@pytest.mark.parametrize(("meaning", "names"), [("parts", ["op"]), ("operations", ["VID011", "VID012"])])
+def test_a_setting_says_what_the_files_of_a_subfolder_are(tmp_path, meaning, names):
+    assert (
+        list(operations(tmp_path, "op/VID011.mp4|op/VID012.mp4", f"frames.subfolders = '{meaning}'")) == names
+    )
+
+
+def test_prompts_and_labels_are_found_in_any_case_and_those_of_no_video_are_reported(tmp_path):
+    files = ["videos/Fall Ü.mp4", "prompts/fall u\u0308.CSV", "labels/2024/FALL Ü_Phase.xlsx"]
+    strays = ["prompts/Fal Ü.csv", "prompts/Fall Ü.xlsx", "labels/other-tool.txt"]
+    study = study_with(tmp_path, [*files, *strays, "labels/~$FALL Ü_Phase.xlsx", "labels/Thumbs.db"])
+    assert [study.prompts_file("Fall Ü"), study.labels_file("Fall Ü")] == [tmp_path / n for n in files[1:]]
+    assert surgtwin("status", tmp_path, "--json").stderr.splitlines() == [
+        "prompts/Fal Ü.csv matches no video. Is it of 'Fall Ü'?",
+        "prompts/Fall Ü.xlsx is not read, because of its ending.",
+        "labels/other-tool.txt matches no video.",
+    ]
+    with pytest.raises(InputError, match="are both of Fall Ü"):
+        study_with(tmp_path, ["labels/Fall Ü-phase.txt"]).labels_file("Fall Ü")
+
+
+def test_a_name_cannot_lead_outside_the_store(tmp_path):
+    with pytest.raises(StoreError, match="is a path"):
+        Study.load(new_study(tmp_path)).store.publish("../../escaped", [])

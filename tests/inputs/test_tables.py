@@ -3,9 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support import new_study, steps, write_video
 from surgtwin.inputs import InputError
 from surgtwin.inputs.concept_list import read_concepts
-from surgtwin.inputs.labels import PhaseFile, ToolLabels
+from surgtwin.inputs.labels.rows import PhaseFile, ToolLabels
 from surgtwin.inputs.prompts import read_prompts
 from surgtwin.inputs.recording import Size, Timeline
 from surgtwin.inputs.settings import Procedure
@@ -149,3 +150,10 @@ def test_tool_labels_hold_until_the_next_row_and_are_0_or_1(save):
 )
 def test_concept_lists_are_read_as_text_or_json(save, name, text):
     assert read_concepts(save(text, name)) == ("a hook", "smoke")
+
+
+def test_a_faulty_prompt_file_is_checked_against_its_video_in_the_same_message(tmp_path):
+    write_video(new_study(tmp_path) / "videos/v.mp4", 25)
+    (tmp_path / "prompts/v.csv").write_text("time_s,instance,x,y\n0,hok,1,2\n0:09,hook,910,2")
+    reason = steps(tmp_path, ["prompts"])["v: prompts"].reason
+    assert [part in reason for part in ("Did you mean", "no picture at time_s = 9", "x = 910")] == [True] * 3

@@ -9,7 +9,7 @@ from stock import iou
 from support import edit, new_study, result, work_through, write_lossless
 from surgtwin.demo.operation import INSTANCES, Operation
 from surgtwin.demo.phantom import Phantom
-from surgtwin.inputs.video_file import VideoFile
+from surgtwin.inputs.video.file import VideoFile
 from surgtwin.stages.graph import STAGES
 
 

@@ -1,6 +1,7 @@
 """Cholec80's tables: the phase, or the tools in view, by the number of the recording's frame."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,8 +10,10 @@ import numpy as np
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.recording import GAP
-from surgtwin.inputs.tables import read_table
+from surgtwin.inputs.tables import Row, read_table
 from surgtwin.inputs.text import Problems, choose, shown
+
+_MOST_SPELLINGS = 1000
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,12 @@ class Labels:
         own = self.source_frame
         step = max(np.median(np.diff(frames)) if len(frames) > 1 else 1, self.row_step)
         # Labels that are finer than the samples run on past the last one anyway, by up to a step.
-        if own[0] - frames[0] > step or not -step <= own[-1] - frames[-1] < 2 * step:
+        ends_fit = own[0] - frames[0] <= step and -step <= own[-1] - frames[-1] < 2 * step
+        if not ends_fit or not self.covers(frames).any():
             raise InputError(
                 f"{shown(self.path)} has {len(own)} rows for frames {own[0]} to {own[-1]}, but {whose} has "
                 f"{len(frames)} from {frames[0]} to {frames[-1]}. "
-                "Both must count the recording's own frames, and reach its start and its end."
+                "Both must count the same frames, and reach the recording's start and its end."
             )
         # Among evenly spaced rows, a long step means lost rows, not a long phase.
         if len(gaps := np.diff(own)) and np.mean(abs(gaps - np.median(gaps)) <= 1) > 0.8:
@@ -76,49 +80,60 @@ class PhaseFile:
     spelling: np.ndarray
     """Positions in `spellings`."""
     spellings: list[str]
+    problems: Problems
+    """Of the rows that could not be read. `labels` raises them, together with its own."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
         problems, rows, spellings = Problems(path), [], dict[str, int]()
         for row in read_table(path, ["Frame", "Phase"], [], problems, bare=True).rows:
             try:
-                # NumPy saves whole numbers as 3.000000000000000000e+00.
-                name = row.text("Phase")
-                name = str(row.count("Phase")) if not name or row.is_number("Phase") else name
+                name = spelling_in(row, "Phase")
                 rows.append((row.line, row.count("Frame"), spellings.setdefault(name, len(spellings))))
             except ValueError as problem:
                 problems.add(row.line, problem)
-        problems.raise_if_any()
         if not rows:
+            problems.raise_if_any()
             raise InputError(f"{shown(path)} has no rows.")
         lines, frames, spelling = np.array(rows).T
-        return cls(path, lines, frames, spelling, list(spellings))
+        return cls(path, lines, frames, spelling, list(spellings), problems)
 
     def labels(self, phases: Sequence[str], first_phase: int | None = None) -> PhaseLabels:
         """Phases may be given by number only if it is known what the `first_phase` is called."""
-        problems, positions = Problems(self.path), []
-        for number, name in enumerate(self.spellings):
-            try:
-                positions.append(_position(name, phases, first_phase))
-            except ValueError as problem:
-                problems.add(self.lines[np.argmax(self.spelling == number)], problem)
-        problems.raise_if_any()
-        phase = np.array(positions)[self.spelling]
+        problems, positions = deepcopy(self.problems), np.full(len(self.spellings), -1)
+        first_rows = np.unique(self.spelling, return_index=True)[1]
+        for number, name in enumerate(self.spellings[:_MOST_SPELLINGS]):
+            with problems.at(self.lines[first_rows[number]]):
+                positions[number] = phase_position(name, phases, first_phase)
+        if len(self.spellings) > _MOST_SPELLINGS:
+            problems.add(self.lines[0], f"the file names {len(self.spellings):,} different phases.")
+        phase = positions[self.spelling]
         frames, first, same = np.unique(self.source_frame, return_index=True, return_inverse=True)
-        for row in np.flatnonzero(phase != phase[first][same]):
+        for row in np.flatnonzero(
+            (phase != phase[first][same]) & (np.minimum(phase, phase[first][same]) >= 0)
+        ):
             earlier = phases[phase[first[same[row]]]]
             problems.add(self.lines[row], f"frame {self.source_frame[row]} is already labelled {earlier}.")
         problems.raise_if_any()
         return PhaseLabels(self.path, frames, phase[first])
 
 
-def _position(name: str, phases: Sequence[str], first_phase: int | None) -> int:
-    if first_phase is None or not name.isdecimal() or name in phases:
+def spelling_in(row: Row, column: str) -> str:
+    """NumPy saves whole numbers as 3.000000000000000000e+00."""
+    name = row.text(column)
+    return str(row.count(column)) if not name or row.is_number(column) else name
+
+
+def phase_position(name: str, phases: Sequence[str], first_phase: int | None) -> int:
+    """Raises ValueError with a sentence for the user."""
+    if not name.isdecimal() or name in phases:
         return phases.index(choose("phase", name, phases))
+    if first_phase is None:
+        raise ValueError(f"phase {name} could count from 0 or from 1. Set [labels] first_phase, or format.")
     if not 0 <= (position := int(name) - first_phase) < len(phases):
         raise ValueError(
-            f"there is no phase {name} among {len(phases)} that count from {first_phase}. "
-            f"If all the files count from {1 - first_phase}, give --first-phase {1 - first_phase}."
+            f"there is no phase {name} among {len(phases)} that count from {first_phase}. If all the files "
+            f"count from {1 - first_phase}, give --first-phase {1 - first_phase} or set [labels] first_phase."
         )
     return position
 

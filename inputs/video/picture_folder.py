@@ -23,7 +23,7 @@ class PictureFolder:
             picture = read_picture(path := self._files[position])
             if picture.size != self.size:
                 raise InputError(
-                    f"videos/{shown(path)} is {picture.width}×{picture.height}, but the first picture is "
+                    f"{shown(path)} is {picture.width}×{picture.height}, but the first picture is "
                     f"{self.size.width}×{self.size.height}. All must have one size."
                 )
             yield np.asarray(picture.resize(size, Image.Resampling.BICUBIC))
@@ -32,6 +32,7 @@ class PictureFolder:
 def read_picture(path: Path) -> Image.Image:
     try:
         with Image.open(path) as picture:
+            Size(*picture.size).check(path)
             upright = ImageOps.exif_transpose(picture)
             if upright.mode.startswith("I;16"):  # Pillow would clip these to white, not scale them.
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))

@@ -78,6 +78,7 @@ SENTENCES = tuple(triplet.sentence for triplet in TRIPLETS)
 
 class CholecT50File(BaseModel):
     fps: PositiveFloat = 1
+    categories: dict[str, dict[int, str]] = {}
     annotations: dict[int, list[list[float]]]
     """By frame, a row for each instrument: its triplet's number or −1, thirteen others, and the phase's."""
 
@@ -104,7 +105,7 @@ class TripletLabels:
     @classmethod
     def read(cls, path: Path) -> Self:
         """CholecT50's JSON, or CholecT45's rows of the second and a 0 or 1 for each triplet."""
-        if path.suffix == ".json":
+        if path.suffix.casefold() == ".json":
             file = CholecT50File.read(path)
             rows = {
                 frame / file.fps: np.isin(range(len(TRIPLETS)), [row[0] for row in each])

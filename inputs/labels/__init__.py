@@ -1,0 +1,1 @@
+"""Phase, tool and triplet labels, as datasets and surgeons write them."""

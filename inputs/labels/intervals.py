@@ -1,0 +1,90 @@
+"""Phases as a surgeon notes them: a row for each, with its start and its end."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from surgtwin.inputs import InputError
+from surgtwin.inputs.labels.rows import PhaseLabels, phase_position, spelling_in
+from surgtwin.inputs.recording import Timeline
+from surgtwin.inputs.tables import read_table
+from surgtwin.inputs.text import Problems, shown
+
+_UNITS = ("", "time", "s", "sec", "seconds", "time s", "mm:ss", "hh:mm:ss", "time mm:ss", "time hh:mm:ss")
+_SYNONYMS = {
+    "start": [f"{word} {unit}" for word in ("start", "begin", "from") for unit in _UNITS],
+    "end": [f"{word} {unit}" for word in ("end", "stop", "to") for unit in _UNITS],
+    "phase": ["phase", "phase name"],
+}
+
+# Players show whole seconds, so one phase may end at 12:29 and the next start at 12:30.
+_SLACK_S = 1.0
+
+
+class Interval(NamedTuple):
+    start: float
+    end: float
+    phase: int
+    line: int
+
+
+def read_intervals(
+    path: Path, phases: Sequence[str], first_phase: int | None, frames: Timeline
+) -> PhaseLabels:
+    problems, intervals = Problems(path), []
+    table = read_table(path, list(_SYNONYMS), [], problems, synonyms=_SYNONYMS)
+    rows = [row for row in table.rows if any(row.text(column) for column in _SYNONYMS)]
+    if first_phase is None and any(row.text("phase") == "0" for row in rows):
+        first_phase = 0
+    for row in rows:
+        phase = 0
+        with problems.at(row.line):
+            phase = phase_position(spelling_in(row, "phase"), phases, first_phase)
+        with problems.at(row.line):
+            start, end = row.seconds("start"), row.seconds("end")
+            if not 0 <= start <= end:
+                raise ValueError(f"it runs backwards, from {_clock(start)} to {_clock(end)}.")
+            intervals.append(Interval(start, end, phase, row.line))
+    if 0 < len(intervals) == len(rows):  # A row that cannot be read would be reported again, as a hole.
+        _check_cover(sorted(intervals), frames.time_s, problems)
+    problems.raise_if_any()
+    if not intervals:
+        raise InputError(f"{shown(path)} has no rows.")
+    starts, _, phase_of, _ = np.array(sorted(intervals)).T
+    current = np.searchsorted(starts, frames.ticks(1000) / 1000, side="right") - 1
+    return PhaseLabels(path, frames.number, phase_of[current.clip(0)].astype(int))
+
+
+def _check_cover(intervals: Sequence[Interval], time_s: np.ndarray, problems: Problems) -> None:
+    """Every frame needs one phase. Times in another unit show here too, by missing the recording's end."""
+
+    def check_hole(line: int, start: float, end: float) -> None:
+        if end - start > _SLACK_S and ((start < time_s) & (time_s < end)).any():
+            problems.add(
+                line,
+                f"nothing is labelled from {_clock(start)} to {_clock(end)}. "
+                "Extend a phase, or add one such as Idle to the file and to [procedure] phases.",
+            )
+
+    first, last = intervals[0], intervals[-1]
+    check_hole(first.line, time_s[0], first.start)
+    for before, after in pairwise(intervals):
+        check_hole(after.line, before.end, after.start)
+        if after.start < before.end:
+            problems.add(after.line, f"it starts before the phase before it ends, at {_clock(before.end)}.")
+    check_hole(last.line, last.end, time_s[-1])
+    step_s = np.median(np.diff(time_s)) if len(time_s) > 1 else 0
+    if last.end > time_s[-1] + step_s + _SLACK_S:
+        problems.add(
+            last.line,
+            f"it ends at {_clock(last.end)}, but the recording's last frame is at {_clock(time_s[-1])}. "
+            "Times count from the recording's start, and 12:30 means 12 minutes and 30 seconds.",
+        )
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds, 3), 60)
+    return "{:02.0f}:{:02.0f}:".format(*divmod(minutes, 60)) + f"{rest:06.3f}".removesuffix(".000")

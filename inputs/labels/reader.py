@@ -1,0 +1,108 @@
+"""Joins a study's label files, in whichever form they come, to the frames that were sampled."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from surgtwin.inputs import InputError
+from surgtwin.inputs.labels.formats import CHOLEC80, FORMATS
+from surgtwin.inputs.labels.intervals import read_intervals
+from surgtwin.inputs.labels.rows import Labels, PhaseFile, PhaseLabels, ToolLabels
+from surgtwin.inputs.labels.triplets import CholecT50File
+from surgtwin.inputs.recording import GAP, Timeline
+from surgtwin.inputs.settings import Settings
+from surgtwin.inputs.tables import NoHeader
+from surgtwin.inputs.text import choose, plain, shown
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """What a file's frame column counts."""
+
+    fps: float | None
+    """None for the recording's own frames."""
+    first: int
+
+    def place(self, labels: Labels, frames: Timeline) -> tuple[np.ndarray, np.ndarray]:
+        """The recording's numbers of those `frames` that the labels cover, and the file's numbers of them."""
+        own = frames.ticks(self.fps) if self.fps else frames.number
+        # Pictures that are numbered from 1, as the labels are, already have the labels' numbers.
+        if not (own[0] == 1 and np.array_equal(own, frames.number)):
+            own = own + self.first
+        try:
+            labels.check_span(own, "the video")
+        except InputError as error:
+            unit = f"{self.fps:g} a second" if self.fps else "the recording's own"
+            raise InputError(
+                f"{error} Its frames were taken to be {unit}, from {self.first}. "
+                "If they are not, set format, or fps and first_frame, under [labels]."
+            ) from None
+        covered = labels.covers(own)
+        return frames.number[covered], own[covered]
+
+
+@dataclass(frozen=True)
+class LabelReader:
+    phases: Sequence[str]
+    first_phase: int | None
+    phase_rows: Numbering
+    tool_rows: Numbering
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        given = settings.labels
+        overrides = given.model_dump(include={"fps", "first_frame", "first_phase"}, exclude_none=True)
+        format = replace(FORMATS[given.format], **overrides)
+        rows = (Numbering(fps, format.first_frame) for fps in (format.fps, given.tool_fps or format.fps))
+        return cls(settings.procedure.phases, format.first_phase, *rows)
+
+    def read_phases(self, path: Path, frames: Timeline) -> PhaseLabels:
+        if path.suffix.casefold() == ".json":
+            return self._cholect50(path, frames)
+        with suppress(NoHeader):
+            return read_intervals(path, self.phases, self.first_phase, frames)
+        try:
+            file = PhaseFile.read(path)
+        except NoHeader:
+            raise InputError(
+                f"{shown(path)} has no header line with the columns Frame and Phase, or start, end and phase."
+            ) from None
+        counts_from_0 = self.first_phase is None and "0" in file.spellings
+        labels = file.labels(self.phases, 0 if counts_from_0 else self.first_phase)
+        numbers, own = self.phase_rows.place(labels, frames)
+        return PhaseLabels(path, numbers, labels.phase_at(own))
+
+    def read_tools(self, path: Path, frames: Timeline) -> ToolLabels:
+        labels = ToolLabels.read(path)
+        numbers, own = self.tool_rows.place(labels, frames)
+        return ToolLabels(path, numbers, labels.tools, labels.in_view_at(own))
+
+    def _cholect50(self, path: Path, frames: Timeline) -> PhaseLabels:
+        file = CholecT50File.read(path)
+        rows = {frame: {row[-1] for row in each} - {-1} for frame, each in sorted(file.annotations.items())}
+        if wrong := [str(n) for n, found in rows.items() if len(found) > 1 or found - set(range(7))]:
+            raise InputError(f"{shown(path)}: frame {', '.join(wrong[:20])} needs one phase from 0 to 6.")
+        if not (phase_of := {frame: int(*found) for frame, found in rows.items() if found}):
+            raise InputError(f"{shown(path)} has no phases.")
+        positions = {n: self._position(n, file, path) for n in set(phase_of.values())}
+        labels = PhaseLabels(
+            path, np.array(list(phase_of)), np.array([positions[n] for n in phase_of.values()])
+        )
+        # The challenge's files label scattered frames. Where the phase changes between them is not known.
+        is_hole = (np.diff(labels.source_frame) > GAP) & (np.diff(labels.phase) != 0)
+        labels.check_gaps(is_hole, own := frames.ticks(file.fps))
+        labels.check_span(own, "the video")
+        return PhaseLabels(path, frames.number[labels.covers(own)], labels.phase_at(own[labels.covers(own)]))
+
+    def _position(self, number: int, file: CholecT50File, path: Path) -> int:
+        """Its phases are Cholec80's, spelt otherwise. A study may use either spelling."""
+        own = file.categories.get("phase", {}).get(number, "")
+        name = own if plain(own) in map(plain, self.phases) else CHOLEC80[number]
+        try:
+            return self.phases.index(choose("phase", name, self.phases))
+        except ValueError as problem:
+            raise InputError(f"{shown(path)}: {problem}") from None

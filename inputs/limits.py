@@ -1,0 +1,16 @@
+"""Bounds well above real use. Each is checked before the memory for it is taken."""
+
+MOST_PIXELS = 8192 * 8192
+"""Of a picture. Twice as many as 8K has."""
+
+MOST_HOURS = 24
+MOST_PICTURES = MOST_HOURS * 3600 * 60
+
+MOST_BYTES = 128 * 10**6
+"""Of a text file, or of an unpacked workbook."""
+
+MOST_ROWS = 3_000_000
+"""A row for each frame of 13 hours at 60 frames a second."""
+
+MOST_ROW_LENGTH = 1_000_000
+MOST_CONCEPTS = 10_000

@@ -1,0 +1,1 @@
+"""Finds recordings, and turns them into upright RGB pictures with times."""

@@ -1,0 +1,41 @@
+"""Recordings that are made from others: parts end to end, and one eye of a stereo picture."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from surgtwin.inputs.recording import Size, Source, Timeline
+from surgtwin.inputs.settings import Eye
+from surgtwin.inputs.video.file import VideoFile
+
+
+class Joined:
+    """Each part begins when the last picture of the one before it ends."""
+
+    def __init__(self, parts: Sequence[VideoFile]) -> None:
+        self._parts = parts
+        self._starts = np.cumsum([0, *(len(part.timeline.time_s) for part in parts)])
+        begins_s = np.cumsum([0, *(part.duration_s for part in parts[:-1])])
+        time_s = np.concatenate([at + part.timeline.time_s for at, part in zip(begins_s, parts, strict=True)])
+        self.timeline = Timeline(time_s, np.arange(len(time_s)))
+        self.size = parts[0].size
+
+    def pictures(self, positions: Sequence[int], size: Size) -> Iterator[np.ndarray]:
+        for part, start, stop in zip(self._parts, self._starts, self._starts[1:], strict=False):
+            if own := [int(position - start) for position in positions if start <= position < stop]:
+                yield from part.pictures(own, size, shape=self.size)
+
+
+class OneEye:
+    """Half of a side-by-side picture."""
+
+    def __init__(self, both: Source, eye: Eye) -> None:
+        self._both, self._half = both, ("left", "right").index(eye)
+        self.timeline = both.timeline
+        width, height = both.size
+        # No endoscope's picture is taller than wide, so such a half was squeezed to fit.
+        self.size = both.size if width // 2 < height else Size(width // 2, height)
+
+    def pictures(self, positions: Sequence[int], size: Size) -> Iterator[np.ndarray]:
+        for picture in self._both.pictures(positions, Size(2 * size.width, size.height)):
+            yield np.ascontiguousarray(np.hsplit(picture, 2)[self._half])

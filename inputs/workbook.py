@@ -1,0 +1,50 @@
+"""The cells of an Excel workbook, as text."""
+
+import datetime
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+
+from surgtwin.inputs import InputError
+from surgtwin.inputs.limits import MOST_BYTES
+from surgtwin.inputs.text import shown
+
+_COLUMNS = 64
+
+
+def read_sheets(path: Path) -> list[list[tuple[int, list[str]]]]:
+    """For each visible sheet, the rows that are not empty, with their numbers."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
+                raise InputError(f"{shown(path)} unpacks to more than the limit of {MOST_BYTES // 10**6} MB.")
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # About styles.
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            return [_rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its parsers raise.
+        raise InputError(
+            f"{shown(path)} cannot be read as a workbook ({error}). Save it again as .xlsx, with no password."
+        ) from None
+
+
+def _rows(sheet: Any) -> list[tuple[int, list[str]]]:
+    sheet.reset_dimensions()  # Some programs write a wrong extent, and later rows would be lost.
+    rows = enumerate(sheet.iter_rows(max_col=_COLUMNS), 1)
+    return [(n, list(map(_text, row))) for n, row in rows if any(cell.value is not None for cell in row)]
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, datetime.time):
+        value = datetime.datetime.combine(datetime.date.min, value) - datetime.datetime.min
+    if not isinstance(value, datetime.timedelta):
+        return "" if value is None else str(value).strip()
+    minutes, seconds = divmod(round(value.total_seconds(), 3), 60)
+    clock = "{:.0f}:{:02.0f}".format(*divmod(minutes, 60))
+    # A typed 12:30 is kept as hours and minutes. It is read as it is shown.
+    return clock if not seconds and "s" not in cell.number_format.casefold() else f"{clock}:{seconds:06.3f}"
