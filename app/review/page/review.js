@@ -37,8 +37,8 @@ function show() {
   showVideos(videos, video?.name, open);
   timeline.show(video && { video, marks: draft.marks, row, chosen });
   for (const id of ["undo", "redo", "save", "track", "gone"]) byId(id).disabled = !video;
+  byId("title").textContent = video?.name ?? "";
   if (!video) return picture.show(undefined);
-  byId("title").textContent = video.name;
   byId("clock").textContent = `${clock(video.time_s[row])} · frame ${video.source_frame[row]}`;
   byId("gone").textContent = `${instance()} is gone`;
   byId("undo").disabled = !draft.canUndo;
