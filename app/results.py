@@ -50,12 +50,11 @@ def _rows(store: Store, name: str) -> pd.DataFrame | None:
     index = store.index(name)
     wanted = [stage for stage in ("frames", "masks", "phase", "explanation") if stage in index]
     results = {stage: open_result(store.path(index[stage])) for stage in wanted}
-    if "frames" not in results:
+    if not (timed := [stage for stage in index if stage not in ("prompts", "concepts")]):
         return None
+    timeline = next(iter(results.values())) if results else open_result(store.path(index[timed[0]]))
     columns: dict[str, Any] = {"video": name}
-    columns |= {
-        coordinate: results["frames"][coordinate].to_numpy() for coordinate in ("time_s", "source_frame")
-    }
+    columns |= {coordinate: timeline[coordinate].to_numpy() for coordinate in ("time_s", "source_frame")}
     if phase := results.get("phase"):
         columns["phase"] = pd.Categorical.from_codes(
             phase["predicted"].to_numpy(), pd.Index(phase["phase"].to_numpy().tolist())
@@ -75,4 +74,4 @@ def _store(study: str | os.PathLike[str]) -> Store:
     root = Path(study).expanduser().resolve()
     if not (root / "store").is_dir():
         raise StoreError(f"{root} has no store. `surgtwin run` makes one in a study's folder.")
-    return Store(root / "store")
+    return Store(root / "store").checked()

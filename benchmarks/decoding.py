@@ -17,7 +17,8 @@ RECORDERS = {
     "H.264, 1080p, B-frames.mp4": f"{HD} -c:v libx264 -preset veryfast -g 50",
     "H.264, 1080p, no B-frames, a keyframe every 10 s.mkv": f"{HD} -c:v libx264 -preset veryfast -bf 0",
     "H.264, 1080i.ts": f"{HD} -c:v libx264 -preset veryfast -flags +ildct+ilme -g 25",
-    "HEVC, 1080p, 10 bits.mov": f"{HD} -c:v libx265 -preset ultrafast -pix_fmt yuv420p10le -x265-params log-level=0",
+    "HEVC, 1080p, 10 bits.mov": f"{HD} -c:v libx265 -preset ultrafast -pix_fmt yuv420p10le "
+    "-x265-params log-level=0",
     "MPEG-2, 720×576.mpg": "-vf scale=720:576 -c:v mpeg2video -bf 2 -b:v 6M",
     "MJPEG, 854×480.avi": "-c:v mjpeg -q:v 4",
 }

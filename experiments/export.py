@@ -1,6 +1,6 @@
 """`surgtwin export`: predictions in Cholec80's format with the phases' durations, or masks as COCO."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,10 @@ from surgtwin.stages.contract import Inputs
 from surgtwin.stages.model_card import Card, trained_models
 from surgtwin.stages.model_input import ModelInput
 from surgtwin.storage_schema.durable import read_json, replace_file, write_json
+from surgtwin.storage_schema.keys import Address
 
 _RECORD = "export.json"
+_DURATIONS = "durations.csv"
 
 
 class Export:
@@ -33,6 +35,7 @@ class Export:
         """The file to write for each video."""
         if not results.addresses:
             return {}
+        results.store.note_output(self._folder)
         for path in visible(self._folder):
             if path.name.removesuffix(self._ending) in self._earlier["results"]:
                 path.unlink()
@@ -40,6 +43,19 @@ class Export:
         record = {"stand_in": results.stand_in, **about, "ending": self._ending, "results": sources}
         write_json(self._folder / _RECORD, record)
         return {video: self._folder / f"{video}{self._ending}" for video in sources}
+
+
+def withdraw(folder: Path, contents: Collection[str]) -> bool:
+    """Take these recordings out of an export. Returns whether it had any."""
+    record = read_json(folder / _RECORD)
+    sources = record.get("results", {})
+    if not (names := [name for name, path in sources.items() if Address.parse(path).content in contents]):
+        return False
+    for name in names:
+        (folder / f"{Path(name).name}{record['ending']}").unlink(missing_ok=True)
+    (folder / _DURATIONS).unlink(missing_ok=True)
+    write_json(folder / _RECORD, record | {"results": {n: at for n, at in sources.items() if n not in names}})
+    return True
 
 
 def export_phases(study: Study, model: str, videos: Sequence[str], folder: Path) -> Results:
@@ -54,7 +70,7 @@ def export_phases(study: Study, model: str, videos: Sequence[str], folder: Path)
         durations[video] = _durations(frames)
     if durations:
         joined = pd.concat(durations, names=["video", "phase"]).assign(stand_in=bool(stand_in))
-        replace_file(folder / "durations.csv", to_csv(joined.reset_index()))
+        replace_file(folder / _DURATIONS, to_csv(joined.reset_index()))
     return results
 
 

@@ -68,7 +68,7 @@ class Results:
 
 def _reasons(plan: Plan) -> list[str]:
     """The first causes only."""
-    stuck = plan.having(State.FAILED, State.WAITING, State.STALE, State.MISSING)
+    stuck = [step for step in plan.steps.values() if step.state != State.CURRENT and not step.is_evicted]
     first: dict[tuple[str | None, str], str] = {}
     for step in stuck:
         first.setdefault((step.need.video, step.reason), f"{step} is {step.state}. {step.reason}")

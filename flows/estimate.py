@@ -51,8 +51,9 @@ _TYPICAL_PIXELS = 854 * 480
 def estimate(study: Study, plan: Plan) -> Estimate | None:
     """None if there is nothing to compute."""
     to_do: dict[str, list[str]] = defaultdict(list)
+    pending = set(plan.pending)
     for step in plan.having(State.MISSING, State.STALE):
-        if step.need.video and not step.computed:
+        if step.need.video and (step in pending or not step.job):
             to_do[step.need.stage].append(step.need.video)
     extent = cache(partial(_extent, study))
     seconds = size = measured_seconds = 0.0

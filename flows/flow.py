@@ -4,44 +4,50 @@ from surgtwin.flows.environment import keep_private
 
 keep_private()  # Prefect reads its settings, and would report its use, on import.
 
-import traceback
+import os
 from collections.abc import Sequence
-from functools import partial
-from queue import SimpleQueue
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
-from distributed import KilledWorker, get_worker
-from prefect import flow, get_run_logger, task
+import dask
+from prefect import flow, get_client, get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
+from prefect.states import Crashed
 from prefect_dask import DaskTaskRunner
 
+from surgtwin.flows.agenda import Agenda
 from surgtwin.flows.cluster import local_cluster
-from surgtwin.flows.plan import Plan, State, Step, make_plan
+from surgtwin.flows.dispatch import Dispatch, Outcome
+from surgtwin.flows.order import Failure, Order
+from surgtwin.flows.plan import Plan, State, Step, make_plan, short_id
 from surgtwin.flows.progress import Display
-from surgtwin.inputs import InputError
-from surgtwin.inputs.study import Experiment, Study
-from surgtwin.models import ModelError
-from surgtwin.stages.contract import Need
-from surgtwin.stages.runner import Job, compute
+from surgtwin.flows.retries import due
+from surgtwin.flows.roster import Roster
+from surgtwin.flows.summary import headline, summary
+from surgtwin.inputs import InputError, SettingsError
+from surgtwin.inputs.study import Study
+from surgtwin.stages.context import Context
 from surgtwin.storage_schema import StoreError
-from surgtwin.storage_schema.store import Store
+from surgtwin.storage_schema.durable import replace_file
 
-_PROGRESS = "surgtwin-progress"
-
-
-class StagesFailed(Exception):
-    """Some stages failed. All that did not depend on them was done."""
-
-    def __init__(self, outcome: Plan) -> None:
-        super().__init__("\n".join(f"{step} failed. {step.reason}" for step in outcome.having(State.FAILED)))
-        self.outcome = outcome
+_ANSWER_S = 10
 
 
-@task(name="stage", task_run_name="{title}", cache_policy=NO_CACHE, persist_result=False)
-def run_stage(title: str, store: Store, job: Job) -> None:
-    worker = get_worker()
-    compute(store, job, lambda done, total: worker.log_event(_PROGRESS, (title, done, total)))
+@dataclass
+class Call:
+    """A run from this process's terminal. What has names in it passes here, and not through Prefect."""
+
+    study: Study
+    plan: Plan
+    outcome: Outcome | None = None
+    error: Exception | None = None
+
+
+CALL: ContextVar[Call | None] = ContextVar("call", default=None)
 
 
 @flow(name="surgtwin", task_runner=DaskTaskRunner(cluster_class=local_cluster), persist_result=False)
@@ -49,82 +55,150 @@ def pipeline(
     study: str,
     to: list[str] | None = None,
     videos: list[str] | None = None,
-    experiment: Experiment | None = None,
+    scheduled: bool = False,
+    retry: bool = False,
 ) -> None:
-    """Bring a study's results up to date: the stages in `to` (default: all) for `videos` (default: all)."""
-    loaded = Study.load(study).trying(experiment)
-    plan = make_plan(loaded, to or (), videos or (), download=True)
-    plan.link(loaded)
-    failures: dict[Need, str] = {}
-    if plan.pending:
-        context: Any = FlowRunContext.get()
-        context.task_runner.cluster_kwargs["workers"] = loaded.settings.cluster.workers
-        with Display(len(plan.pending), get_run_logger().info) as display:
-            failures = _carry_out(plan.pending, loaded.store, context.task_runner.client, display)
+    """Bring a study's results up to date.
 
-    outcome = make_plan(loaded, to or (), videos or ()).with_failures(failures)
-    for step in outcome.having(State.WAITING):
-        get_run_logger().info("%s is waiting. %s", step, step.reason)
-    if outcome.having(State.FAILED):
-        raise StagesFailed(outcome)
-
-
-def _carry_out(steps: Sequence[Step], store: Store, client: Any, display: Display) -> dict[Need, str]:
-    """Submit a step only when a worker is free and its inputs are committed. Returns the failures.
-
-    Dask blames a worker's death on every task that was assigned to it. With one task each, a video that
-    crashes its worker takes no other with it.
+    Args:
+        study: Its folder.
+        to: The stages to reach. Default: all.
+        videos: IDs from `surgtwin status --ids`, because names would stay in Prefect. Default: all.
+        scheduled: Leave out recordings that are still being copied, and those that have just failed.
+        retry: Try failed videos again in a scheduled run too.
     """
-    client.subscribe_topic(_PROGRESS, lambda event: display.advance(*event[1]))
-    workers = len(client.cluster.worker_spec)
-    waiting, lost = dict.fromkeys(steps), set[Step]()
-    running: dict[Step, Any] = {}
-    succeeded: dict[Step, Any] = {}
-    failures: dict[Need, str] = {}
-    ended = SimpleQueue[Step]()
-    while waiting or running:
-        for step in list(waiting):
-            if len(running) == workers:
-                break
-            if lost.intersection(step.upstream):
-                del waiting[step]
-                lost.add(step)
-                display.finish(str(step), "skipped")
-            elif not any(each in waiting or each in running for each in step.upstream):
-                del waiting[step]
-                display.start(str(step))
-                # These have ended already. Naming them draws the graph in Prefect's dashboard.
-                after = [succeeded[each] for each in step.upstream if each in succeeded]
-                running[step] = run_stage.submit(
-                    str(step), store, step.job, wait_for=after, return_state=False
-                )
-                running[step].wrapped_future.add_done_callback(partial(lambda s, _: ended.put(s), step))
-        if running:
-            step = ended.get()
-            if reason := _settle(step, future := running.pop(step), store):
-                failures[step.need] = reason
-                lost.add(step)
-            else:
-                succeeded[step] = future.state
-            display.finish(str(step), "failed" if reason else "done")
-    return failures
+    if failure := _guarded_update(study, to or (), videos or (), scheduled, retry):
+        raise failure
 
 
-def _settle(step: Step, future: Any, store: Store) -> str | None:
-    """Why a task failed, if it did. Only `result` tells: `wait` returns normally after a worker's death."""
-    assert step.job
+def _guarded_update(root: str, *request: Any) -> Failure | None:
+    """No error's own text may reach Prefect."""
     try:
-        future.result()
+        return _update(root, *request)
     except Exception as error:
-        store.record_failure(step.job.recipe.address, _reason(error), traceback.format_exc())
-        return _reason(error)
-    step.publish(store)
-    return None
+        failure = Failure.of(error)
+        if call := CALL.get():
+            call.error = error
+        with suppress(OSError, InputError, StoreError):
+            replace_file(Study.load(root).store.work / "last-error.txt", failure.trace.encode())
+        return failure
 
 
-def _reason(error: Exception) -> str:
-    if isinstance(error, InputError | ModelError | StoreError):
-        return str(error)
-    if isinstance(error, KilledWorker):
-        return "Its worker died on every try, perhaps for lack of memory. The next run resumes it."
-    return f"{type(error).__name__}: {error}"
+def _update(root: str, to: Sequence[str], ids: Sequence[str], scheduled: bool, retry: bool) -> Failure | None:
+    if call := CALL.get():
+        study, plan = call.study, call.plan
+    else:
+        schedule = (study := Study.load(root)).settings.schedule
+        stages, settle_s = (to or schedule.to, schedule.settle_s) if scheduled else (to, 0)
+        plan = make_plan(study, stages, _named(study, ids), download=True, settle_s=settle_s)
+        plan.link(study)
+    steps, resting = due(plan, study.store) if scheduled and not retry else (plan.pending, [])
+    outcome = _carry_out(study, steps) if steps else Outcome()
+    if call:
+        call.outcome = outcome
+    get_run_logger().info(headline(outcome))
+    create_markdown_artifact(summary(plan, outcome, resting), key="summary")
+    # A file that cannot even be planned would otherwise fail every tick, and hide the new failures.
+    unplanned = 0 if scheduled else sum(not step.job for step in plan.having(State.FAILED))
+    if count := len(outcome.failed) + unplanned:
+        return outcome.stopped or Failure(f"{count} stages failed. `surgtwin status` says why.", "")
+    return outcome.stopped
+
+
+def _named(study: Study, ids: Sequence[str]) -> list[str]:
+    context, found = Context(study), {}
+    for video in study.videos if ids else ():
+        with suppress(InputError):
+            found[video] = short_id(context.content(video))
+    if not set(ids) <= set(found.values()):
+        raise SettingsError("The parameter videos takes IDs, which `surgtwin status --ids` lists.")
+    return [video for video, each in found.items() if each in ids]
+
+
+def _carry_out(study: Study, steps: Sequence[Step]) -> Outcome:
+    settings, context = study.settings.cluster, FlowRunContext.get()
+    assert context
+    runner: Any = context.task_runner
+    address = os.environ.get("SURGTWIN_CLUSTER_ADDRESS") or settings.address
+    runner.address, runner.cluster_kwargs["workers"] = address, settings.workers
+    log, terminal = (
+        Display(len(steps), get_run_logger().info, quiet=True),
+        Display(len(steps), quiet=not CALL.get()),
+    )
+
+    def say(line: str) -> None:
+        for display in (log, terminal):
+            display.say(line)
+
+    with study.store.in_use() as token, terminal:
+        agenda = Agenda(steps, _lengths(study, steps))
+        try:
+            client = runner.client
+        except OSError:
+            cause = "no Dask scheduler answers at [cluster] address"
+            return Outcome(stopped=Failure(cause, f"No Dask scheduler answers at {address}."))
+        runs_networks = any(step.job and step.job.stage.uses_gpu for step in steps)
+        roster = Roster(client, token, runs_networks, settings.wait_s, say)
+        courier = _Direct(client) if address else _ThroughPrefect()
+        dispatch = Dispatch(
+            agenda, roster, courier, study.store, {log: lambda step: step.title, terminal: str}
+        )
+        client.subscribe_topic(dispatch.topic, dispatch.hear)
+        return dispatch.run()
+
+
+def _lengths(study: Study, steps: Sequence[Step]) -> dict[str, float]:
+    lengths = dict.fromkeys((step.need.video for step in steps if step.need.video), 0.0)
+    for video in lengths:
+        with suppress(InputError):
+            lengths[video] = study.recording(video).rough_size(study.settings.frames.fps)[0]
+    return lengths
+
+
+@task(name="stage", task_run_name="{order.title}", cache_policy=NO_CACHE, persist_result=False)
+def run_stage(order: Order) -> None:
+    order.carry_out()
+
+
+@dataclass
+class _ThroughPrefect:
+    """Each step is a task in Prefect's UI."""
+
+    _futures: dict[Step, Any] = field(default_factory=dict)
+    _states: dict[Step, Any] = field(default_factory=dict)
+
+    def send(self, step: Step, order: Order, worker: str) -> Any:
+        # These have ended already. Naming them draws the graph.
+        after = [self._states[each] for each in step.upstream if each in self._states]
+        with dask.annotate(workers=[worker]):
+            future: Any = run_stage.submit(order, wait_for=after, return_state=False)
+        self._futures[step] = future
+        return future.wrapped_future
+
+    def receive(self, step: Step, future: Any) -> None:
+        state = future.result(timeout=_ANSWER_S)
+        del self._futures[step]
+        if not state.is_crashed():  # As when its worker was told to end.
+            state.result()
+            self._states[step] = state
+
+    def write_off(self, step: Step) -> None:
+        with suppress(Exception), get_client(sync_client=True) as client:  # It is only for show.
+            died: Any = Crashed(message="Its worker died.")
+            client.set_task_run_state(self._futures.pop(step).task_run_id, died, force=True)
+
+
+@dataclass
+class _Direct:
+    """For others' machines, which then need no route to Prefect's server and never get its password."""
+
+    _client: Any
+
+    def send(self, step: Step, order: Order, worker: str) -> Any:
+        return self._client.submit(Order.carry_out, order, workers=[worker], pure=False)
+
+    def receive(self, step: Step, future: Any) -> None:
+        future.result(timeout=_ANSWER_S)
+
+    def write_off(self, step: Step) -> None:
+        pass

@@ -1,9 +1,9 @@
 """The plan: the state of each stage of each video, and the job that would make it current."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cache
+from functools import cache, cached_property
 
 from surgtwin.flows.changes import what_changed
 from surgtwin.inputs import InputError, SettingsError
@@ -12,15 +12,15 @@ from surgtwin.inputs.text import unknown
 from surgtwin.models import ModelError
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Need, Waiting
-from surgtwin.stages.frames import Frames
 from surgtwin.stages.graph import STAGES
 from surgtwin.stages.runner import Job
 from surgtwin.stages.weights import NotDownloaded
 from surgtwin.storage_schema.keys import STUDY, Address, Recipe
-from surgtwin.storage_schema.manifest import damage
+from surgtwin.storage_schema.manifest import damage, read_manifest
 from surgtwin.storage_schema.store import Store
 
 NOT_YET = "Not computed yet."
+EVICTED = "Evicted by `gc`. It comes back when something reads it."
 
 
 class State(StrEnum):
@@ -29,6 +29,10 @@ class State(StrEnum):
     STALE = "stale"
     WAITING = "waiting"
     FAILED = "failed"
+
+
+def short_id(content: str) -> str:
+    return content[:12]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +47,22 @@ class Step:
     upstream: tuple["Step", ...] = field(default=(), repr=False)
     stand_in: str | None = None
 
+    @property
+    def address(self) -> Address:
+        assert self.job
+        return self.job.recipe.address
+
+    @property
+    def is_evicted(self) -> bool:
+        return self.reason == EVICTED
+
     def __str__(self) -> str:
         return f"{self.need.video or 'study'}: {self.need.stage}"
+
+    @property
+    def title(self) -> str:
+        """For whatever others may read. A file's name can be a patient's."""
+        return f"{short_id(self.address.content)}: {self.need.stage}"
 
     def publish(self, store: Store) -> None:
         store.publish(self.need.video, self._lineage())
@@ -61,10 +79,16 @@ class Step:
 class Plan:
     steps: Mapping[Need, Step]
     """Each after those that it needs."""
+    asked: Collection[str] = ()
+    """The stages that were asked for by name."""
 
-    @property
+    @cached_property
     def pending(self) -> list[Step]:
-        return [step for step in self.steps.values() if step.job and not step.computed]
+        lacking = [step for step in self.steps.values() if step.job and not step.computed]
+        read = {source for step in lacking for source in step.upstream}
+        return [
+            step for step in lacking if not step.is_evicted or step in read or step.need.stage in self.asked
+        ]
 
     def having(self, *states: State) -> list[Step]:
         return [step for step in self.steps.values() if step.state in states]
@@ -73,35 +97,48 @@ class Plan:
         """A failure is recorded under its key, so a new plan misses it if the input has changed since."""
         return Plan({**self.steps, **{need: Step(need, State.FAILED, why) for need, why in reasons.items()}})
 
-    def link(self, study: Study) -> None:
-        """Put results that exist already into the index: after a rename, or a setting put back."""
+    def link(self, study: Study) -> bool:
+        """Put results that exist already into the index, as after a rename. Returns whether it did."""
         store, linked = study.store, set()
         for step in self.steps.values():
-            if step.job and step.computed and step.state != State.CURRENT:
+            if step.computed and step.state != State.CURRENT:
                 step.publish(store)
-                linked.add(step.job.recipe.address)
+                linked.add(step.address)
+        for video, content in {(s.need.video, s.address.content) for s in self.pending if s.need.video}:
+            store.note_name(video, content)
         # A renamed video must not be counted under both names. One that is merely absent keeps its index.
-        for former in set(store.videos()).difference(study.videos) if linked else ():
-            if store.index(former).get(Frames.name) in linked:
-                store.unlist(former)
+        contents = {address.content for address in linked} - {STUDY}
+        for former in set(store.videos()).difference(study.videos) if contents else ():
+            if not contents.isdisjoint(address.content for address in store.index(former).values()):
+                store.set_index(former, [])
+        return bool(linked)
 
 
 def make_plan(
-    study: Study, to: Sequence[str] = (), videos: Sequence[str] = (), *, download: bool = False
+    study: Study,
+    to: Sequence[str] = (),
+    videos: Sequence[str] = (),
+    *,
+    download: bool = False,
+    settle_s: float = 0,
 ) -> Plan:
     """The steps that lead to the stages `to` for `videos`; by default, all for all.
 
     Keys need the digests of weights. With `download`, weights that this machine lacks are fetched for that.
     """
-    if problems := [unknown("stage", name, STAGES) for name in to if name not in STAGES]:
-        raise SettingsError("\n".join(problems))
+    check_stages(to)
     study.require(videos)
-    context = Context(study, download=download)
+    context = Context(study, download=download, settle_s=settle_s)
     planner, stages = _Planner(context), to or [name for name in STAGES if STAGES[name].applies(context)]
     for video in videos or study.videos:
         for name in stages:
             planner.step(Need(name, video if STAGES[name].per_video else None))
-    return Plan(planner.steps)
+    return Plan(planner.steps, to)
+
+
+def check_stages(names: Sequence[str]) -> None:
+    if problems := [unknown("stage", name, STAGES) for name in names if name not in STAGES]:
+        raise SettingsError("\n".join(problems))
 
 
 class _Planner:
@@ -137,13 +174,13 @@ class _Planner:
         stand_ins = [stage.attributes().get("stand_in"), *(step.stand_in for step in upstream.values())]
         stand_in = next(filter(None, stand_ins), None)
 
-        computed = self._store.has(recipe.address)
+        manifest = read_manifest(path := self._store.path(recipe.address))
+        computed = manifest is not None and not damage(path, manifest)
         listed = self._index(need.video).get(need.stage)
-        if not computed:
+        if not (manifest and computed):
             state, reason = self._why_not_computed(need, recipe, upstream)
         elif listed == recipe.address:
-            notice = self._store.attributes(listed).get("notice")
-            remarks = (notice, stand_in and f"Made with a stand-in: {stand_in}")
+            remarks = (manifest["provenance"].get("notice"), stand_in and f"Made with a stand-in: {stand_in}")
             state, reason = State.CURRENT, " ".join(filter(None, remarks))
         else:
             state, reason = State.STALE if listed else State.MISSING, "Computed before; `run` only links it."
@@ -157,7 +194,9 @@ class _Planner:
         if stuck := [step for step in upstream.values() if step.state in (State.FAILED, State.WAITING)]:
             return _held_up(need, stuck)
         if failure := self._store.failure(recipe.address):
-            return State.FAILED, failure
+            return State.FAILED, failure["reason"]
+        if self._store.is_evicted(recipe.address):
+            return State.MISSING, EVICTED
         earlier = self._index(need.video).get(need.stage) or self._store.latest(recipe.content, need.stage)
         if earlier == recipe.address:
             return State.STALE, f"The result is damaged: {damage(self._store.path(earlier))}."

@@ -49,6 +49,8 @@ class Display:
         self._bars.stop()
 
     def start(self, name: str) -> None:
+        if earlier := self._work.get(name):
+            self._bars.remove_task(earlier.bar)
         now = time.monotonic()
         self._work[name] = _Work(self._bars.add_task(name, total=None, left=""), now, now)
 
@@ -57,7 +59,7 @@ class Display:
             return
         now = time.monotonic()
         if done and not work.first_report:
-            self._say(f"{name} resumes at {done}/{total}")
+            self.say(f"{name} resumes at {done}/{total}")
         # Resumed work starts part-way, so the rate is taken from the first report on.
         since, first = work.first_report = work.first_report or (now, done)
         left = f"{done}/{total}"
@@ -75,9 +77,9 @@ class Display:
         if work := self._work.pop(name, None):
             self._bars.remove_task(work.bar)
             outcome += f" after {_clock(time.monotonic() - work.began)}"
-        self._say(f"[{self._finished}/{self._pieces}] {name} {outcome}")
+        self.say(f"[{self._finished}/{self._pieces}] {name} {outcome}")
 
-    def _say(self, line: str) -> None:
+    def say(self, line: str) -> None:
         self._log(line)
         self._console.print(line)
 

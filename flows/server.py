@@ -1,4 +1,4 @@
-"""A Prefect server on loopback, in a child process that cannot outlive its parent."""
+"""A Prefect server on loopback, in a child process that ends with its parent and not before."""
 
 import os
 import secrets
@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Self
@@ -45,20 +46,32 @@ class Server:
             "PREFECT_UI_API_URL": "/api",
             "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"),
         }
-        with listener, self._log.open("w") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *["temporary"] * temporary],
-                env=os.environ | own,
-                pass_fds=[listener.fileno()],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,  # Ctrl-C must not take it away while a run records how it ended.
-            )
+        command = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *["temporary"] * temporary]
+        self._log.write_bytes(b"")
+        keeper = threading.Thread(
+            target=self._keep_up, args=[command, os.environ | own, listener], daemon=True
+        )
+        keeper.start()
+
+    def _keep_up(self, command: list[str], environment: dict[str, str], listener: socket.socket) -> None:
+        """The socket stays open here, so that requests wait for the next server and are not refused."""
+        with listener, self._log.open("a") as log:
+            while True:
+                process = subprocess.Popen(
+                    command,
+                    env=environment,
+                    pass_fds=[listener.fileno()],
+                    stdin=subprocess.PIPE,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,  # Ctrl-C must not take it away while a run records how it ended.
+                )
+                if process.wait() >= 0:  # Not by a signal, so it would only fail again.
+                    return
 
     @classmethod
     def temporary(cls) -> Self:
-        """One that only this process can use, and that leaves no record of the videos' names behind."""
+        """One that only this process can use, and whose database goes with it."""
         password = f"surgtwin:{secrets.token_hex(16)}"
         os.environ.update(PREFECT_SERVER_API_AUTH_STRING=password, PREFECT_API_AUTH_STRING=password)
         os.environ.pop("PREFECT_API_KEY", None)
@@ -76,26 +89,44 @@ class Server:
             connection.close()
 
 
+def wait_for(server: Server | None) -> None:
+    """For our own, or else for the one that the user has named."""
+    from prefect import get_client
+
+    if server:
+        server.wait()
+        return
+    with get_client(sync_client=True) as client:
+        if client.api_healthcheck():
+            raise SettingsError(
+                f"No Prefect server answers at PREFECT_API_URL={os.environ['PREFECT_API_URL']}. "
+                "Start it, or unset the variable so that surgtwin starts its own."
+            )
+
+
 def _serve(descriptor: int, temporary: bool) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
-    from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-    # Checking the host keeps out web pages that point a name of their own at this machine.
-    app = TrustedHostMiddleware(create_app(ephemeral=temporary), [LOOPBACK, "localhost"])
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
+    from surgtwin.flows.guard import Guard
+
+    has_password = bool(os.environ.get("PREFECT_SERVER_API_AUTH_STRING"))
+    app = Guard(create_app(ephemeral=temporary), any_user=has_password)
+    config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2, proxy_headers=False)
+    server = uvicorn.Server(config)
 
     def stop_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)  # Returns when the parent ends, even if it was killed.
         server.should_exit = True
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
-    server.run([socket.socket(fileno=descriptor)])
+    with ThreadPoolExecutor() as apart:  # In the main thread, uvicorn would take over the signals.
+        apart.submit(server.run, [socket.socket(fileno=descriptor)]).result()
 
 
 if __name__ == "__main__":
-    # A job scheduler signals every process of a job. That must not skip the cleaning up.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    # A job scheduler signals every process of a job. This one ends with its parent, and cleans up.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
         _serve(int(sys.argv[1]), "temporary" in sys.argv)
     finally:

@@ -45,6 +45,10 @@ class Companions:
             raise InputError(f"{shown(paths[0])} and {shown(paths[1])} are both of {video}. Keep one.")
         return paths[0] if paths else None
 
+    @property
+    def matched(self) -> list[Path]:
+        return [path for paths in self._files.values() for path in paths]
+
     def why_unused(self, stray: Path) -> str:
         if not (readings := self._readings(stray)):
             return f"{shown(stray)} is not read, because of its ending."

@@ -12,7 +12,7 @@ from surgtwin.inputs import InputError
 from surgtwin.inputs.limits import MOST_HOURS, MOST_PIXELS
 from surgtwin.inputs.settings import Eye
 from surgtwin.inputs.text import shown
-from surgtwin.storage_schema.digests import stamp
+from surgtwin.storage_schema.digests import Stamp, stamp
 from surgtwin.storage_schema.keys import fingerprint
 
 GAP = 2.5
@@ -104,6 +104,8 @@ class Recording:
     """None unless it is a folder of pictures."""
     eye: Eye | None
     signature: str
+    changed_s: float
+    """When one of its files last changed, by the file system's clock."""
 
     @classmethod
     def at(cls, path: Path, numbering_fps: float | None = None, eye: Eye | None = None) -> Self:
@@ -114,7 +116,9 @@ class Recording:
                 f"{shown(path)} is a folder of pictures. Set [frames] numbering_fps to the rate that their "
                 "numbers count in: 25 if they run 0, 25, 50 for one picture a second, 1 if they run 0, 1, 2."
             )
-        return cls(path, None if is_video else numbering_fps, eye, _signature(files))
+        stamps = _stamps(files)
+        changed_s = max(changed for *_, changed in stamps.values()) / 1e9
+        return cls(path, None if is_video else numbering_fps, eye, fingerprint(stamps), changed_s)
 
     def files(self) -> dict[str, Path]:
         """The files in order, labelled by what their names mean: a picture's number, or a part's."""
@@ -122,7 +126,7 @@ class Recording:
 
     def check_unchanged(self) -> None:
         """Pictures read after a change would be stored under the key of the old content."""
-        if _signature(self.files()) != self.signature:
+        if fingerprint(_stamps(self.files())) != self.signature:
             raise InputError(f"{shown(self.path)} changed while it was being read. Run again.")
 
     def rough_size(self, fps: float) -> tuple[float, Size]:
@@ -173,9 +177,9 @@ def in_order(parts: Sequence[Path]) -> list[Path]:
     return sorted(parts, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.stem.casefold()))
 
 
-def _signature(files: dict[str, Path]) -> str:
+def _stamps(files: dict[str, Path]) -> dict[str, Stamp]:
     try:
-        return fingerprint({label: stamp(path) for label, path in files.items()})
+        return {label: stamp(path) for label, path in files.items()}
     except OSError as error:
         raise InputError(f"{shown(Path(error.filename))} cannot be read: {error.strerror}.") from None
 

@@ -167,6 +167,15 @@ class Training(Section):
 
 class Cluster(Section):
     workers: Count | None = None
+    address: Annotated[str, Field(pattern=r"^(tcp|tls)://\S+:\d+$")] | None = None
+    wait_s: Positive = 600.0
+
+
+class Schedule(Section):
+    cron: Annotated[str, Field(pattern=r"^\S+( +\S+){4}$")] = "*/10 * * * *"
+    timezone: Name = "UTC"
+    to: tuple[Name, ...] = ()
+    settle_s: Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)] = 120.0
 
 
 class Settings(Section):
@@ -187,6 +196,7 @@ class Settings(Section):
         Annotated[str, Field(pattern=MODEL_NAME)], Annotated[str, Field(pattern=r"^.+\.py:\w+$")]
     ] = {}
     cluster: Cluster = Cluster()
+    schedule: Schedule = Schedule()
 
     @model_validator(mode="after")
     def _phases_of_format(self) -> Self:

@@ -42,9 +42,9 @@ class Study:
             raise SettingsError(f"{folder} has no {SETTINGS_FILE}. `surgtwin init` makes a study.")
         return cls(folder, read_settings(folder / SETTINGS_FILE))
 
-    @property
+    @cached_property
     def store(self) -> Store:
-        return Store(self.root / "store", self.experiment.name if self.experiment else None)
+        return Store(self.root / "store", self.experiment.name if self.experiment else None).checked()
 
     def trying(self, experiment: Experiment | None) -> Self:
         return replace(self, experiment=experiment)
@@ -82,6 +82,11 @@ class Study:
         """CholecT50's, or else CholecT45's."""
         found = self._labels.find("cholect50", video) or self._labels.find("triplet", video)
         return found or self.root / "labels" / f"{video}-triplet.txt"
+
+    def files_of(self, video: str) -> list[Path]:
+        found = [self._sources[video].path] if video in self._sources else []
+        kinds = ((self.root / "prompts", PROMPTS), (self.root / "labels", LABELS))
+        return found + [path for each in kinds for path in Companions(*each, [video]).matched]
 
     def unused_files(self) -> list[str]:
         """A sentence for each prompt or label file that no video would ever read."""

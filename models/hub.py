@@ -10,21 +10,22 @@ from surgtwin.models import ModelError
 _PATTERNS = ["*.safetensors", "*.json", "*.model", "*.txt"]
 
 
-def cached(name: str) -> Path | None:
-    """The folder of a hub model that is already on this machine."""
+def cached(name: str, revision: str | None = None) -> Path | None:
+    """The folder of a hub model that is already on this machine. It is named after its revision."""
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(name, allow_patterns=_PATTERNS, local_files_only=True))
+        found = snapshot_download(name, revision=revision, allow_patterns=_PATTERNS, local_files_only=True)
+        return Path(found)
     except (OSError, ValueError):
         return None
 
 
-def download(name: str) -> Path:
+def download(name: str, revision: str | None = None) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(name, allow_patterns=_PATTERNS))
+        return Path(snapshot_download(name, revision=revision, allow_patterns=_PATTERNS))
     except Exception as error:  # The hub's client raises its own errors and those of its HTTP library.
         cause = str(error).strip().splitlines()[0].removeprefix("Got: ").rstrip(".")
         raise ModelError(f"{name} could not be downloaded ({cause}).") from None

@@ -60,8 +60,7 @@ class SurgVLP:
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
         """The sum of the last four layers over all tokens, [CLS] and [SEP] included."""
-        beside = self._checkpoint.with_name(_VOCABULARY)
-        vocabulary = beside if beside.exists() else hub.file(_TEXT_MODEL, _VOCABULARY, beside)
+        vocabulary = vocabulary_of(self._checkpoint)
         words = vocabulary.read_text(encoding="utf-8").removesuffix("\n").split("\n")
         if len(words) != self._bert.config.vocab_size:
             raise ModelError(f"{vocabulary} is not the vocabulary of {self._checkpoint.name}.")
@@ -88,3 +87,9 @@ def _read(checkpoint: Path) -> dict[str, Tensor]:
 
 def _below(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
+
+
+def vocabulary_of(checkpoint: Path) -> Path:
+    """The file beside it, or else the hub's."""
+    beside = checkpoint.with_name(_VOCABULARY)
+    return beside if beside.exists() else hub.file(_TEXT_MODEL, _VOCABULARY, beside)

@@ -39,6 +39,7 @@ class Concepts(Stage):
     _made: list[EncoderCheck] = field(default_factory=list, compare=False)
 
     name = "concepts"
+    uses_gpu = True
     version = 2
     reads = ("phase", "embeddings")
     per_video = False
@@ -185,7 +186,7 @@ def _probe(context: Context) -> dict[str, str]:
     if not names:
         here = {}
         for video in videos:
-            with suppress(InputError):  # An unreadable video reports that itself.
+            with suppress(InputError, Waiting):  # An unreadable video reports that itself.
                 here[context.content(video)] = video
         # By content, so that a renamed video is still found; by name, so that an edited one is.
         names = tuple(here.get(content, name) for name, content in trained_on.items())

@@ -1,5 +1,6 @@
 """What stages may ask about a study while the plan is made. Each answer is worked out once."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.prompts import PromptFile, read_prompts
+from surgtwin.inputs.recording import Recording
 from surgtwin.inputs.study import Study
 from surgtwin.inputs.text import shown
 from surgtwin.models import ModelError
@@ -19,15 +21,22 @@ T = TypeVar("T")
 
 
 class Context:
-    def __init__(self, study: Study, *, download: bool = False) -> None:
+    def __init__(self, study: Study, *, download: bool = False, settle_s: float = 0) -> None:
+        """A recording that has changed within `settle_s` is taken to be still arriving."""
         self.study = study
         self.settings = study.settings
         self.store = study.store
-        self._download = download
-        self.recording = _once(study.recording)
+        self._download, self._settle_s = download, settle_s
+        self.recording = _once(self._recording)
         self.content = _once(self._content)
         self.prompts = _once(self._prompts)
         self.weights = _once(self._weights)
+
+    def _recording(self, video: str) -> Recording:
+        recording = self.study.recording(video)
+        if self._settle_s and time.time() - recording.changed_s < self._settle_s:
+            raise Waiting(f"{shown(recording.path)} may still be being copied.")
+        return recording
 
     def _content(self, video: str) -> str:
         recording = self.recording(video)
@@ -117,7 +126,7 @@ def _once(function: Callable[[str], T]) -> Callable[[str], T]:
     def outcome(name: str) -> T | Exception:
         try:
             return function(name)
-        except (InputError, ModelError, NotDownloaded) as error:
+        except (InputError, ModelError, NotDownloaded, Waiting) as error:
             return error
 
     def remembered(name: str) -> T:

@@ -54,6 +54,8 @@ class Stage(ABC):
     reads: ClassVar[tuple[str, ...]] = ()
     per_video: ClassVar[bool] = True
     along: ClassVar[str] = "frame"
+    uses_gpu: ClassVar[bool] = False
+    """Whether it runs a network. The others are kept off the GPUs' workers."""
 
     @classmethod
     def applies(cls, context: Context) -> bool:

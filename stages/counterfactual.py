@@ -21,6 +21,7 @@ class Counterfactual(Stage):
     model: Phase
 
     name = "counterfactual"
+    uses_gpu = True
     version = 1
     arrays = (
         Array("logit_without", ("frame", "instance", "phase"), "float32", "NaN if it is not in the clip"),

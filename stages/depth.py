@@ -36,6 +36,7 @@ class Depth(Stage):
     precision: str
 
     name = "depth"
+    uses_gpu = True
     version = 1
     reads = ("frames",)
     arrays = (

@@ -31,6 +31,7 @@ class Embeddings(Stage):
     precision: str
 
     name = "embeddings"
+    uses_gpu = True
     version = 1
     reads = ("frames",)
     arrays = (

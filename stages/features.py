@@ -34,6 +34,7 @@ class Features(Stage):
     precision: str
 
     name = "features"
+    uses_gpu = True
     version = 1
     reads = ("frames",)
     arrays = (Array("vector", ("frame", "feature"), "float32", "What a sequence model reads"), *TIMELINE)

@@ -37,6 +37,7 @@ class Masks(Stage):
     instances: tuple[str, ...]
 
     name = "masks"
+    uses_gpu = True
     version = 2
     reads = ("frames", "prompts")
     arrays = (

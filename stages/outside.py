@@ -22,6 +22,7 @@ class Outside(Stage):
     """With a general encoder: a surgical one has never seen a face."""
 
     name = "outside"
+    uses_gpu = True
     version = 1
     arrays = (
         Array("probability", ("frame",), "float32", "That the picture is not from inside the body"),

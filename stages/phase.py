@@ -36,6 +36,7 @@ class Phase(Stage):
     """The file and the class of a user's own module."""
 
     name = "phase"
+    uses_gpu = True
     version = 2
     arrays = (
         Array("logit", ("frame", "phase"), "float32", "The classifier's output"),

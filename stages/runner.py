@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 
+from filelock import Timeout
+
 from surgtwin.stages.contract import Stage
 from surgtwin.storage_schema.keys import Address, Recipe
 from surgtwin.storage_schema.store import Store
@@ -24,16 +26,26 @@ class Job:
     inputs: Mapping[str, Address]
 
 
-def compute(store: Store, job: Job, report: Callable[[int, int], None] = lambda done, total: None) -> None:
+def compute(
+    store: Store,
+    job: Job,
+    report: Callable[[int, int], None] = lambda done, total: None,
+    on_wait: Callable[[], None] = lambda: None,
+) -> None:
     """Whoever wants a result that is being computed waits, finds it committed and returns."""
     from surgtwin.storage_schema.draft import Draft
     from surgtwin.storage_schema.reader import open_result
 
     stage, address = job.stage, job.recipe.address
-    with store.lock(f"{address.stage}-{address.key}"):
+    lock = store.lock(f"{address.stage}-{address.key}")
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        on_wait()
+        held = lock.acquire()
+    with held:
         if store.has(address):
             return
-        store.failure_file(address).unlink(missing_ok=True)
         inputs = {name: open_result(store.path(source)) for name, source in job.inputs.items()}
         draft = Draft(store, job.recipe, stage.arrays, stage.header(inputs), stage.along)
         waypoints = Waypoints(store, address, partial(stage.past, inputs))
@@ -60,5 +72,8 @@ def compute(store: Store, job: Job, report: Callable[[int, int], None] = lambda 
             "seconds": round(time.monotonic() - began, 3),
             **stage.provenance(),
         }
-        draft.commit(stand_in | stage.attributes() | stage.findings(inputs), provenance)
+        attributes = stand_in | stage.attributes() | stage.findings(inputs)
+        draft.commit(attributes, provenance | {"notice": attributes.get("notice")})
+        for kind in ("failures", "evicted"):
+            store.note(kind, address).unlink(missing_ok=True)
         waypoints.supersede()

@@ -40,6 +40,7 @@ class Sightings(Stage):
     instances: tuple[str, ...]
 
     name = "sightings"
+    uses_gpu = True
     version = 1
     reads = ("frames",)
     arrays = (

@@ -17,7 +17,7 @@ from zarr.storage import LocalStore
 
 from surgtwin.storage_schema import FORMAT_VERSION
 from surgtwin.storage_schema.arrays import Array, Values, check
-from surgtwin.storage_schema.durable import PARTIAL, rename, replace_file
+from surgtwin.storage_schema.durable import PARTIAL, remove, rename, replace_file
 from surgtwin.storage_schema.keys import Recipe
 from surgtwin.storage_schema.manifest import MANIFEST, write_manifest
 from surgtwin.storage_schema.store import Store
@@ -43,7 +43,7 @@ class Draft:
         self._recipe, self._arrays, self._header, self._along = recipe, arrays, header, along
         address = recipe.address
         self._target = store.path(address)
-        self._folder = store.work / "drafts" / f"{address.content}-{address.stage}-{address.key}"
+        self._folder = store.note("drafts", address)
         self._result = self._folder / "result"
         self.checkpoint = self._folder / "checkpoint.safetensors"
         self._streamed = [array for array in arrays if array.name not in header]
@@ -96,7 +96,7 @@ class Draft:
 
         self._target.parent.mkdir(parents=True, exist_ok=True)
         if self._target.exists():  # Only a damaged result is ever computed again.
-            shutil.rmtree(self._target)
+            remove(self._target)
         rename(self._result, self._target)
         shutil.rmtree(self._folder)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from pathlib import Path
 from typing import Any
@@ -31,13 +32,22 @@ def rename(source: Path, target: Path) -> None:
         os.close(folder)
 
 
+def remove(path: Path) -> None:
+    """A folder is first renamed, so that a kill cannot leave half of it under its name."""
+    if path.is_dir():
+        shutil.rmtree(path.replace(path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")))
+    else:
+        path.unlink(missing_ok=True)
+
+
 def write_json(path: Path, value: Any) -> None:
     replace_file(path, (json.dumps(value, indent=1) + "\n").encode())
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path | str) -> dict[str, Any]:
     """The object in a file that `write_json` wrote; empty if the file is absent or damaged."""
     try:
-        return json.loads(path.read_bytes())
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return json.loads(file.read())
     except (FileNotFoundError, ValueError):
         return {}

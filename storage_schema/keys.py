@@ -3,8 +3,8 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from pathlib import PurePosixPath
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 STUDY = "study"
@@ -33,9 +33,9 @@ class Address:
 
     @classmethod
     def parse(cls, path: str) -> Self:
-        result = PurePosixPath(path)
-        stage, _, key = result.stem.rpartition("-")
-        return cls(result.parent.name, stage, key)
+        *_, content, name = path.removesuffix(".zarr").split("/")
+        stage, _, key = name.rpartition("-")
+        return cls(content, stage, key)
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,12 @@ class Recipe:
     content: str
     settings: Mapping[str, Any]
     inputs: Mapping[str, str]
-    """Keys of the results that it reads. One of the same video is named by its stage alone."""
+    """Keys of the results that it reads. One of the same video is named by its stage alone.
 
-    @property
+    One of another video is named `STAGE/CONTENT_ID`.
+    """
+
+    @cached_property
     def address(self) -> Address:
-        return Address(self.content, self.stage, fingerprint(asdict(self)))
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return Address(self.content, self.stage, fingerprint(fields))

@@ -4,11 +4,13 @@ Zarr reads a missing chunk as zeros without a word, and zeros look like "no inst
 read before its manifest has been checked.
 """
 
+import os
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from surgtwin.storage_schema import FORMAT_VERSION, StoreError
+from surgtwin.storage_schema import FORMAT_VERSION, check_format
 from surgtwin.storage_schema.digests import sha256
 from surgtwin.storage_schema.durable import read_json, write_json
 from surgtwin.storage_schema.keys import Recipe
@@ -29,33 +31,46 @@ def write_manifest(result: Path, recipe: Recipe, provenance: dict[str, Any]) -> 
         "provenance": provenance,
         "files": files,
     }
-    write_json(result / MANIFEST, {"zarr_format": 3, "node_type": "group", "attributes": manifest})
+    _write(result, manifest)
 
 
 def read_manifest(result: Path) -> dict[str, Any] | None:
     """The manifest, or None if it is lost or unreadable."""
     try:
-        manifest = read_json(result / MANIFEST)["attributes"]
+        manifest = read_json(f"{result}/{MANIFEST}")["attributes"]
     except KeyError:
         return None
-    if manifest["format_version"] > FORMAT_VERSION:
-        raise StoreError(
-            f"{result} has format {manifest['format_version']}, and this surgtwin reads formats up to "
-            f"{FORMAT_VERSION}. Upgrade surgtwin."
-        )
+    check_format(result, manifest["format_version"])
     return manifest
 
 
-def damage(result: Path) -> str | None:
+def damage(result: Path, manifest: dict[str, Any] | None = None) -> str | None:
     """What is wrong with a result's files, judging by their sizes; None if they are whole."""
-    manifest = read_manifest(result)
-    if manifest is None:
+    if (manifest := manifest or read_manifest(result)) is None:
         return "its manifest is missing or unreadable"
+    folder = f"{result}/"  # A plan looks at a million files, and a Path for each would double its time.
     for name, expected in manifest["files"].items():
         try:
-            size = (result / name).stat().st_size
+            size = os.stat(folder + name).st_size  # noqa: PTH116
         except FileNotFoundError:
             return f"{name} is missing"
         if size != expected["bytes"]:
             return f"{name} has {size} bytes, not {expected['bytes']}"
+    return manifest.get("damage")
+
+
+def verify(result: Path) -> str | None:
+    """Like `damage`, but it reads every byte. What only that can show is noted, so that `damage` knows."""
+    if (problem := damage(result)) or (manifest := read_manifest(result)) is None:
+        return problem
+    for name, expected in manifest["files"].items():
+        if sha256(result / name) != expected["sha256"]:
+            problem = f"{name} has other bytes than were written"
+            with suppress(OSError):
+                _write(result, manifest | {"damage": problem})
+            return problem
     return None
+
+
+def _write(result: Path, manifest: dict[str, Any]) -> None:
+    write_json(result / MANIFEST, {"zarr_format": 3, "node_type": "group", "attributes": manifest})

@@ -4,9 +4,21 @@ from pathlib import Path
 from typing import Any
 
 import xarray as xr
+from zarr.abc.buffer import Buffer
+from zarr.storage import LocalStore
 
 from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.manifest import damage
+
+
+class _StrictStore(LocalStore):
+    """A chunk can also go missing after the result was opened, and must not read as zeros then."""
+
+    async def get(self, key: str, *arguments: Any, **options: Any) -> Buffer | None:
+        content = await super().get(key, *arguments, **options)
+        if content is None and "/c/" in key:
+            raise StoreError(f"{self.root / key} has been removed since its result was opened.")
+        return content
 
 
 def open_result(result: Path, *, chunked: bool = False) -> xr.Dataset:
@@ -15,4 +27,5 @@ def open_result(result: Path, *, chunked: bool = False) -> xr.Dataset:
         raise StoreError(f"{result} is damaged: {problem}. `surgtwin run` computes it again.")
     # With xarray's cache, whatever was once read would stay in memory for as long as the result is open.
     options: dict[str, Any] = {"consolidated": True, "zarr_format": 3, "cache": False}
-    return xr.open_dataset(result, engine="zarr", chunks={} if chunked else None, **options)
+    files: Any = _StrictStore(result, read_only=True)
+    return xr.open_dataset(files, engine="zarr", chunks={} if chunked else None, **options)

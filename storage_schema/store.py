@@ -1,16 +1,26 @@
 """The folders of a store, and the index files that say which results belong to which video."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import os
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-from surgtwin.storage_schema import StoreError
+from surgtwin.storage_schema import FORMAT_VERSION, StoreError, check_format
 from surgtwin.storage_schema.digests import Digests
-from surgtwin.storage_schema.durable import read_json, write_json
+from surgtwin.storage_schema.durable import read_json, replace_file, write_json
 from surgtwin.storage_schema.keys import STUDY, Address, Recipe, fingerprint
 from surgtwin.storage_schema.manifest import damage, read_manifest
+
+NOTES = ("drafts", "waypoints", "failures", "evicted")
+
+_MARKER = "format.json"
 
 
 @dataclass(frozen=True)
@@ -21,13 +31,19 @@ class Store:
     experiment: str | None = None
     """An experiment shares the results, and has index files of its own."""
 
-    @property
+    def checked(self) -> Self:
+        check_format(self.root, read_json(self.root / _MARKER).get("format_version", FORMAT_VERSION))
+        return self
+
+    @cached_property
     def work(self) -> Path:
         return self.root / "work"
 
-    @property
+    @cached_property
     def digests(self) -> Digests:
         return Digests(self.work / "digests")
+
+    # Results
 
     def path(self, address: Address) -> Path:
         return self.root / address.path
@@ -35,28 +51,97 @@ class Store:
     def has(self, address: Address) -> bool:
         return damage(self.path(address)) is None
 
+    def results(self, content: str = "*") -> list[Address]:
+        """Whether or not an index names them."""
+        return [Address.parse(path.as_posix()) for path in self.root.glob(f"results/{content}/[!.]*.zarr")]
+
     def recipe(self, address: Address) -> Recipe | None:
         manifest = read_manifest(self.path(address))
         return Recipe(**manifest["recipe"]) if manifest else None
 
-    def attributes(self, address: Address) -> dict[str, str]:
-        return read_json(self.path(address) / "zarr.json").get("attributes", {})
-
     def latest(self, content: str, stage: str) -> Address | None:
-        """The result of a stage that was committed last, whether or not an index names it."""
-        results = (self.root / "results" / content).glob(f"{stage}-*.zarr")
-        newest = max(results, key=lambda path: path.stat().st_mtime_ns, default=None)
-        return Address.parse(newest.as_posix()) if newest else None
+        """The result of a stage that was committed or listed last."""
+        results = (address for address in self.results(content) if address.stage == stage)
+        return max(results, key=lambda address: self.path(address).stat().st_mtime_ns, default=None)
+
+    def note_evicted(self, address: Address) -> None:
+        """A result that was removed on purpose is computed again only when something reads it."""
+        replace_file(self.note("evicted", address), b"")
+
+    def is_evicted(self, address: Address) -> bool:
+        return self.note("evicted", address).exists() and not self.path(address).exists()
+
+    def note(self, kind: str, address: Address) -> Path:
+        """Where `work/` keeps one of the `NOTES` on a result."""
+        return self.work / kind / address.content / f"{address.stage}-{address.key}"
+
+    # Failures
+
+    def failure(self, address: Address) -> dict[str, Any]:
+        """The `reason`, `time` and number of failed `attempts` since the last success; empty if none."""
+        return read_json(self.note("failures", address))
+
+    def record_failure(self, address: Address, reason: str, traceback: str) -> None:
+        attempts = self.failure(address).get("attempts", 0) + 1
+        record = {"reason": reason, "attempts": attempts, "time": time.time()}
+        write_json(self.note("failures", address), record | {"traceback": traceback.splitlines()})
+
+    # Locks
 
     def lock(self, name: str) -> FileLock:
         """A lock across processes. The system frees it when its holder dies."""
         return FileLock(self.work / "locks" / f"{name}.lock")
 
+    @contextmanager
+    def in_use(self) -> Iterator[str]:
+        """Many may use a store at once, but none while it is held `alone`. Yields a new file in it."""
+        own = self.lock(f"use-{uuid.uuid4().hex}")
+        try:
+            with self.lock("alone"):
+                own.acquire()
+            if not (self.root / _MARKER).exists():
+                write_json(self.root / _MARKER, {"format_version": FORMAT_VERSION})
+        except OSError as error:
+            own.release()
+            raise StoreError(
+                f"There is work to do, but {self.root} cannot be written: {error.strerror}."
+            ) from None
+        try:
+            yield own.lock_file
+        finally:
+            own.release()
+            Path(own.lock_file).unlink(missing_ok=True)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        with self.lock("alone"):
+            # A draft's lock shows a worker that has outlived its run.
+            names = [path.stem for path in self.work.glob("locks/use-*")]
+            for name in (*names, *(draft.name for draft in self.work.glob("drafts/*/*"))):
+                try:
+                    self.lock(name).acquire(blocking=False).lock.release()
+                except Timeout:
+                    raise StoreError("A run or a training is using the store. Try again after it.") from None
+                (self.work / "locks" / f"{name}.lock").unlink(missing_ok=True)
+            yield
+
+    # Indexes
+
     def videos(self) -> list[str]:
         return sorted(path.stem for path in (self._indexes / "videos").glob("[!.]*.json"))
 
+    def with_experiments(self) -> list[Self]:
+        """The study's own indexes first."""
+        names = sorted(folder.name for folder in self.root.glob("experiments/[!.]*/"))
+        return [replace(self, experiment=name) for name in (None, *names)]
+
     def index(self, video: str | None) -> dict[str, Address]:
-        return {stage: Address.parse(path) for stage, path in read_json(self._index_file(video)).items()}
+        return {stage: Address.parse(path) for stage, path in read_json(self.index_file(video)).items()}
+
+    def index_file(self, video: str | None) -> Path:
+        if video is not None and "/" in video:
+            raise StoreError(f"{video!r} is a path, not a video's name.")
+        return self._indexes / ("study.json" if video is None else f"videos/{video}.json")
 
     def publish(self, video: str | None, lineage: Iterable[Address]) -> None:
         """Point a video's index at a result and at all that it was computed from.
@@ -66,10 +151,29 @@ class Store:
         new = {address.stage: address for address in lineage}
         with self.lock(f"index-{fingerprint(video)}"):
             index = self._coherent(self.index(video) | new, new)
-            write_json(self._index_file(video), {stage: entry.path for stage, entry in index.items()})
+            self.set_index(video, [entry for entry in index.values() if not self.is_evicted(entry)])
 
-    def unlist(self, video: str) -> None:
-        self._index_file(video).unlink(missing_ok=True)
+    def set_index(self, video: str | None, entries: Iterable[Address]) -> None:
+        """A result that leaves an index is touched, because its grace period starts then."""
+        index = {entry.stage: entry for entry in entries}
+        for former in set(self.index(video).values()) - set(index.values()):
+            with suppress(OSError):
+                os.utime(self.path(former))
+        if index:
+            write_json(self.index_file(video), {stage: entry.path for stage, entry in index.items()})
+        else:
+            self.index_file(video).unlink(missing_ok=True)
+
+    def contents_once_called(self, video: str) -> list[str]:
+        return read_json(self.name_file(video)).get("contents", [])
+
+    def note_name(self, video: str, content: str) -> None:
+        """So that forgetting a video also finds what was made of a file that it has replaced."""
+        if content not in (known := self.contents_once_called(video)):
+            write_json(self.name_file(video), {"contents": [*known, content]})
+
+    def name_file(self, video: str) -> Path:
+        return self.root / "names" / f"{fingerprint(video)}.json"
 
     def _coherent(self, index: dict[str, Address], new: dict[str, Address]) -> dict[str, Address]:
         """`new`, and the other entries of `index` that are of the same recording and the same inputs."""
@@ -84,6 +188,8 @@ class Store:
                 return None
             stages = {address.stage}
             for stage, key in recipe.inputs.items():
+                if stage not in index and self.is_evicted(Address(address.content, stage, key)):
+                    continue
                 if stage not in index or index[stage].key != key or not (below := lineage(index[stage])):
                     return None
                 stages |= below
@@ -93,21 +199,19 @@ class Store:
         kept = set(new).union(*(lineage(entry) or () for entry in index.values() if entry.content != STUDY))
         return {stage: entry for stage, entry in index.items() if stage in kept}
 
-    @property
+    @cached_property
     def _indexes(self) -> Path:
         return self.root / "experiments" / self.experiment if self.experiment else self.root
 
-    def _index_file(self, video: str | None) -> Path:
-        if video is not None and "/" in video:
-            raise StoreError(f"{video!r} is a path, not a video's name.")
-        return self._indexes / ("study.json" if video is None else f"videos/{video}.json")
+    # Reports, exports and tables
 
-    def failure(self, address: Address) -> str | None:
-        """Why the last attempt at a result failed, if it did."""
-        return read_json(self.failure_file(address)).get("reason")
+    def note_output(self, folder: Path) -> None:
+        """So that forgetting a video finds them. One inside the study moves with it."""
+        folder, study = folder.resolve(), self.root.parent
+        place = str(folder.relative_to(study) if folder.is_relative_to(study) else folder)
+        with suppress(OSError):  # A read-only study can still be reported on.
+            write_json(self.root / "outputs" / f"{fingerprint(place)}.json", {"folder": place})
 
-    def record_failure(self, address: Address, reason: str, traceback: str) -> None:
-        write_json(self.failure_file(address), {"reason": reason, "traceback": traceback.splitlines()})
-
-    def failure_file(self, address: Address) -> Path:
-        return self.work / "failures" / address.content / f"{address.stage}-{address.key}.json"
+    def outputs(self) -> list[Path]:
+        notes = map(read_json, sorted(self.root.glob("outputs/*.json")))
+        return [self.root.parent / note["folder"] for note in notes if note]

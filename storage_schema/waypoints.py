@@ -47,6 +47,4 @@ class Waypoints:
 
     @property
     def _folder(self) -> Path:
-        return (
-            self.store.work / "waypoints" / self.address.content / f"{self.address.stage}-{self.address.key}"
-        )
+        return self.store.note("waypoints", self.address)

@@ -7,7 +7,8 @@ import sys
 
 import typer
 
-from surgtwin.cli import exports, models, pipeline, prompts, scores
+from surgtwin.cli import care, exports, models, pipeline, prompts, scores
+from surgtwin.flows.order import Failure
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.models import ModelError
 from surgtwin.storage_schema import StoreError
@@ -19,13 +20,13 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (pipeline, prompts, models, scores, exports):
+for group in (pipeline, prompts, models, scores, exports, care):
     commands.add_typer(group.commands)
 
 
 def main() -> None:
     try:
         commands(prog_name="surgtwin")
-    except (InputError, ModelError, StoreError, PermissionError) as error:
-        typer.echo(error, err=True)
+    except (InputError, ModelError, StoreError, OSError, Failure) as error:
+        typer.echo((error if isinstance(error, Failure) else Failure.of(error)).reason, err=True)
         sys.exit(2 if isinstance(error, SettingsError) else 1)

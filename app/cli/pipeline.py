@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from surgtwin.cli.arguments import AsJson, StudyFolder, Videos
-from surgtwin.flows import launch
+from surgtwin.flows import launch, serving
 from surgtwin.flows.estimate import estimate
 from surgtwin.flows.plan import State, make_plan
 from surgtwin.inputs.study import Study, create_study
@@ -54,14 +54,20 @@ def run(
 
 
 @commands.command()
-def status(study: StudyFolder, as_json: AsJson = False) -> None:
+def status(
+    study: StudyFolder,
+    as_json: AsJson = False,
+    ids: Annotated[
+        bool, typer.Option("--ids", help="Add the IDs by which Prefect knows the videos.")
+    ] = False,
+) -> None:
     """Show the state of each stage of each video, and why. Estimate the time and disk still needed."""
     loaded = _load(study)
     plan = make_plan(loaded)
     if as_json:
         typer.echo(json.dumps(status_json(plan, loaded.videos), indent=1))
     else:
-        print_status(plan, loaded.videos)
+        print_status(plan, loaded.videos, with_ids=ids)
         print_estimate(estimate(loaded, plan))
 
 
@@ -70,11 +76,11 @@ def serve(
     study: StudyFolder,
     port: Annotated[int, typer.Option(min=1, max=65535, help="Of the local Prefect server.")] = 4200,
 ) -> None:
-    """Serve the Prefect deployments surgtwin/extract-dt and surgtwin/explain.
+    """Serve the Prefect deployments surgtwin/extract-dt, explain and the scheduled process-new.
 
     Starts a local Prefect server, unless PREFECT_API_URL names one.
     """
-    launch.serve(Study.load(study), port)
+    serving.serve(Study.load(study), port)
 
 
 def _load(folder: Path) -> Study:

@@ -96,6 +96,7 @@ def evaluate(
 
     protocol = Protocol.choose(relaxed, average, absent)
     sheets, problems = evaluation.evaluate(loaded, model or (), split, protocol)
+    loaded.store.note_output(folder)
     sheets.write(folder, by_model=True)
     if as_json:
         typer.echo(sheets.as_json(by_model=True))
@@ -113,6 +114,7 @@ def _audit(
     from surgtwin.terminal.scores import print_audit
 
     audits = audit(study, models, part)
+    study.store.note_output(folder)
     for each in audits:
         each.write(folder)
     if as_json:

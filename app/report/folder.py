@@ -64,3 +64,11 @@ class Folder:
         (path := self._root / file).parent.mkdir(parents=True, exist_ok=True)
         (partial := path.with_suffix(PARTIAL)).write_bytes(content)
         self._written.add(partial.replace(path))
+
+
+def clear_report(root: Path) -> bool:
+    """Returns whether there was one."""
+    pages = [path for pattern in _OURS for path in root.glob(pattern)] if (root / _MARKER).exists() else []
+    for path in (*pages, *(root.glob(f"*{PARTIAL}") if pages else ())):
+        path.unlink()
+    return bool(pages)

@@ -63,8 +63,8 @@ class Archive:
 
     @classmethod
     def screen(cls, study: Study, videos: Sequence[str]) -> Self:
-        stage = Outside.name if study.settings.privacy.blank_outside else "frames"
-        return cls(study, Results.compute(study, [stage], videos), make_plan(study, _SHOWN, videos))
+        stages = ["frames", *[Outside.name] * study.settings.privacy.blank_outside]
+        return cls(study, Results.compute(study, stages, videos), make_plan(study, _SHOWN, videos))
 
     def __contains__(self, video: str) -> bool:
         return video in self.screened.addresses

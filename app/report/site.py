@@ -39,6 +39,7 @@ _STATES = ("frames", "prompts", "masks", "depth", "phase", "explanation")
 def write_report(study: Study, models: Sequence[str], root: Path) -> list[str]:
     """Of the results that there are: it computes explanations, but no new twin. Returns the problems."""
     report = _Report(study, _chosen(study, models), Folder(root))
+    study.store.note_output(root)
     report.write()
     return report.problems
 
@@ -58,7 +59,8 @@ class _Report:
         self._study, self._folder, self.problems = study, folder, list[str]()
         self._subjects: dict[str, Subject] = {}
         plan = make_plan(study, ["frames"])
-        decoded = [video for video in study.videos if plan.steps[Need("frames", video)].computed]
+        frames = {video: plan.steps[Need("frames", video)] for video in study.videos}
+        decoded = [video for video, step in frames.items() if step.computed or step.is_evicted]
         if not decoded:
             raise InputError("There are no results to report yet. `surgtwin run` makes them.")
         for model in models:

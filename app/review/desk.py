@@ -61,7 +61,9 @@ class Desk:
         self.sampler = Sampler.of(self._context, name)
         self._instances = study.settings.procedure.instances
         self._results = {}
-        if self._plan.steps[Need("frames", name)].state == State.CURRENT:
+        frames = self._plan.steps[Need("frames", name)]
+        is_twinned = frames.is_evicted and self._plan.steps[Need("masks", name)].state == State.CURRENT
+        if frames.state == State.CURRENT or is_twinned:
             index = study.store.index(name).items()
             stored = {stage: open_result(study.store.path(at)) for stage, at in index if study.store.has(at)}
             self._results = {

@@ -2,18 +2,19 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
+from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
-from rich.table import Table
 from rich.text import Text
 
 from surgtwin.flows.estimate import Estimate
-from surgtwin.flows.plan import NOT_YET, Plan, State, Step
+from surgtwin.flows.plan import NOT_YET, Plan, State, Step, short_id
 from surgtwin.stages.contract import Need
 from surgtwin.stages.graph import STAGES
-from surgtwin.terminal import console, print_whole
+from surgtwin.terminal import console
 
 _COLOURS = {
     State.CURRENT: "green",
@@ -39,16 +40,24 @@ def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def print_status(plan: Plan, videos: Sequence[str]) -> None:
+def print_status(plan: Plan, videos: Sequence[str], *, with_ids: bool = False) -> None:
     planned, failed = (
         {step.need.stage for step in steps} for steps in (plan.steps.values(), plan.having(State.FAILED))
     )
     shown = [name for name in STAGES if name in planned - (_MINOR - failed)]
-    table = Table("video", *shown, box=None, pad_edge=False, padding=(0, 1, 0, 0))
+    # Rich takes seconds to lay out a table of thousands of rows.
+    width = max(map(cell_len, ["video", *videos]))
+    columns = {stage: max(len(stage), len(State.CURRENT)) for stage in shown}
+
+    def line(name: str, cells: Iterable[str], content: str) -> str:
+        return " ".join([*[content.ljust(12)] * with_ids, set_cell_size(name, width), *cells]).rstrip()
+
+    lines = [line("video", (stage.ljust(size) for stage, size in columns.items()), "id")]
     for video in videos:
-        steps = (step for step in _row(plan, video) if step.need.stage in shown)
-        table.add_row(Text(video), *(Text(step.state, _COLOURS[step.state]) for step in steps))
-    print_whole(table)
+        steps = [step for step in _row(plan, video) if step.need.stage in columns]
+        cells = (_coloured(step.state, columns[step.need.stage]) for step in steps)
+        lines.append(line(video, cells, short_id(steps[0].address.content) if steps[0].job else ""))
+    print(*lines, sep="\n")
     console.print()
     print_summary(plan)
 
@@ -92,3 +101,10 @@ def print_estimate(estimate: Estimate | None) -> None:
 def _row(plan: Plan, video: str) -> list[Step]:
     needs = (Need(name, video if stage.per_video else None) for name, stage in STAGES.items())
     return [plan.steps[need] for need in needs if need in plan.steps]
+
+
+@cache
+def _coloured(state: State, width: int) -> str:
+    with console.capture() as captured:
+        console.print(state, style=_COLOURS[state], end="")
+    return captured.get() + " " * (width - len(state))

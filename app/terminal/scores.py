@@ -6,7 +6,7 @@ from rich.text import Text
 
 from surgtwin.experiments.explaining import audit as explaining
 from surgtwin.experiments.scoring.sheets import TITLES, Sheets, cells
-from surgtwin.terminal import console, print_whole
+from surgtwin.terminal import console
 
 
 def print_sheets(sheets: Sheets) -> None:
@@ -48,4 +48,10 @@ def _print(title: str, frame: pd.DataFrame, digits: int = 2) -> None:
     for row in rows:
         table.add_row(*map(Text, row))
     console.print(f"\n{title}", style="bold")
-    print_whole(table)
+    _print_whole(table)
+
+
+def _print_whole(table: Table) -> None:
+    """A narrow terminal may wrap a row, but no cell is cut short."""
+    table.width = console.measure(table, options=console.options.update_width(1000)).maximum
+    console.print(table, crop=False)

@@ -67,7 +67,7 @@ class _Training:
         team.once(lambda: check_split(Context(study), self._names))
         self._labels = team.once(lambda: read_labels(Context(study), self._names))
         self.scratch = study.store.work / "training" / folder.name
-        self.scratch.mkdir(parents=True, exist_ok=True)
+        team.once(lambda: shelf.note_contents(self.scratch, map(Context(study).content, self._names)))
 
     def learn(self, recipe: Recipe) -> tuple[Card, bytes]:
         study, backbone, fine_tuning = self._study, None, None

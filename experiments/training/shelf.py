@@ -3,8 +3,8 @@
 import hashlib
 import re
 import shutil
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import Timeout
@@ -14,6 +14,7 @@ from surgtwin.inputs.settings import MODEL_NAME
 from surgtwin.inputs.study import Study
 from surgtwin.stages.model_card import PREVIOUS, PROMPTER, AnyCard
 from surgtwin.storage_schema.durable import replace_file
+from surgtwin.storage_schema.store import Store
 
 _DIGITS = 12
 
@@ -29,11 +30,27 @@ def folder_for(study: Study, name: str) -> Path:
     return study.model_folder(name)
 
 
-def reserved(study: Study, name: str) -> AbstractContextManager[object]:
-    try:
-        return study.store.lock(f"training-{name}").acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"models/{name} is being trained already. Wait for that to end.") from None
+@contextmanager
+def reserved(study: Study, name: str) -> Iterator[None]:
+    with ExitStack() as held:
+        held.enter_context(study.store.in_use())
+        try:
+            held.enter_context(study.store.lock(f"training-{name}").acquire(blocking=False))
+        except Timeout:
+            raise InputError(f"models/{name} is being trained already. Wait for that to end.") from None
+        yield
+
+
+def note_contents(scratch: Path, contents: Iterable[str]) -> None:
+    """A killed training leaves frames in its scratch folder. Forgetting a video must find them."""
+    for content in contents:
+        replace_file(scratch / f"{content}.video", b"")
+
+
+def scratch_holding(store: Store, contents: Iterable[str]) -> set[Path]:
+    """The prompter's is always among them: it is never resumed, and COCO pictures may be of any video."""
+    notes = (note for content in contents for note in store.work.glob(f"training/*/{content}.video"))
+    return {store.work / "training" / PROMPTER, *(note.parent for note in notes)}
 
 
 def weights_name(weights: bytes) -> str:

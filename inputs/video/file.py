@@ -4,6 +4,7 @@ One pass over the packets, with no decoding, gives every picture's time and numb
 only what the wanted pictures depend on. Nothing seeks, because few containers seek exactly.
 """
 
+import os
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -72,7 +73,7 @@ class VideoFile:
         """`size` stands for a picture of `shape`, by default the first. Others get black bars to match it."""
         reformatter, shape = VideoReformatter(), shape or self.size
         with self._open() as (container, stream):
-            stream.thread_type = "AUTO"
+            stream.thread_type, stream.thread_count = "AUTO", _threads()
             decoded: Iterator[tuple[int, av.VideoFrame]]
             if self._counted:
                 decoded = enumerate(container.decode(stream))
@@ -185,6 +186,12 @@ def announced(path: Path) -> tuple[float, float, Size]:
             return duration_s, float(stream.guessed_rate or 0), Size(stream.width, stream.height)
     except (av.FFmpegError, IndexError):
         return 0, 0, Size(0, 0)
+
+
+def _threads() -> int:
+    """A worker's share of the cores, or 0 for all."""
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(share), 16) if share.isdecimal() else 0
 
 
 def _container(path: Path) -> InputContainer:

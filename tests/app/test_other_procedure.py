@@ -27,7 +27,10 @@ def test_settings_alone_take_it_through_every_stage(copy, without_prefect):
     work_through(copy)
     assert {step.state for step in steps(copy).values()} == {"current"}
     assert result(copy, "unseen", "masks")["present"].sel(instance="uterus")[0]
-    assert result(copy, "unseen", "concepts")["concept"][:2].to_numpy().tolist() == ["uterus", "needle holder"]
+    assert result(copy, "unseen", "concepts")["concept"][:2].to_numpy().tolist() == [
+        "uterus",
+        "needle holder",
+    ]
 
     study = Study.load(copy)
     assert write_report(study, (), copy / "report") == []

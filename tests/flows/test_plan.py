@@ -6,7 +6,6 @@ import safetensors.torch
 
 import surgtwin
 from support import edit, new_study, result_path, steps, work_through, write_video
-from surgtwin.flows.cluster import worker_environments
 from surgtwin.flows.plan import make_plan
 from surgtwin.inputs.study import Study
 from surgtwin.models import ModelError, hub
@@ -222,17 +221,3 @@ def test_a_mistyped_folder_is_not_sent_to_the_hub(one_video, monkeypatch, name):
     (one_video / "surgtwin.toml").write_text(f"[depth]\nmodel = '{name}'")
     (failed,) = make_plan(Study.load(one_video), ["depth"], download=True).having("failed")
     assert "neither a folder nor a hub name" in failed.reason
-
-
-@pytest.mark.parametrize(
-    ("workers", "gpus", "cores", "gigabytes", "expected"),
-    [
-        (None, [], 2, 24, [("", "2")]),
-        (2, [], 2, 24, [("", "1"), ("", "1")]),
-        (None, [], 16, 9, [("", "8"), ("", "8")]),
-        (None, ["3", "5"], 16, 128, [("3", "8"), ("5", "8")]),
-    ],
-)
-def test_workers_share_the_gpus_and_the_cores(workers, gpus, cores, gigabytes, expected):
-    environments = worker_environments(workers, gpus, cores, gigabytes * 2**30)
-    assert [(each["CUDA_VISIBLE_DEVICES"], each["OMP_NUM_THREADS"]) for each in environments] == expected

@@ -103,7 +103,7 @@ def test_a_run_killed_at_any_step_resumes_to_the_same_arrays_and_redoes_at_most_
         assert_right(path)
         assert files(path) == files(clean)
         assert blocks_started(root) in ([0, 3, 6], [0, 0, 3, 6], [0, 3, 3, 6], [0, 3, 6, 6])
-        assert not list(root.glob("work/drafts/*/result"))
+        assert not list(root.glob("work/drafts/*/*/result"))
     assert [side for side, _ in itertools.groupby(committed)] == [False, True]
 
 
@@ -127,7 +127,7 @@ def test_a_second_run_waits_for_the_lock_and_finds_the_result(tmp_path):
 
 def test_a_draft_that_lost_a_shard_starts_again(tmp_path):
     interrupt_after_two_blocks(tmp_path)
-    next(tmp_path.glob("work/drafts/*/result/picture/c/1/0")).unlink()
+    next(tmp_path.glob("work/drafts/*/*/result/picture/c/1/0")).unlink()
     assert_right(run(tmp_path))
     assert blocks_started(tmp_path) == [0, 3, 0, 3, 6]
 

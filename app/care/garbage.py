@@ -1,0 +1,103 @@
+"""`surgtwin gc`: frees what nothing refers to, and frames that can be decoded again."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from surgtwin.care.health import listings
+from surgtwin.flows.plan import Plan, make_plan
+from surgtwin.inputs.study import Study
+from surgtwin.stages.frames import Frames
+from surgtwin.storage_schema import StoreError
+from surgtwin.storage_schema.durable import PARTIAL, remove
+from surgtwin.storage_schema.keys import Address
+from surgtwin.storage_schema.store import NOTES, Store
+
+
+@dataclass(frozen=True)
+class Freed:
+    unused_bytes: int
+    frames_bytes: int
+    in_grace: int
+    """The number of unreferenced results that are kept for now."""
+
+
+def collect(study: Study, grace_days: float, *, evicts_frames: bool, dry_run: bool) -> Freed:
+    store, deadline = study.store, time.time() - grace_days * 86400
+    with store.alone():
+        plan = make_plan(study)
+        # A model that has been deleted no longer holds its results.
+        ended = [
+            folder
+            for folder in store.root.glob("experiments/[!.]*/")
+            if not study.model_folder(folder.name).exists() and _is_older(folder, deadline)
+        ]
+        listed, unreadable = listings(store, without={folder.name for folder in ended})
+        if unreadable:  # Its results would seem unused.
+            raise StoreError(
+                "\n".join([*unreadable, "Nothing was removed. Mend it with `surgtwin run`, or delete it."])
+            )
+        wanted = _with_inputs(store, {*listed, *(step.address for step in plan.steps.values() if step.job)})
+        unused = [store.path(address) for address in store.results() if address.key not in wanted]
+        expired = [path for path in unused if path.stat().st_mtime < deadline]
+        garbage = [
+            *ended,
+            *expired,
+            *(path for path in _leftovers(store, wanted) if _is_older(path, deadline)),
+        ]
+        frames = _spare_frames(plan) if evicts_frames else set()
+        freed = Freed(_size(garbage), _size([*map(store.path, frames)]), len(unused) - len(expired))
+        if not dry_run:
+            for path in garbage:
+                remove(path)
+            _evict(store, frames)
+    return freed
+
+
+def _with_inputs(store: Store, roots: set[Address]) -> set[str]:
+    """Their keys, and those of all that they were computed from."""
+    by_key = {address.key: address for address in store.results()}
+    wanted, unread = set[str](), [address.key for address in roots]
+    while unread:
+        if (key := unread.pop()) not in wanted:
+            wanted.add(key)
+            if key in by_key and (recipe := store.recipe(by_key[key])):
+                unread += recipe.inputs.values()
+    return wanted
+
+
+def _leftovers(store: Store, wanted: set[str]) -> Iterator[Path]:
+    for kind in NOTES:
+        yield from (
+            path for path in store.work.glob(f"{kind}/*/*") if path.name.rpartition("-")[2] not in wanted
+        )
+    yield from store.work.glob("training/*")
+    for place in ("results", "results/*", "videos", "experiments", "work/*"):
+        yield from store.root.glob(f"{place}/.*{PARTIAL}")
+
+
+def _spare_frames(plan: Plan) -> set[Address]:
+    """Those whose recording is there to give them back, and that no pending stage reads."""
+    read = {source.address for step in plan.pending for source in step.upstream}
+    return {s.address for s in plan.steps.values() if s.need.stage == Frames.name and s.computed} - read
+
+
+def _evict(store: Store, frames: set[Address]) -> None:
+    """In an order that leaves every index whole, wherever it is killed."""
+    for address in frames:
+        store.note_evicted(address)
+    for each in store.with_experiments():
+        for video in each.videos():
+            if frames.intersection(entries := each.index(video).values()):
+                each.set_index(video, [entry for entry in entries if entry not in frames])
+    for address in frames:
+        remove(store.path(address))
+
+
+def _is_older(path: Path, deadline: float) -> bool:
+    return all(each.stat().st_mtime < deadline for each in (path, *path.rglob("*")))
+
+
+def _size(paths: list[Path]) -> int:
+    return sum(file.stat().st_size for path in paths for file in (path, *path.rglob("*")) if file.is_file())

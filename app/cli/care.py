@@ -1,0 +1,90 @@
+"""The commands that look after a study's weights and its store."""
+
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from surgtwin.care.fetching import fetch_all
+from surgtwin.care.garbage import collect
+from surgtwin.care.health import verify_store
+from surgtwin.cli.arguments import StudyFolder
+from surgtwin.flows.environment import keep_private
+from surgtwin.inputs.study import Study
+from surgtwin.inputs.text import composed
+from surgtwin.storage_schema import StoreError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def fetch(
+    study: StudyFolder,
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="One more, such as a backbone; repeatable.")
+    ] = None,
+    update: Annotated[bool, typer.Option("--update", help="Move to the hub's latest revisions.")] = False,
+) -> None:
+    """Copy the hub models of the settings into STUDY/weights, so that the study runs with no network."""
+    keep_private()
+    failed = False
+    for outcome in fetch_all(Study.load(study), model or (), update=update):
+        failed |= isinstance(outcome, Exception)
+        typer.echo(outcome, err=isinstance(outcome, Exception))
+    raise typer.Exit(failed)
+
+
+@commands.command()
+def verify(study: StudyFolder) -> None:
+    """Check every byte of every result against its manifest."""
+    count, faults = verify_store(Study.load(study).store)
+    if faults:
+        remedy = "`surgtwin run` computes again those that are needed, and `surgtwin gc` frees the others."
+        raise StoreError("\n".join([*faults, remedy]))
+    typer.echo(f"All {count} results are whole.")
+
+
+@commands.command()
+def gc(
+    study: StudyFolder,
+    grace_days: Annotated[float, typer.Option(min=0, help="Keep what fell out of use more recently.")] = 7,
+    frames: Annotated[
+        bool, typer.Option("--frames", help="Also evict frames. They are decoded again when needed.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be freed.")] = False,
+) -> None:
+    """Free the results that nothing refers to. A video that is absent keeps its own."""
+    freed = collect(Study.load(study), grace_days, evicts_frames=frames, dry_run=dry_run)
+    of_frames = f", and {decimal(freed.frames_bytes)} of frames" * frames
+    typer.echo(
+        f"{'Would free' if dry_run else 'Freed'} {decimal(freed.unused_bytes)} that nothing uses{of_frames}."
+    )
+    if freed.in_grace:
+        typer.echo(
+            f"Unused results kept, because they were in use within {grace_days:g} days: {freed.in_grace}."
+        )
+
+
+@commands.command()
+def forget(
+    study: StudyFolder,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The video. It may have been deleted already.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Remove everything that was made from one video, and name the models that learnt from it."""
+    from surgtwin.care.forgetting import Traces
+
+    traces = Traces(Study.load(study), composed(name))
+    names = " = ".join(traces.names)
+    if not yes:
+        question = (
+            f"Remove the results of {names}, its exports, and the study's reports and tables, for good?"
+        )
+        typer.confirm(question, abort=True)
+    for folder in traces.erase():
+        typer.echo(f"Removed from {folder} what held it.")
+    typer.echo(f"The store holds nothing of {names} now.")
+    if models := traces.models():
+        typer.echo(f"These models learnt from it, and name it. Retrain or delete them: {', '.join(models)}.")
+    if originals := traces.originals():
+        typer.echo(f"Your own files are untouched: {', '.join(originals)}. A run would read them again.")

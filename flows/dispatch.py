@@ -1,0 +1,168 @@
+"""Gives each free worker its next step, until none is left.
+
+A step is tied to one worker and is that worker's only task. Dask blames a death on every task that was
+assigned to the worker, and would let a video that crashes one go round all the others.
+"""
+
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from typing import Any, Protocol
+
+from surgtwin.flows.agenda import Agenda
+from surgtwin.flows.order import Failure, Order
+from surgtwin.flows.plan import Step
+from surgtwin.flows.progress import Display
+from surgtwin.flows.roster import Roster, Worker
+from surgtwin.storage_schema.store import Store
+
+_MOST_DEATHS = 3
+"""In a row, with no block finished between them."""
+
+
+class Courier(Protocol):
+    def send(self, step: Step, order: Order, worker: str) -> Any:
+        """Returns a Dask future."""
+
+    def receive(self, step: Step, future: Any) -> None:
+        """Raises whatever the finished task raised."""
+
+    def write_off(self, step: Step) -> None:
+        """Its worker has died."""
+
+
+@dataclass
+class Outcome:
+    done: list[Step] = field(default_factory=list)
+    failed: dict[Step, Failure] = field(default_factory=dict)
+    skipped: list[Step] = field(default_factory=list)
+    stopped: Failure | None = None
+    """What ended the run early, through no video's fault."""
+
+
+class Dispatch:
+    def __init__(
+        self,
+        agenda: Agenda,
+        roster: Roster,
+        courier: Courier,
+        store: Store,
+        displays: dict[Display, Callable[[Step], str]],
+    ) -> None:
+        """Each display comes with what it calls a step."""
+        self._agenda, self._roster, self._courier, self._store = agenda, roster, courier, store
+        self._displays = displays
+        self.topic = f"surgtwin-{uuid.uuid4().hex}"
+        self._outcome = Outcome()
+        self._running: dict[Worker, tuple[Step, Any]] = {}
+        self._sent: list[Step] = []
+        self._news = SimpleQueue[tuple[int, ...]]()
+        self._rows: dict[Step, int] = {}
+        self._deaths: dict[Step, list[int]] = {}
+
+    def hear(self, event: tuple[float, tuple[int, ...]]) -> None:
+        """For the workers' events on `topic`. It is called in the client's thread."""
+        self._news.put(event[1])
+
+    def run(self) -> Outcome:
+        try:
+            while self._running or (self._agenda and not self._outcome.stopped):
+                self._roster.refresh()
+                self._settle()
+                if not self._outcome.stopped:
+                    self._assign()
+                if self._running or not self._roster.fit:
+                    with suppress(Empty):
+                        self._show(*self._news.get(timeout=0.5))
+        except Failure as failure:
+            self._outcome.stopped = failure
+        return self._outcome
+
+    def _assign(self) -> None:
+        roster = self._roster
+        for worker in (worker for worker in roster.fit if worker not in self._running):
+            if step := self._agenda.take(roster.kinds_for(worker), most_open=len(roster.fit) + 1):
+                assert step.job
+                order = Order(step.title, self._store, step.job, self.topic, len(self._sent))
+                self._sent.append(step)
+                for display, name in self._displays.items():
+                    display.start(name(step))
+                future = self._courier.send(step, order, worker.address)
+                future.add_done_callback(lambda _: self._news.put(()))
+                self._running[worker] = step, future
+
+    def _settle(self) -> None:
+        for worker, (step, future) in list(self._running.items()):
+            if future.done() or worker not in self._roster.fit:
+                del self._running[worker]
+                try:
+                    self._collect(step, future)
+                except Failure as failure:
+                    self._fail(step, failure)
+
+    def _collect(self, step: Step, future: Any) -> None:
+        from distributed import KilledWorker
+
+        try:
+            if future.status in ("finished", "error"):
+                self._courier.receive(step, future)
+        except Failure:
+            raise
+        except (TimeoutError, OSError, KilledWorker):  # Its answer died with the worker.
+            pass
+        except Exception as error:
+            raise Failure.of(error) from None
+        # The store is the only record of what is done, whatever became of the task.
+        if not self._store.has(step.address):
+            future.cancel()
+            self._after_death(step)
+            return
+        try:
+            step.publish(self._store)
+        except OSError as error:
+            raise Failure.of(error) from None
+        self._agenda.succeed(step)
+        self._outcome.done.append(step)
+        self._finish(step, "done")
+
+    def _after_death(self, step: Step) -> None:
+        self._roster.refresh(at_once=True)
+        self._courier.write_off(step)
+        (deaths := self._deaths.setdefault(step, [])).append(self._rows.get(step, 0))
+        if deaths.count(deaths[-1]) >= _MOST_DEATHS:
+            cause = "its worker died on every try"
+            raise Failure(
+                cause, f"{cause.capitalize()}, perhaps for lack of memory. The next run resumes it."
+            )
+        self._agenda.put_back(step)
+        for display, name in self._displays.items():
+            display.say(f"{name(step)} lost its worker, and is tried again")
+
+    def _fail(self, step: Step, failure: Failure) -> None:
+        if failure.stops_all:
+            self._outcome.stopped = failure
+            return
+        with suppress(OSError):
+            self._store.record_failure(step.address, failure.reason, failure.trace)
+        self._outcome.failed[step] = failure
+        self._finish(step, "failed")
+        for skipped in self._agenda.fail(step):
+            self._outcome.skipped.append(skipped)
+            self._finish(skipped, "skipped")
+
+    def _finish(self, step: Step, how: str) -> None:
+        for display, name in self._displays.items():
+            display.finish(name(step), how)
+
+    def _show(self, number: int | None = None, *rows: int) -> None:
+        if number is None:
+            return
+        step = self._sent[number]
+        for display, name in self._displays.items():
+            if rows:
+                self._rows[step] = rows[0]
+                display.advance(name(step), *rows)
+            else:
+                display.say(f"{name(step)} waits for another run that is computing it")

@@ -1,0 +1,205 @@
+"""`verify`, `gc`, `forget` and `fetch`."""
+
+import json
+import os
+import shutil
+import time
+
+import pytest
+
+import surgtwin as package
+from support import edit, new_study, result, result_path, steps, surgtwin, work_through, write_video
+from surgtwin.care.fetching import fetch_all
+from surgtwin.care.forgetting import Traces
+from surgtwin.care.garbage import collect
+from surgtwin.care.health import verify_store
+from surgtwin.experiments.export import export_phases
+from surgtwin.experiments.training.shelf import note_contents
+from surgtwin.inputs import SettingsError
+from surgtwin.inputs.study import Experiment, Study
+from surgtwin.models import hub
+from surgtwin.report.site import write_report
+from surgtwin.review.desk import Desk
+from surgtwin.stages.context import Context
+from surgtwin.storage_schema import StoreError
+
+
+@pytest.fixture
+def small(tmp_path):
+    root = new_study(tmp_path / "study", "[frames]\nfps = 1")
+    for length, name in enumerate("ab", 60):
+        write_video(root / f"videos/{name}.mp4", length)
+    work_through(root, ["frames"])
+    return root
+
+
+def gc(root, grace_days=0, **options):
+    return collect(Study.load(root), grace_days, **{"evicts_frames": False, "dry_run": False} | options)
+
+
+def states(root):
+    return {name: step.state for name, step in steps(root).items() if step.state != "current"}
+
+
+def test_verify_finds_a_flipped_bit_and_the_next_run_mends_it(small):
+    shard = result_path(small, "a", "frames") / "rgb/c/0/0/0/0"
+    shard.write_bytes(bytes([shard.read_bytes()[0] ^ 1]) + shard.read_bytes()[1:])
+    done = surgtwin("verify", small)
+    assert (done.returncode, "frames of a is damaged: rgb/c/0/0/0/0 has other" in done.stderr) == (1, True)
+    with pytest.raises(StoreError, match="damaged"):
+        package.open(small, "a")
+    assert work_through(small, ["frames"]) == ["a: frames"]
+    assert surgtwin("verify", small).stdout == "All 2 results are whole.\n"
+
+
+def test_the_grace_period_starts_when_a_result_falls_out_of_use(small):
+    old = result_path(small, "a", "frames")
+    os.utime(old, (0, time.time() - 400 * 86400))
+    edit(small / "surgtwin.toml", "1", "2")
+    assert gc(small).unused_bytes == 0  # They are stale, but they are all that there is.
+    work_through(small, ["frames"])
+    assert (gc(small, 7).in_grace, old.exists()) == (2, True)
+    assert gc(small, dry_run=True).unused_bytes > 0
+    assert old.exists()
+    gc(small)
+    assert verify_store(Study.load(small).store) == (2, [])
+
+
+def test_an_absent_video_keeps_all_its_results_even_its_frames(small):
+    (small / "videos").rename(small / "unmounted")
+    assert surgtwin("run", small).returncode == 0
+    assert surgtwin("gc", small, "--grace-days", 0, "--frames").returncode == 0
+    assert verify_store(Study.load(small).store) == (2, [])
+    (small / "store/videos/a.json").write_text("")
+    with pytest.raises(StoreError, match=r"videos/a\.json cannot be read"):
+        gc(small)
+
+
+def test_an_experiment_holds_its_results_for_as_long_as_its_model_exists(small):
+    edit(small / "surgtwin.toml", "1", "2")
+    work_through(small, ["frames"], experiment=Experiment("tried", None))
+    edit(small / "surgtwin.toml", "2", "1")
+    (small / "models/tried").mkdir()
+    assert gc(small).unused_bytes == 0
+    (small / "models/tried").rmdir()
+    gc(small)
+    assert verify_store(Study.load(small).store) == (2, [])
+
+
+def test_a_moved_study_is_current_and_one_of_a_newer_format_is_refused(small):
+    moved = small.rename(small.with_name("moved"))
+    assert work_through(moved, ["frames"]) == []
+    (moved / "store/format.json").write_text('{"format_version": 2}')
+    for command in ("status", "run", "gc"):
+        assert "has format 2, and this surgtwin reads formats up to 1" in surgtwin(command, moved).stderr
+    with pytest.raises(StoreError, match="Upgrade surgtwin"):
+        package.open(moved, "a")
+
+
+def test_evicted_frames_come_back_only_when_something_reads_them(copy):
+    before, rows = result(copy, "unseen", "frames"), package.table(copy)
+    assert gc(copy, evicts_frames=True).frames_bytes > 10**6
+    assert states(copy) == {"seen: frames": "missing", "unseen: frames": "missing"}
+    assert work_through(copy) == []
+    assert gc(copy).unused_bytes == 0
+    assert verify_store(Study.load(copy).store)[1] == []
+    assert package.table(copy).equals(rows)
+    desk = Desk(Study.load(copy), "unseen")
+    assert desk.owners(1).any()
+    assert (desk.picture(1) == before["rgb"][1]).all()
+
+    shutil.rmtree(result_path(copy, "seen", "scene"))
+    assert work_through(copy) == ["seen: scene"]
+    assert len(package.open(copy, "seen").children) == 12
+    shutil.rmtree(result_path(copy, "unseen", "features"))
+    assert work_through(copy) == ["unseen: frames", "unseen: features"]
+    assert result(copy, "unseen", "frames").identical(before)
+    assert work_through(copy, ["frames"]) == ["seen: frames"]
+    assert states(copy) == {}
+
+
+def test_forgetting_a_probe_video_leaves_nothing_of_it_and_the_others_twins(copy, tmp_path, without_prefect):
+    study = Study.load(copy)
+    content = Context(study).content("seen")
+    write_report(study, (), tmp_path / "elsewhere")
+    export_phases(study, "dt-former", ["seen", "unseen"], copy / "export")
+    note_contents(scratch := study.store.work / "training/killed", [content])
+    (scratch / "frames.npy").touch()
+    (copy / "videos/seen.mp4").unlink()
+
+    assert surgtwin("forget", copy, "seen", input="n\n").returncode == 1
+    assert "seen" in study.store.videos()
+    said = surgtwin("forget", copy, "seen", "--yes").stdout
+    assert "Retrain or delete them: dt-former." in said
+    assert "untouched: prompts/seen.csv, labels/seen-phase.txt." in said
+
+    files = [
+        path
+        for top in (copy / "store", copy / "export", copy / "report", tmp_path / "elsewhere")
+        for path in top.rglob("*")
+    ]
+    assert [path for path in files if content in str(path) or path.suffix in (".jpg", ".html", ".npy")] == []
+    holding = [path for path in files if path.is_file() and content.encode() in path.read_bytes()]
+    assert holding == []
+    assert sorted(path.name for path in copy.glob("export/*")) == ["export.json", "unseen-phase.txt"]
+    assert states(copy) == {"study: concepts": "waiting", "unseen: explanation": "waiting"}
+    assert verify_store(study.store)[1] == []
+
+
+def test_forgetting_takes_earlier_files_and_copies_but_not_a_video_that_once_had_the_name(small):
+    (small / "videos/a.mp4").rename(small / "videos/renamed.mp4")
+    for length in (70, 71):
+        shutil.copy(write_video(small / "videos/a.mp4", length), small / "videos/copy.mp4")
+        work_through(small, ["frames"])
+    traces = Traces(Study.load(small), "a")
+    traces.erase()
+    assert traces.names == ["a", "copy"]
+    assert Study.load(small).store.videos() == ["b", "renamed"]
+    assert verify_store(Study.load(small).store) == (2, [])
+    with pytest.raises(SettingsError, match="not a known video"):
+        Traces(Study.load(small), "../b")
+
+
+@pytest.fixture
+def upstream(tmp_path, monkeypatch):
+    """A stand-in for the hub: folders named after revisions, of which the last is the latest."""
+
+    def release(revision):
+        (folder := tmp_path / "hub" / revision).mkdir(parents=True)
+        (folder / "config.json").write_text("{}")
+        (folder / "model.safetensors").write_text(revision)
+
+    def snapshot(name, revision=None):
+        return tmp_path / "hub" / revision if revision else max(tmp_path.glob("hub/*"))
+
+    monkeypatch.setattr(hub, "cached", lambda *_: None)
+    monkeypatch.setattr(hub, "download", snapshot)
+    return release
+
+
+def test_a_change_upstream_changes_nothing_until_it_is_asked_for(small, upstream):
+    def weights():
+        return Context(Study.load(small), download=True).weights("depth")
+
+    upstream("r1")
+    first = weights()
+    upstream("r2")
+    assert (weights(), weights().fetch().name) == (first, "r1")
+    list(fetch_all(Study.load(small), (), update=True))
+    assert (weights().revision, (weights().fetch() / "model.safetensors").read_text()) == ("r2", "r2")
+
+
+def test_after_fetch_a_moved_study_needs_no_hub(small, upstream, monkeypatch):
+    upstream("r1")
+    assert len(list(fetch_all(Study.load(small), ["timm/extra"], update=False))) == 5
+    monkeypatch.delattr(hub, "download")
+    context = Context(Study.load(moved := small.rename(small.with_name("moved"))), download=True)
+    for section in ("prompter", "masks", "depth", "features", "embeddings", "privacy"):
+        assert context.weights(section).fetch().parent == moved / "weights"
+
+
+def test_the_real_hub_model_is_pinned_to_its_commit(finished, sam_folder):
+    pins = [json.loads(path.read_text()) for path in finished.glob("store/hub/*.json")]
+    (revision,) = (pin["revision"] for pin in pins if "sam2" in pin["name"])
+    assert len(revision) == 40
+    assert hub.cached("facebook/sam2.1-hiera-tiny", revision) == sam_folder

@@ -1,0 +1,138 @@
+"""What is worked on, in which order and where."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support import new_study, work_through, write_video
+from surgtwin.flows import roster
+from surgtwin.flows.agenda import Agenda
+from surgtwin.flows.cluster import worker_environments
+from surgtwin.flows.order import Failure
+from surgtwin.flows.plan import State, Step, make_plan
+from surgtwin.flows.retries import due
+from surgtwin.inputs.study import Study
+from surgtwin.stages.contract import Need
+
+
+def step(stage, video, *upstream):
+    job = SimpleNamespace(stage=SimpleNamespace(uses_gpu=stage in ("masks", "concepts")))
+    return Step(Need(stage, video), State.MISSING, "", job, upstream=upstream)
+
+
+def chain(videos, probe):
+    frames = {video: step("frames", video) for video in videos}
+    masks = {video: step("masks", video, frames[video]) for video in videos}
+    concepts = step("concepts", None, *(masks[video] for video in probe))
+    explanations = [step("explanation", video, masks[video], concepts) for video in videos]
+    return [*frames.values(), *masks.values(), concepts, *explanations]
+
+
+def test_the_longest_video_goes_first_and_decoding_waits_for_the_tracker():
+    agenda, decoded = Agenda(chain("abcd", "a"), {"a": 1, "b": 9, "c": 5, "d": 7}), []
+    while each := agenda.take([False], most_open=2):
+        agenda.succeed(each)
+        decoded.append(str(each))
+    assert decoded == ["b: frames", "d: frames"]
+    agenda.succeed(tracked := agenda.take([True], most_open=2))
+    assert [str(tracked), str(agenda.take([False], most_open=2))] == ["b: masks", "c: frames"]
+
+
+@given(st.integers(1, 3), st.randoms())
+def test_every_step_ends_once_and_after_its_inputs_whatever_fails(most_open, random):
+    steps = chain("abcde", random.sample("abcde", 2))
+    agenda = Agenda(steps, {video: random.random() for video in "abcde"})
+    running, done, lost = [], [], []
+    while agenda:
+        while each := agenda.take([False, True], most_open):
+            assert set(each.upstream) <= set(done)
+            running.append(each)
+        ended = running.pop(random.randrange(len(running)))
+        if random.random() < 0.15:
+            lost += [ended, *agenda.fail(ended)]
+        else:
+            agenda.succeed(ended)
+            done.append(ended)
+    assert sorted(map(str, done + lost)) == sorted(map(str, steps))
+
+
+@pytest.mark.parametrize(
+    ("workers", "gpus", "cores", "gigabytes", "expected"),
+    [
+        (None, [], 2, 24, [("", "2")]),
+        (2, [], 2, 24, [("", "1"), ("", "1")]),
+        (None, [], 15, 9, [("", "8"), ("", "7")]),
+        (None, ["3", "5"], 14, 128, [("3", "4"), ("5", "4"), ("", "3"), ("", "3")]),
+    ],
+)
+def test_workers_share_the_gpus_and_the_cores(workers, gpus, cores, gigabytes, expected):
+    environments = worker_environments(workers, gpus, cores, gigabytes * 2**30)
+    assert [(each["CUDA_VISIBLE_DEVICES"], each["OMP_NUM_THREADS"]) for each in environments] == expected
+
+
+def test_a_gpus_worker_takes_only_networks_if_there_is_another_for_the_rest():
+    staff = roster.Roster(None, "", True, 1, print)
+    staff.fit = gpu, cpu = [roster.Worker("a", has_gpu=True), roster.Worker("b", has_gpu=False)]
+    assert (staff.kinds_for(gpu), staff.kinds_for(cpu)) == ((True,), (False,))
+    staff.fit = [gpu]
+    assert staff.kinds_for(gpu) == (False, True)
+
+
+def test_a_cluster_that_cannot_do_the_work_says_why(tmp_path, monkeypatch):
+    def refresh(token=__file__, networks=False):
+        staff = roster.Roster(client, str(token), networks, wait_s=0.2, say=said.append)
+        for _ in range(2):
+            staff.refresh(at_once=True)
+            time.sleep(0.2)
+        return staff.fit
+
+    said, options = [], {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": 0}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, memory_limit="1GB", **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        (token := tmp_path / "token").touch()
+        assert len(refresh(token)) == 1
+        with pytest.raises(Failure, match="does not see the study"):
+            refresh(tmp_path / "absent")
+        with pytest.raises(Failure, match=r"has 1\.0 GB of memory"):
+            refresh(token, networks=True)
+        newer = roster.release() | {"masks": 99}
+        monkeypatch.setattr(roster, "release", lambda: newer)
+        with pytest.raises(Failure, match=r"has the version masks \d+, not 99"):
+            refresh(token)
+        cluster.scale(0)
+        client.retire_workers(list(client.nthreads()))
+        with pytest.raises(Failure, match="No worker joined"):
+            refresh(token)
+    assert "Waiting for a worker to join the cluster." in said
+
+
+def test_a_scheduled_run_waits_for_a_file_that_is_still_being_copied(tmp_path):
+    write_video(new_study(tmp_path) / "videos/v.mp4", 1)
+    (arriving,) = make_plan(Study.load(tmp_path), ["frames"], settle_s=60).steps.values()
+    assert (arriving.state, arriving.reason) == ("waiting", "videos/v.mp4 may still be being copied.")
+    time.sleep(0.1)
+    assert len(make_plan(Study.load(tmp_path), ["frames"], settle_s=0.05).pending) == 1
+
+
+def test_a_failing_video_is_tried_ever_more_rarely_and_at_once_if_it_changes(tmp_path, monkeypatch):
+    def tried(after_h):
+        study, now = Study.load(tmp_path), time.time()
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", lambda: now + 3600 * after_h)
+            return [str(each) for each in due(make_plan(study, ["prompts"]), study.store)[0]]
+
+    write_video(new_study(tmp_path) / "videos/v.mp4", 1)
+    (tmp_path / "prompts/v.csv").write_text("time_s,instance,x,y\n0,hook,5,5")
+    study, both = Study.load(tmp_path), ["v: frames", "v: prompts"]
+    address = make_plan(study, ["frames"]).pending[0].address
+    for pause_h, then in ((1, both), (6, both), (24, both), (10_000, [])):
+        study.store.record_failure(address, "It broke.", "")
+        assert (tried(pause_h - 0.1), tried(pause_h + 0.1)) == ([], then)
+    write_video(tmp_path / "videos/v.mp4", 2)
+    assert tried(0) == work_through(tmp_path, ["prompts"]) == both
