@@ -24,6 +24,7 @@ benchmark: install
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/pipeline.py
+	$(BIN)/python benchmarks/fleet.py
 	$(BIN)/python benchmarks/phases.py
 	$(BIN)/python benchmarks/paper_size.py
 	$(BIN)/python benchmarks/prompter.py

@@ -35,6 +35,7 @@ def worker_environments(
 def local_cluster(workers: int | None = None) -> SpecCluster:
     """On loopback, with keys made for this run: whoever can reach a scheduler can run code on it."""
     dask.config.set({"distributed.nanny.pre-spawn-environ": ALLOCATOR})
+    logging.getLogger("distributed").setLevel(logging.ERROR)  # Prefect would print its every move.
     security = Security.temporary()
     private: dict[str, Any] = {
         "host": LOOPBACK,

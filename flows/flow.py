@@ -101,7 +101,7 @@ def _update(root: str, to: Sequence[str], ids: Sequence[str], scheduled: bool, r
     # A file that cannot even be planned would otherwise fail every tick, and hide the new failures.
     unplanned = 0 if scheduled else sum(not step.job for step in plan.having(State.FAILED))
     if count := len(outcome.failed) + unplanned:
-        return outcome.stopped or Failure(f"{count} stages failed. `surgtwin status` says why.", "")
+        return outcome.stopped or Failure(f"Failed stages: {count}. `surgtwin status` says why.", "")
     return outcome.stopped
 
 

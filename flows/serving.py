@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -89,11 +90,21 @@ def _schedule(study: Study) -> Any:
 def _close_interrupted_runs() -> None:
     """After a kill they would show as running for ever. The next tick takes up their work."""
     from prefect import get_client
+    from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
     from prefect.states import Crashed
 
+    open_states, crashed = (
+        ["PENDING", "RUNNING", "CANCELLING"],
+        partial(Crashed, message="Its runner was stopped."),
+    )
     with get_client(sync_client=True) as client:
-        for run in _runs(client, list(DEPLOYMENTS), ["PENDING", "RUNNING", "CANCELLING"]):
-            client.set_flow_run_state(run.id, Crashed(message="Its runner was stopped."), force=True)
+        for run in _runs(client, list(DEPLOYMENTS), open_states):
+            for task in client.read_task_runs(
+                flow_run_filter=FlowRunFilter.model_validate({"id": {"any_": [run.id]}}),
+                task_run_filter=TaskRunFilter.model_validate({"state": {"type": {"any_": open_states}}}),
+            ):
+                client.set_task_run_state(task.id, crashed(), force=True)
+            client.set_flow_run_state(run.id, crashed(), force=True)
 
 
 def _drop_missed_ticks() -> None:

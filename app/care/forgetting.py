@@ -34,7 +34,7 @@ class Traces:
         for each in self._store.with_experiments():
             for name in each.videos():
                 listed.setdefault(name, set()).update(_contents(each, name))
-        own = _contents(self._store, video)
+        own = _contents(self._store, video) if video in listed else set()
         if video in study.videos:
             with suppress(InputError):
                 own.add(Context(study).content(video))

@@ -23,7 +23,11 @@ class Api:
         self.url = f"http://127.0.0.1:{port}/api"
 
     def post(self, path, **body):
-        return httpx.post(f"{self.url}/{path}", json=body, timeout=60).json()
+        answer = httpx.post(f"{self.url}/{path}", json=body, timeout=60)
+        if answer.status_code == 503:  # SQLite is busy. Prefect's own client also asks again.
+            return self.post(path, **body)
+        assert answer.is_success, answer.text
+        return answer.json()
 
     def start(self, **parameters):
         """As a tick does, but now."""
@@ -40,7 +44,9 @@ class Api:
     def finish(self, run):
         """Its state and its summary."""
         wait_until(lambda: self.state(run) in ("COMPLETED", "FAILED", "CRASHED"), every=0.5)
-        (artifact,) = self.post("artifacts/filter", artifacts={"flow_run_id": {"any_": [run]}})
+        (artifact,) = self.post(
+            "artifacts/filter", artifacts={"flow_run_id": {"any_": [run]}, "key": {"any_": ["summary"]}}
+        )
         return self.state(run), artifact["data"]
 
 
@@ -70,6 +76,9 @@ def test_it_carries_on_rests_a_failing_video_and_tells_prefect_no_names(restarte
     assert (state, bad.state) == ("FAILED", "failed")
     assert "| frames | 1 | 0 | 1 | 0 |" in summary
     assert f"`{bad.title}`: one of the study's files cannot be used." in summary
+    assert "RUNNING" not in [
+        task["state_type"] for task in api.post("task_runs/filter") if task["flow_run_id"] == killed
+    ]
     assert "resumes at" in (root.parent / "second.log").read_text()
 
     state, summary = api.finish(api.start())
@@ -80,8 +89,8 @@ def test_it_carries_on_rests_a_failing_video_and_tells_prefect_no_names(restarte
     assert "| frames | 1 | 1 | 1 | 0 |" in api.finish(api.start(retry=True))[1]
     assert Study.load(root).store.failure(bad.address)["attempts"] == 2
 
-    shared = [*root.glob("store/work/prefect/*.*"), *root.parent.glob("*.log")]
-    everything = b"".join(path.read_bytes() for path in shared)
+    shared = [*root.glob("store/work/prefect/**/*"), *root.parent.glob("*.log")]
+    everything = b"".join(path.read_bytes() for path in shared if path.is_file())
     assert bad.title.encode() in everything
     assert b"Secret-" not in everything
 
@@ -107,15 +116,18 @@ def test_its_own_pages_are_answered_and_others_get_no_websocket(restarted):
     own = {"Origin": url.removesuffix("/api"), "Sec-Fetch-Site": "same-origin"}
     assert httpx.post(f"{url}/flows/filter", headers=own).status_code == 200
     events = url.replace("http", "ws") + "/events/in"
-    connect(events, subprotocols=["prefect"], proxy=None).close()
-    with pytest.raises(InvalidStatus, match="403"):
-        connect(events, subprotocols=["prefect"], origin="http://other.example", proxy=None)
+    with connect(events, subprotocols=["prefect"], proxy=None) as accepted:
+        assert accepted.response.status_code == 101
+    foreign = {"subprotocols": ["prefect"], "origin": "http://other.example", "proxy": None}
+    with pytest.raises(InvalidStatus, match="403"), connect(events, **foreign):
+        pass
 
 
 @pytest.mark.skipif(os.getuid() != 0 or sys.platform != "linux", reason="Only root can act as another user.")
 def test_another_user_of_the_machine_is_refused(restarted):
     port = httpx.URL(restarted[1].url).port
-    ask = f"exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET /api/health HTTP/1.1\\r\\nHost: localhost\\r\\n\\r\\n' >&3"
+    request = r"GET /api/health HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    ask = f"exec 3<>/dev/tcp/127.0.0.1/{port}; printf '{request}' >&3"
     answers = [
         subprocess.check_output(["bash", "-c", f"{ask}; head -1 <&3"], user=user, cwd="/").split()[1]
         for user in ("root", "nobody")
