@@ -68,7 +68,7 @@ def pipeline(
         retry: Try failed videos again in a scheduled run too.
     """
     if failure := _guarded_update(study, to or (), videos or (), scheduled, retry):
-        raise failure
+        raise Failure(failure.cause, "")  # Prefect stores a flow's error whole.
 
 
 def _guarded_update(root: str, *request: Any) -> Failure | None:

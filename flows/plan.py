@@ -174,7 +174,7 @@ class _Planner:
         stand_ins = [stage.attributes().get("stand_in"), *(step.stand_in for step in upstream.values())]
         stand_in = next(filter(None, stand_ins), None)
 
-        manifest = read_manifest(path := self._store.path(recipe.address))
+        manifest = read_manifest(path := f"{self._store.root}/{recipe.address.path}")
         computed = manifest is not None and not damage(path, manifest)
         listed = self._index(need.video).get(need.stage)
         if not (manifest and computed):

@@ -22,7 +22,7 @@ _COLUMNS = (*CLOCKS, "instance", "kind", *AXES, "mask")
 _NEAREST_PICTURE_S = 0.5
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True, order=True, slots=True)
 class Mark:
     """One row. The marks of one instance on one picture form a prompt."""
 
@@ -139,8 +139,8 @@ def _mark(row: Row, clock: str, instances: Sequence[str]) -> Mark:
     mask = RunLength.parse(row.text("mask")) if kind == "mask" else None
     if mask and not mask.area:
         raise ValueError("the mask is empty. To end a track, set kind to gone.")
-    used = set(_COLUMNS) - ({"mask"} if mask is None else set())
-    remarks = {column: text for column, text in row.cells.items() if column not in used and text}
+    used = _COLUMNS if mask else _COLUMNS[:-1]
+    remarks = {column: text for column, text in row.cells.items() if text and column not in used}
     return Mark(when, instance, kind, position, mask, row.line, remarks)
 
 

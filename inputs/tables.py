@@ -41,6 +41,8 @@ class Row:
     def number(self, column: str) -> float:
         """Raises ValueError with a sentence for the user."""
         text = self.text(column)
+        if text.isdecimal() and len(text) < 10:  # Nearly all of a million cells.
+            return float(text)
         if not text:
             raise ValueError(f"{column} is empty.")
         # The other mark may group digits.
@@ -64,7 +66,7 @@ class Row:
         return 3600 * hours + 60 * minutes + seconds
 
     def count(self, column: str) -> int:
-        if (text := self.text(column)).isdecimal() and len(text) < 10:  # Nearly all of a million rows.
+        if (text := self.text(column)).isdecimal() and len(text) < 10:
             return int(text)
         number = self.number(column)
         if (
@@ -168,7 +170,7 @@ class _Delimited:
         line = first = (below or 0) + 1
         try:
             for record in reader:
-                cells = [cell.strip() for cell in record]
+                cells = list(map(str.strip, record))
                 if any(cells) and (cells[0] + self.delimiter).startswith("# ") == comments:
                     yield line, cells
                 line = first + reader.line_num
@@ -193,7 +195,8 @@ def _readings(path: Path) -> Sequence[_Sheet | _Delimited]:
     text = read_text(path)
     if text.count("\n") > MOST_ROWS:
         raise InputError(f"{shown(path)} has more rows than the limit of {MOST_ROWS:,}.")
-    if any(line.end() - line.start() > MOST_ROW_LENGTH for line in _LINE.finditer(text)):
+    lengths = (line.end() - line.start() for line in _LINE.finditer(text))
+    if len(text) > MOST_ROW_LENGTH and max(lengths) > MOST_ROW_LENGTH:
         raise InputError(f"{shown(path)} has a row longer than the limit of {MOST_ROW_LENGTH:,} characters.")
     return [_Delimited(path, text, delimiter) for delimiter in _DELIMITERS]
 

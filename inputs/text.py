@@ -4,8 +4,9 @@ import difflib
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -54,6 +55,7 @@ def first_problem(error: ValidationError) -> str:
     return f"{place} {first['msg']}".strip()
 
 
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """A name without case or punctuation, so that `Left Grasper` equals `left_grasper`."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name).casefold())
@@ -74,8 +76,10 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     return f"{name!r} is not a known {what}. Known: {', '.join(names[:_MOST_NAMES]) or 'none'}."
 
 
-def choose(what: str, name: str, known: Iterable[str]) -> str:
+def choose(what: str, name: str, known: Collection[str]) -> str:
     """The known name that `name` spells. Raises ValueError if there is none."""
+    if name in known:
+        return name
     by_plain = {plain(candidate): candidate for candidate in known}
     if plain(name) not in by_plain:
         raise ValueError(unknown(what, name, by_plain.values()))

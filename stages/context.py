@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from surgtwin.inputs.text import shown
 from surgtwin.models import ModelError
 from surgtwin.stages.contract import Waiting
 from surgtwin.stages.model_card import PROMPTER, Card, PrompterCard
+from surgtwin.stages.pinned import PinnedFile
 from surgtwin.stages.weights import NotDownloaded, Weights
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class Context:
         self.content = _once(self._content)
         self.prompts = _once(self._prompts)
         self.weights = _once(self._weights)
+        self.pinned = cache(partial(PinnedFile.at, store=self.store))
 
     def _recording(self, video: str) -> Recording:
         recording = self.study.recording(video)
@@ -50,7 +52,7 @@ class Context:
         assert name
         return Weights.find(section, name, self.study.root, self.store, download=self._download)
 
-    @property
+    @cached_property
     def model_folder(self) -> Path:
         """Of the phase model."""
         experiment = self.study.experiment

@@ -65,8 +65,8 @@ class Phase(Stage):
         weights, code = card.weights_in(folder), None
         if isinstance(card.architecture, OwnArchitecture):
             file, class_name = context.study.own_module(card.architecture.name)
-            code = PinnedFile.at(file, context.store), class_name
-        return cls(PinnedFile.at(weights, context.store), card.architecture, card.shape, card.phases, code)
+            code = context.pinned(file), class_name
+        return cls(context.pinned(weights), card.architecture, card.shape, card.phases, code)
 
     def recipe(self) -> dict[str, Any]:
         sizes = {

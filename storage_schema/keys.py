@@ -11,8 +11,7 @@ STUDY = "study"
 """Stands in for the content ID in the address of a study-wide result."""
 
 
-def canonical(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False).encode
 
 
 def fingerprint(value: Any) -> str:

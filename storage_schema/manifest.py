@@ -34,7 +34,7 @@ def write_manifest(result: Path, recipe: Recipe, provenance: dict[str, Any]) -> 
     _write(result, manifest)
 
 
-def read_manifest(result: Path) -> dict[str, Any] | None:
+def read_manifest(result: Path | str) -> dict[str, Any] | None:
     """The manifest, or None if it is lost or unreadable."""
     try:
         manifest = read_json(f"{result}/{MANIFEST}")["attributes"]
@@ -44,18 +44,19 @@ def read_manifest(result: Path) -> dict[str, Any] | None:
     return manifest
 
 
-def damage(result: Path, manifest: dict[str, Any] | None = None) -> str | None:
+def damage(result: Path | str, manifest: dict[str, Any] | None = None) -> str | None:
     """What is wrong with a result's files, judging by their sizes; None if they are whole."""
     if (manifest := manifest or read_manifest(result)) is None:
         return "its manifest is missing or unreadable"
-    folder = f"{result}/"  # A plan looks at a million files, and a Path for each would double its time.
-    for name, expected in manifest["files"].items():
-        try:
-            size = os.stat(folder + name).st_size  # noqa: PTH116
-        except FileNotFoundError:
-            return f"{name} is missing"
-        if size != expected["bytes"]:
-            return f"{name} has {size} bytes, not {expected['bytes']}"
+    folder = os.open(result, os.O_RDONLY)  # A plan looks at a million files. Short paths are quicker.
+    try:
+        for name, expected in manifest["files"].items():
+            if (size := os.stat(name, dir_fd=folder).st_size) != expected["bytes"]:
+                return f"{name} has {size} bytes, not {expected['bytes']}"
+    except FileNotFoundError as error:
+        return f"{error.filename} is missing"
+    finally:
+        os.close(folder)
     return manifest.get("damage")
 
 

@@ -3,6 +3,7 @@
 A command imports torch or pandas only when it is called, so that the others start quickly.
 """
 
+import gc
 import sys
 
 import typer
@@ -25,6 +26,7 @@ for group in (pipeline, prompts, models, scores, exports, care):
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # A large study's plan is a million objects, and none of them is garbage.
     try:
         commands(prog_name="surgtwin")
     except (InputError, ModelError, StoreError, OSError, Failure) as error:
