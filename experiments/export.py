@@ -15,7 +15,7 @@ from surgtwin.inputs.study import Experiment, Study
 from surgtwin.stages.contract import Inputs
 from surgtwin.stages.model_card import Card, trained_models
 from surgtwin.stages.model_input import ModelInput
-from surgtwin.storage_schema.durable import read_json, replace_file, write_json
+from surgtwin.storage_schema.durable import PARTIAL, read_json, replace_file, write_json
 from surgtwin.storage_schema.keys import Address
 
 _RECORD = "export.json"
@@ -53,7 +53,8 @@ def withdraw(folder: Path, contents: Collection[str]) -> bool:
         return False
     for name in names:
         (folder / f"{Path(name).name}{record['ending']}").unlink(missing_ok=True)
-    (folder / _DURATIONS).unlink(missing_ok=True)
+    for file in (folder / _DURATIONS, *folder.glob(f".*{PARTIAL}")):
+        file.unlink(missing_ok=True)
     write_json(folder / _RECORD, record | {"results": {n: at for n, at in sources.items() if n not in names}})
     return True
 

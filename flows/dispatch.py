@@ -4,6 +4,7 @@ A step is tied to one worker and is that worker's only task. Dask blames a death
 assigned to the worker, and would let a video that crashes one go round all the others.
 """
 
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,8 +17,10 @@ from surgtwin.flows.order import Failure, Order
 from surgtwin.flows.plan import Step
 from surgtwin.flows.progress import Display
 from surgtwin.flows.roster import Roster, Worker
+from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.store import Store
 
+_PATIENCE_S = 30
 _MOST_DEATHS = 3
 """In a row, with no block finished between them."""
 
@@ -26,8 +29,8 @@ class Courier(Protocol):
     def send(self, step: Step, order: Order, worker: str) -> Any:
         """Returns a Dask future."""
 
-    def receive(self, step: Step, future: Any) -> None:
-        """Raises whatever the finished task raised."""
+    def receive(self, step: Step, future: Any) -> bool:
+        """Whether the task ran to its end. Raises whatever it raised."""
 
     def write_off(self, step: Step) -> None:
         """Its worker has died."""
@@ -58,11 +61,12 @@ class Dispatch:
         self._outcome = Outcome()
         self._running: dict[Worker, tuple[Step, Any]] = {}
         self._sent: list[Step] = []
-        self._news = SimpleQueue[tuple[int, ...]]()
+        self._news = SimpleQueue[tuple[Any, ...]]()
+        self._queued_since: dict[Step, float] = {}
         self._rows: dict[Step, int] = {}
         self._deaths: dict[Step, list[int]] = {}
 
-    def hear(self, event: tuple[float, tuple[int, ...]]) -> None:
+    def hear(self, event: tuple[float, tuple[Any, ...]]) -> None:
         """For the workers' events on `topic`. It is called in the client's thread."""
         self._news.put(event[1])
 
@@ -73,7 +77,7 @@ class Dispatch:
                 self._settle()
                 if not self._outcome.stopped:
                     self._assign()
-                if self._running or not self._roster.fit:
+                if self._running or self._agenda:
                     with suppress(Empty):
                         self._show(*self._news.get(timeout=0.5))
         except Failure as failure:
@@ -87,6 +91,7 @@ class Dispatch:
                 assert step.job
                 order = Order(step.title, self._store, step.job, self.topic, len(self._sent))
                 self._sent.append(step)
+                self._queued_since[step] = time.monotonic()
                 for display, name in self._displays.items():
                     display.start(name(step))
                 future = self._courier.send(step, order, worker.address)
@@ -101,13 +106,16 @@ class Dispatch:
                     self._collect(step, future)
                 except Failure as failure:
                     self._fail(step, failure)
+            elif time.monotonic() - self._queued_since.get(step, float("inf")) > _PATIENCE_S:
+                del self._queued_since[step]
+                self._say(step, f"waits for {worker.address}, which is busy with another run")
 
     def _collect(self, step: Step, future: Any) -> None:
         from distributed import KilledWorker
 
         try:
-            if future.status in ("finished", "error"):
-                self._courier.receive(step, future)
+            if future.status in ("finished", "error") and self._courier.receive(step, future):
+                self._await_result(step)
         except Failure:
             raise
         except (TimeoutError, OSError, KilledWorker):  # Its answer died with the worker.
@@ -127,6 +135,15 @@ class Dispatch:
         self._outcome.done.append(step)
         self._finish(step, "done")
 
+    def _await_result(self, step: Step) -> None:
+        """NFS remembers for a minute that a path was not there. Listing a folder makes it look again."""
+        deadline = time.monotonic() + 2 * _PATIENCE_S
+        while not self._store.has(step.address):
+            if time.monotonic() > deadline:
+                raise StoreError("Its worker has written the result, but this machine does not see it.")
+            time.sleep(1)
+            self._store.results()
+
     def _after_death(self, step: Step) -> None:
         self._roster.refresh(at_once=True)
         self._courier.write_off(step)
@@ -137,8 +154,7 @@ class Dispatch:
                 cause, f"{cause.capitalize()}, perhaps for lack of memory. The next run resumes it."
             )
         self._agenda.put_back(step)
-        for display, name in self._displays.items():
-            display.say(f"{name(step)} lost its worker, and is tried again")
+        self._say(step, "lost its worker, and is tried again")
 
     def _fail(self, step: Step, failure: Failure) -> None:
         if failure.stops_all:
@@ -156,13 +172,17 @@ class Dispatch:
         for display, name in self._displays.items():
             display.finish(name(step), how)
 
-    def _show(self, number: int | None = None, *rows: int) -> None:
+    def _say(self, step: Step, what: str) -> None:
+        for display, name in self._displays.items():
+            display.say(f"{name(step)} {what}")
+
+    def _show(self, number: int | None = None, kind: str = "", *rows: int) -> None:
         if number is None:
             return
-        step = self._sent[number]
-        for display, name in self._displays.items():
-            if rows:
-                self._rows[step] = rows[0]
+        self._queued_since.pop(step := self._sent[number], None)
+        if kind == "waits":
+            self._say(step, "waits for another run that is computing it")
+        elif kind == "rows":
+            self._rows[step] = rows[0]
+            for display, name in self._displays.items():
                 display.advance(name(step), *rows)
-            else:
-                display.say(f"{name(step)} waits for another run that is computing it")

@@ -6,12 +6,14 @@ keep_private()  # Prefect reads its settings, and would report its use, on impor
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import dask
+from filelock import Timeout
 from prefect import flow, get_client, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
@@ -24,10 +26,10 @@ from surgtwin.flows.cluster import local_cluster
 from surgtwin.flows.dispatch import Dispatch, Outcome
 from surgtwin.flows.order import Failure, Order
 from surgtwin.flows.plan import Plan, State, Step, make_plan, short_id
-from surgtwin.flows.progress import Display
+from surgtwin.flows.progress import AWAITS_UPKEEP, Display
 from surgtwin.flows.retries import due
 from surgtwin.flows.roster import Roster
-from surgtwin.flows.summary import headline, summary
+from surgtwin.flows.summary import Summary
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import Study
 from surgtwin.stages.context import Context
@@ -85,19 +87,29 @@ def _guarded_update(root: str, *request: Any) -> Failure | None:
 
 
 def _update(root: str, to: Sequence[str], ids: Sequence[str], scheduled: bool, retry: bool) -> Failure | None:
-    if call := CALL.get():
-        study, plan = call.study, call.plan
-    else:
-        schedule = (study := Study.load(root)).settings.schedule
-        stages, settle_s = (to or schedule.to, schedule.settle_s) if scheduled else (to, 0)
-        plan = make_plan(study, stages, _named(study, ids), download=True, settle_s=settle_s)
-        plan.link(study)
-    steps, resting = due(plan, study.store) if scheduled and not retry else (plan.pending, [])
-    outcome = _carry_out(study, steps) if steps else Outcome()
+    log = get_run_logger().info
+    with ExitStack() as held:
+        if call := CALL.get():
+            study, plan = call.study, call.plan
+        else:
+            schedule = (study := Study.load(root)).settings.schedule
+            try:
+                if scheduled:  # A work pool starts each tick, even while the last one is running.
+                    held.enter_context(study.store.lock("schedule").acquire(blocking=False))
+            except Timeout:
+                log("An earlier scheduled run is still at work.")
+                return None
+            held.enter_context(study.store.in_use(partial(log, AWAITS_UPKEEP)))
+            stages, settle_s = (to or schedule.to, schedule.settle_s) if scheduled else (to, 0)
+            plan = make_plan(study, stages, _named(study, ids), download=True, settle_s=settle_s)
+            plan.link(study)
+        steps, resting = due(plan, study.store) if scheduled and not retry else (plan.pending, [])
+        outcome = _carry_out(study, steps) if steps else Outcome()
     if call:
         call.outcome = outcome
-    get_run_logger().info(headline(outcome))
-    create_markdown_artifact(summary(plan, outcome, resting), key="summary")
+    told = Summary(plan, outcome, resting, study.count_unused_files())
+    log(told.headline)
+    create_markdown_artifact(told.markdown(), key="summary")
     # A file that cannot even be planned would otherwise fail every tick, and hide the new failures.
     unplanned = 0 if scheduled else sum(not step.job for step in plan.having(State.FAILED))
     if count := len(outcome.failed) + unplanned:
@@ -175,12 +187,14 @@ class _ThroughPrefect:
         self._futures[step] = future
         return future.wrapped_future
 
-    def receive(self, step: Step, future: Any) -> None:
+    def receive(self, step: Step, future: Any) -> bool:
         state = future.result(timeout=_ANSWER_S)
         del self._futures[step]
-        if not state.is_crashed():  # As when its worker was told to end.
-            state.result()
-            self._states[step] = state
+        if state.is_crashed():  # As when its worker was told to end.
+            return False
+        state.result()
+        self._states[step] = state
+        return True
 
     def write_off(self, step: Step) -> None:
         with suppress(Exception), get_client(sync_client=True) as client:  # It is only for show.
@@ -197,8 +211,9 @@ class _Direct:
     def send(self, step: Step, order: Order, worker: str) -> Any:
         return self._client.submit(Order.carry_out, order, workers=[worker], pure=False)
 
-    def receive(self, step: Step, future: Any) -> None:
+    def receive(self, step: Step, future: Any) -> bool:
         future.result(timeout=_ANSWER_S)
+        return True
 
     def write_off(self, step: Step) -> None:
         pass

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 from surgtwin.flows.environment import keep_private
 from surgtwin.flows.order import Failure
 from surgtwin.flows.plan import Plan, make_plan, short_id
-from surgtwin.flows.progress import console
+from surgtwin.flows.progress import AWAITS_UPKEEP, console
 from surgtwin.flows.server import Server, wait_for
 from surgtwin.inputs.study import Study
+from surgtwin.stages.contract import Need
 
 
 def run(study: Study, to: Sequence[str] = (), videos: Sequence[str] = ()) -> Plan:
@@ -19,33 +20,39 @@ def run(study: Study, to: Sequence[str] = (), videos: Sequence[str] = ()) -> Pla
     """
     keep_private()
     plan = make_plan(study, to, videos, download=True)
-    if not plan.pending:
-        return make_plan(study, to, videos) if plan.link(study) else plan
-    with study.store.in_use():
+    if not plan.writes:
+        return plan
+    with study.store.in_use(partial(console.print, AWAITS_UPKEEP)):
+        plan = make_plan(study, to, videos)  # Results may have been removed while the first was made.
         plan.link(study)
-        server = _server_for_this_process()
-        from surgtwin.flows.flow import CALL, Call, pipeline
+        failures = _through_flow(study, plan, to, videos) if plan.pending else {}
+        if study.experiment:  # Some of its results are those that the study's own settings ask for.
+            own = study.trying(None)
+            make_plan(own, (), videos).link(own)
+    return make_plan(study, to, videos).with_failures(failures)
 
-        wait_for(server)
-        ids = {short_id(step.address.content) for step in plan.pending if step.need.video in videos}
-        outer = CALL.set(call := Call(study, plan))
-        try:
-            pipeline(str(study.root), list(to), sorted(ids))
-        except Exception as error:
-            if not call.outcome:
-                raise call.error or error from None
-            if call.error or not isinstance(error, Failure):
-                console.print("Prefect's server could not be told how the run ended. No result is affected.")
-        finally:
-            CALL.reset(outer)
+
+def _through_flow(study: Study, plan: Plan, to: Sequence[str], videos: Sequence[str]) -> dict[Need, str]:
+    """Returns the reasons of the failures."""
+    server = _server_for_this_process()
+    from surgtwin.flows.flow import CALL, Call, pipeline
+
+    wait_for(server)
+    ids = {short_id(step.address.content) for step in plan.pending if step.need.video in videos}
+    outer = CALL.set(call := Call(study, plan))
+    try:
+        pipeline(str(study.root), list(to), sorted(ids))
+    except Exception as error:
+        if not call.outcome:
+            raise call.error or error from None
+        if call.error or not isinstance(error, Failure):
+            console.print("Prefect's server could not be told how the run ended. No result is affected.")
+    finally:
+        CALL.reset(outer)
     assert call.outcome
     if call.outcome.stopped:
         raise call.outcome.stopped
-    if study.experiment:  # Some of its results are those that the study's own settings ask for.
-        own = study.trying(None)
-        make_plan(own, (), videos).link(own)
-    reasons = {step.need: failure.reason for step, failure in call.outcome.failed.items()}
-    return make_plan(study, to, videos).with_failures(reasons)
+    return {step.need: failure.reason for step, failure in call.outcome.failed.items()}
 
 
 @cache

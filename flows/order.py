@@ -6,6 +6,7 @@ files, and files may be named after patients. So both are wrapped in objects tha
 
 import errno
 import traceback
+from functools import partial
 from typing import Self
 
 from surgtwin.inputs import InputError, SettingsError
@@ -51,14 +52,15 @@ class Order:
         return self.title
 
     def carry_out(self) -> None:
-        """On a worker. It reports its rows done and in all; or no rows, if another run holds its result."""
+        """On a worker. Its events say that it has `begun`, that it `waits` for a lock, or its `rows`."""
         from distributed import get_worker
 
-        def report(*rows: int) -> None:
-            get_worker().log_event(self._topic, (self._number, *rows))
+        def report(*event: object) -> None:
+            get_worker().log_event(self._topic, (self._number, *event))
 
         try:
-            compute(self._store, self._job, report, on_wait=report)
+            report("begun")
+            compute(self._store, self._job, partial(report, "rows"), on_wait=partial(report, "waits"))
             return
         except Exception as error:
             failure = Failure.of(error)

@@ -97,21 +97,26 @@ class Plan:
         """A failure is recorded under its key, so a new plan misses it if the input has changed since."""
         return Plan({**self.steps, **{need: Step(need, State.FAILED, why) for need, why in reasons.items()}})
 
-    def link(self, study: Study) -> bool:
-        """Put results that exist already into the index, as after a rename. Returns whether it did."""
-        store, linked = study.store, set()
-        for step in self.steps.values():
-            if step.computed and step.state != State.CURRENT:
-                step.publish(store)
-                linked.add(step.address)
-        for video, content in {(s.need.video, s.address.content) for s in self.pending if s.need.video}:
+    def link(self, study: Study) -> None:
+        """Put results that exist already into the index, as after a rename."""
+        store = study.store
+        unlisted = [step for step in self.steps.values() if step.computed and step.state != State.CURRENT]
+        for video, content in {
+            (s.need.video, s.address.content) for s in (*unlisted, *self.pending) if s.need.video
+        }:
             store.note_name(video, content)
+        for step in unlisted:
+            step.publish(store)
         # A renamed video must not be counted under both names. One that is merely absent keeps its index.
-        contents = {address.content for address in linked} - {STUDY}
+        contents = {step.address.content for step in unlisted} - {STUDY}
         for former in set(store.videos()).difference(study.videos) if contents else ():
             if not contents.isdisjoint(address.content for address in store.index(former).values()):
-                store.set_index(former, [])
-        return bool(linked)
+                store.retire(former, {step.address for step in self.steps.values() if step.computed})
+
+    @property
+    def writes(self) -> bool:
+        """Whether a run would change the store."""
+        return bool(self.pending) or any(s.computed and s.state != State.CURRENT for s in self.steps.values())
 
 
 def make_plan(
@@ -147,6 +152,10 @@ class _Planner:
         self._context = context
         self._store = context.store
         self._index = cache(context.store.index)
+        # One listing saves looking for notes on each of many thousand results.
+        self._noted = {
+            path.name for kind in ("failures", "evicted") for path in self._store.work.glob(f"{kind}/*")
+        }
 
     def step(self, need: Need) -> Step:
         if need not in self.steps:
@@ -193,9 +202,9 @@ class _Planner:
     ) -> tuple[State, str]:
         if stuck := [step for step in upstream.values() if step.state in (State.FAILED, State.WAITING)]:
             return _held_up(need, stuck)
-        if failure := self._store.failure(recipe.address):
+        if recipe.content in self._noted and (failure := self._store.failure(recipe.address)):
             return State.FAILED, failure["reason"]
-        if self._store.is_evicted(recipe.address):
+        if recipe.content in self._noted and self._store.is_evicted(recipe.address):
             return State.MISSING, EVICTED
         earlier = self._index(need.video).get(need.stage) or self._store.latest(recipe.content, need.stage)
         if earlier == recipe.address:

@@ -12,6 +12,8 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 """Prints names and messages as they are."""
 
+AWAITS_UPKEEP = "Waiting for `gc` or `forget` to finish."
+
 _LINE_EVERY_S = 10
 
 

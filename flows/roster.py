@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from importlib.metadata import version
+from threading import Thread
 from typing import Any, NamedTuple
 
 from surgtwin.flows.order import Failure
@@ -29,30 +30,56 @@ class Roster:
         self._wait_s, self._say = wait_s, say
         self.fit: list[Worker] = []
         self._faults: dict[str, str | None] = {}
-        self._refreshed = self._reminded = -float("inf")
+        self._asked, self._named = set[str](), set[str]()
+        self._refreshed = self._reminded = self._last_gpu = -float("inf")
         self._last_staffed = time.monotonic()
 
     def kinds_for(self, worker: Worker) -> tuple[bool, ...]:
-        """Whether its steps use a GPU. Where all workers are alike, each takes both kinds."""
-        return (worker.has_gpu,) if len({each.has_gpu for each in self.fit}) > 1 else (False, True)
+        """Whether its steps use a GPU. While a GPU's worker is restarting, its work waits for it."""
+        if worker.has_gpu:
+            return (False, True) if all(each.has_gpu for each in self.fit) else (True,)
+        return (False,) if time.monotonic() - self._last_gpu <= self._wait_s else (False, True)
 
     def refresh(self, *, at_once: bool = False) -> None:
         if (now := time.monotonic()) - self._refreshed < _REFRESH_S and not at_once:
             return
         self._refreshed, workers = now, self._ask_scheduler()
-        for address in workers.keys() - self._faults.keys():
-            self._check(address, workers[address])
+        # A worker with a hung mount never answers, and must not hold up the others.
+        checks = [
+            Thread(target=self._check, args=[at, workers[at]], daemon=True)
+            for at in workers.keys() - self._asked
+        ]
+        for gone in self._asked - workers.keys():  # Another worker may get its address.
+            self._faults.pop(gone, None)
+        self._asked = set(workers)
+        for check in checks:
+            check.start()
+        for check in checks:
+            check.join(max(0, now + _REFRESH_S - time.monotonic()))
         faults = {address: self._faults[address] for address in workers if address in self._faults}
         self.fit = [Worker(at, _has_gpu(workers[at])) for at, fault in faults.items() if not fault]
+        for address, fault in faults.items():
+            if fault and address not in self._named:
+                self._named.add(address)
+                self._say(f"The worker {address} is not used: it {fault}.")
+        if any(worker.has_gpu for worker in self.fit):
+            self._last_gpu = now
         if self.fit:
             self._last_staffed = now
         elif faults and len(faults) == len(workers):
             raise _stop("no worker can do the work", *(f"{at} {fault}." for at, fault in faults.items()))
         elif now - self._last_staffed > self._wait_s:
-            raise _stop(f"no worker joined within [cluster] wait_s = {self._wait_s:g}")
-        elif now - self._reminded > _REMIND_S:
+            raise _stop(f"no worker joined and answered within [cluster] wait_s = {self._wait_s:g}")
+        lacking = (
+            "a worker"
+            if not self.fit
+            else "a GPU's worker"
+            if 0 < now - self._last_gpu <= self._wait_s
+            else ""
+        )
+        if lacking and now - self._reminded > _REMIND_S:
             self._reminded = now
-            self._say("Waiting for a worker to join the cluster.")
+            self._say(f"Waiting for {lacking} to join the cluster and answer.")
 
     def _ask_scheduler(self) -> dict[str, Any]:
         client = self._client
@@ -70,8 +97,9 @@ class Roster:
         try:
             arguments = release(), self._token, _has_gpu(about)
             fault = self._client.run(own_fault, *arguments, workers=[address])[address]
-        except (OSError, KeyError):  # It has just died.
-            return
+        except (OSError, KeyError):  # If it has just died, it leaves the list, and nothing is said.
+            time.sleep(_REFRESH_S * 2)
+            fault = "does not answer"
         except Exception as error:
             fault = f"lacks this surgtwin ({type(error).__name__})"
         if self._runs_networks and 0 < (limit := about.get("memory_limit") or 0) < _NETWORK_BYTES:
@@ -79,8 +107,6 @@ class Roster:
                 fault or f"has {limit / 1e9:.1f} GB of memory, and networks need {_NETWORK_BYTES / 1e9} GB"
             )
         self._faults[address] = fault
-        if fault:
-            self._say(f"The worker {address} is not used: it {fault}.")
 
 
 def release() -> dict[str, Any]:

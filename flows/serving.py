@@ -59,7 +59,7 @@ def _serve(study: Study, port: int) -> None:
         for name, (parameters, description) in DEPLOYMENTS.items()
     ]
     wait_for(server)
-    _close_interrupted_runs()
+    _close_interrupted_runs(study)
     threading.Thread(target=_drop_missed_ticks, daemon=True).start()
     if server:
         console.print(f"Prefect's dashboard is at {server.url}")
@@ -87,7 +87,7 @@ def _schedule(study: Study) -> Any:
         ) from None
 
 
-def _close_interrupted_runs() -> None:
+def _close_interrupted_runs(study: Study) -> None:
     """After a kill they would show as running for ever. The next tick takes up their work."""
     from prefect import get_client
     from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
@@ -105,6 +105,9 @@ def _close_interrupted_runs() -> None:
             ):
                 client.set_task_run_state(task.id, crashed(), force=True)
             client.set_flow_run_state(run.id, crashed(), force=True)
+        for run in _runs(client, list(DEPLOYMENTS), ["SCHEDULED"]):
+            if run.parameters.get("study") != str(study.root):  # The database was copied with the study.
+                client.delete_flow_run(run.id)
 
 
 def _drop_missed_ticks() -> None:

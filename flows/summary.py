@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from surgtwin.flows.dispatch import Outcome
 from surgtwin.flows.plan import Plan, State, Step
@@ -10,42 +11,54 @@ from surgtwin.stages.graph import STAGES
 _MOST_ROWS = 100
 
 
-def summary(plan: Plan, outcome: Outcome, resting: Sequence[Step]) -> str:
-    tried = {*outcome.done, *outcome.failed, *outcome.skipped}
-    untried = [step for step in plan.steps.values() if step not in tried]
-    columns = {
-        "Done now": outcome.done,
-        "Current before": [step for step in untried if step.computed],
-        "Failed": [*outcome.failed, *(step for step in untried if step.state == State.FAILED)],
-        "Waiting": [*outcome.skipped, *(step for step in untried if step.state == State.WAITING)],
-    }
-    counts = {title: Counter(step.need.stage for step in steps) for title, steps in columns.items()}
-    stages = [stage for stage in STAGES if any(each[stage] for each in counts.values())]
-    failures = [
-        *(f"- `{step.title}`: {failure.cause}." for step, failure in outcome.failed.items()),
-        *(f"- `{step.title}` failed earlier, and was not tried this time." for step in resting),
-    ]
-    lines = [
-        f"## {headline(outcome)}",
-        "",
-        "| " + " | ".join(["Stage", *columns]) + " |",
-        "|---" * (len(columns) + 1) + "|",
-        *(
-            "| " + " | ".join([stage, *(str(each[stage]) for each in counts.values())]) + " |"
-            for stage in stages
-        ),
-        "",
-        *failures[:_MOST_ROWS],
-        "",
-        "`surgtwin status STUDY --ids` gives the videos' names, and all the reasons.",
-    ]
-    return "\n".join(lines)
+@dataclass(frozen=True)
+class Summary:
+    plan: Plan
+    outcome: Outcome
+    resting: Sequence[Step]
+    unused_files: int
 
+    @property
+    def headline(self) -> str:
+        outcome = self.outcome
+        if outcome.stopped:
+            return f"Stopped early: {outcome.stopped.cause}."
+        counts = {
+            "Stages done": len(outcome.done),
+            "Failed now": len(outcome.failed),
+            "Failed earlier, or with faulty files": len(self._untried(State.FAILED)),
+            "Prompt or label files of no video": self.unused_files,
+        }
+        idle = [] if outcome.done or outcome.failed else ["Nothing to do."]
+        return " ".join([*idle, *(f"{what}: {count}." for what, count in counts.items() if count)])
 
-def headline(outcome: Outcome) -> str:
-    if outcome.stopped:
-        return f"Stopped early: {outcome.stopped.cause}"
-    if not outcome.done and not outcome.failed:
-        return "Nothing to do"
-    videos = len({step.need.video for step in outcome.done} - {None})
-    return f"Stages done: {len(outcome.done)}, of videos: {videos}. Failed: {len(outcome.failed)}"
+    def markdown(self) -> str:
+        outcome = self.outcome
+        columns = {
+            "Done now": outcome.done,
+            "Current before": self._untried(State.CURRENT),
+            "Failed": [*outcome.failed, *self._untried(State.FAILED)],
+            "Waiting": [*outcome.skipped, *self._untried(State.WAITING)],
+        }
+        counts = [Counter(step.need.stage for step in steps) for steps in columns.values()]
+        rows = [
+            [stage, *(str(each[stage]) for each in counts)]
+            for stage in STAGES
+            if any(each[stage] for each in counts)
+        ]
+        table = [["Stage", *columns], ["---"] * (len(columns) + 1), *rows]
+        failures = [
+            *(f"- `{step.title}`: {failure.cause}." for step, failure in outcome.failed.items()),
+            *(f"- `{step.title}` failed earlier, and was not tried this time." for step in self.resting),
+        ]
+        parts = [
+            f"## {self.headline}",
+            "\n".join(f"| {' | '.join(row)} |" for row in table),
+            "\n".join(failures[:_MOST_ROWS]),
+            "`surgtwin status STUDY --ids` gives the videos' names, and all the reasons.",
+        ]
+        return "\n\n".join(filter(None, parts))
+
+    def _untried(self, state: State) -> list[Step]:
+        tried = {*self.outcome.done, *self.outcome.failed, *self.outcome.skipped}
+        return [step for step in self.plan.having(state) if step not in tried]

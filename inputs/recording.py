@@ -168,10 +168,6 @@ def is_picture_file(path: Path) -> bool:
     return path.suffix.casefold() in PICTURE_SUFFIXES
 
 
-def numbers_in(path: Path) -> list[int]:
-    return [int(digits) for digits in re.findall(r"\d+", path.stem)]
-
-
 def in_order(parts: Sequence[Path]) -> list[Path]:
     """By name, with part 2 before part 10."""
     return sorted(parts, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.stem.casefold()))
@@ -192,9 +188,9 @@ def _files(path: Path) -> dict[str, Path]:
         return {f"part {n}" if n else "": part for n, part in enumerate(parts)}
     pictures: dict[str, Path] = {}
     for picture in filter(is_picture_file, entries):
-        if not (numbers := numbers_in(picture)) or numbers[-1] >= 2**53:
+        if not (numbers := re.findall(r"\d+", picture.stem)) or int(numbers[-1]) >= 2**53:
             raise InputError(f"{shown(picture)} has no number in its name that could give its time.")
-        if (first := pictures.setdefault(str(numbers[-1]), picture)) != picture:
+        if (first := pictures.setdefault(str(int(numbers[-1])), picture)) != picture:
             raise InputError(f"{shown(first)} and {picture.name} have the same number. Remove one.")
     if not pictures:
         raise InputError(f"{shown(path)} holds no numbered pictures.")

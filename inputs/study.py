@@ -88,6 +88,9 @@ class Study:
         kinds = ((self.root / "prompts", PROMPTS), (self.root / "labels", LABELS))
         return found + [path for each in kinds for path in Companions(*each, [video]).matched]
 
+    def count_unused_files(self) -> int:
+        return len(self._prompts.strays) + len(self._labels.strays)
+
     def unused_files(self) -> list[str]:
         """A sentence for each prompt or label file that no video would ever read."""
         strays = [(files, path) for files in (self._prompts, self._labels) for path in files.strays]

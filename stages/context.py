@@ -17,6 +17,7 @@ from surgtwin.stages.contract import Waiting
 from surgtwin.stages.model_card import PROMPTER, Card, PrompterCard
 from surgtwin.stages.pinned import PinnedFile
 from surgtwin.stages.weights import NotDownloaded, Weights
+from surgtwin.storage_schema.keys import Address, fingerprint
 
 T = TypeVar("T")
 
@@ -91,7 +92,27 @@ class Context:
         """The user's own. A file that is not there has no marks."""
         if not (path := self.study.prompts_file(video)).exists():
             return PromptFile(path, "time_s", ())
-        return read_prompts(path, self.settings.procedure.instances, lambda: self.recording(video).open())
+        try:
+            return read_prompts(path, self.settings.procedure.instances)
+        except InputError as error:
+            raise InputError(self._all_faults(video, path, str(error))) from None
+
+    def _all_faults(self, video: str, path: Path, found: str) -> str:
+        """With those that only the recording shows. Reading that takes long, so the answer is kept."""
+        try:
+            about = [found, self.pinned(path).digest, self.settings.frames.model_dump()]
+            note = Address(self.content(video), "prompts", fingerprint(about))
+        except InputError:
+            return found
+        if known := self.store.failure(note):
+            return known["reason"]
+        try:
+            read_prompts(path, self.settings.procedure.instances, self.recording(video).open)
+        except InputError as error:
+            found = str(error)
+        with suppress(OSError):
+            self.store.record_failure(note, found, "")
+        return found
 
     def is_proposed(self, video: str) -> bool:
         """Whether the prompter has a say in a video."""

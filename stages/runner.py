@@ -7,8 +7,6 @@ from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 
-from filelock import Timeout
-
 from surgtwin.stages.contract import Stage
 from surgtwin.storage_schema.keys import Address, Recipe
 from surgtwin.storage_schema.store import Store
@@ -37,13 +35,7 @@ def compute(
     from surgtwin.storage_schema.reader import open_result
 
     stage, address = job.stage, job.recipe.address
-    lock = store.lock(f"{address.stage}-{address.key}")
-    try:
-        held = lock.acquire(blocking=False)
-    except Timeout:
-        on_wait()
-        held = lock.acquire()
-    with held:
+    with store.waiting_for(f"{address.stage}-{address.key}", on_wait):
         if store.has(address):
             return
         inputs = {name: open_result(store.path(source)) for name, source in job.inputs.items()}

@@ -15,6 +15,8 @@ from surgtwin.storage_schema.durable import PARTIAL, read_json, remove, rename, 
 from surgtwin.storage_schema.keys import fingerprint
 from surgtwin.storage_schema.store import Store
 
+_PIN = ".pin.json"
+
 
 class NotDownloaded(Exception):
     """No key can be made yet, because the weights are still on the hub."""
@@ -48,7 +50,8 @@ class Weights:
                 f"[{section}] model = {name!r} is neither a folder nor a hub name (owner/model)."
             )
 
-        if "revision" not in (pin := read_json(_pin_file(name, store))):
+        copy = root / "weights" / name.replace("/", "--")
+        if "revision" not in (pin := read_json(copy / _PIN) or read_json(_pin_file(name, store))):
             if (folder := hub.cached(name)) is None and not download:
                 raise ModelError(pin["error"]) if pin else NotDownloaded(f"{name} is not downloaded yet.")
             try:
@@ -59,7 +62,6 @@ class Weights:
                 write_json(_pin_file(name, store), pin)
             if "error" in pin:
                 raise ModelError(pin["error"])
-        copy = root / "weights" / name.replace("/", "--")
         return cls(name, pin["digest"], pin["stand_in"], copy, pin["revision"], store.digests)
 
     def fetch(self) -> Path:
@@ -81,12 +83,15 @@ class Weights:
             partial.mkdir(parents=True, exist_ok=True)
             for name, file in hub.files(source).items():
                 shutil.copyfile(file, partial / name)
+            write_json(
+                partial / _PIN, {"revision": self.revision, "digest": self.digest, "stand_in": self.stand_in}
+            )
             rename(partial, self.local)
 
     def move_pin(self, store: Store) -> None:
         """To the hub's latest revision."""
         pin = _pin(self.name, hub.download(self.name), store)
-        if pin["digest"] != self.digest:
+        if pin["revision"] != self.revision:
             remove(self.local)
         write_json(_pin_file(self.name, store), pin)
 

@@ -3,8 +3,8 @@
 import os
 import time
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Set
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,8 @@ from surgtwin.storage_schema.keys import STUDY, Address, Recipe, fingerprint
 from surgtwin.storage_schema.manifest import damage, read_manifest
 
 NOTES = ("drafts", "waypoints", "failures", "evicted")
+FORMER_NAMES = "-former-names"
+"""Indexes that are kept as an experiment's are. No model can have this name."""
 
 _MARKER = "format.json"
 
@@ -61,8 +63,13 @@ class Store:
 
     def latest(self, content: str, stage: str) -> Address | None:
         """The result of a stage that was committed or listed last."""
-        results = (address for address in self.results(content) if address.stage == stage)
-        return max(results, key=lambda address: self.path(address).stat().st_mtime_ns, default=None)
+        folder = f"{self.root}/results/{content}"
+        try:
+            results = [each for each in os.scandir(folder) if each.name.rpartition("-")[0] == stage]
+        except FileNotFoundError:
+            return None
+        newest = max(results, key=lambda each: each.stat().st_mtime_ns, default=None)
+        return Address.parse(newest.path) if newest else None
 
     def note_evicted(self, address: Address) -> None:
         """A result that was removed on purpose is computed again only when something reads it."""
@@ -92,12 +99,20 @@ class Store:
         """A lock across processes. The system frees it when its holder dies."""
         return FileLock(self.work / "locks" / f"{name}.lock")
 
+    def waiting_for(self, name: str, on_wait: Callable[[], None]) -> AbstractContextManager[object]:
+        """Takes a lock, and first calls `on_wait` if that is not a matter of a moment."""
+        try:
+            return (lock := self.lock(name)).acquire(timeout=1)
+        except Timeout:
+            on_wait()
+            return lock.acquire()
+
     @contextmanager
-    def in_use(self) -> Iterator[str]:
+    def in_use(self, on_wait: Callable[[], None] = lambda: None) -> Iterator[str]:
         """Many may use a store at once, but none while it is held `alone`. Yields a new file in it."""
         own = self.lock(f"use-{uuid.uuid4().hex}")
         try:
-            with self.lock("alone"):
+            with self.waiting_for("alone", on_wait):
                 own.acquire()
             if not (self.root / _MARKER).exists():
                 write_json(self.root / _MARKER, {"format_version": FORMAT_VERSION})
@@ -163,6 +178,12 @@ class Store:
             write_json(self.index_file(video), {stage: entry.path for stage, entry in index.items()})
         else:
             self.index_file(video).unlink(missing_ok=True)
+
+    def retire(self, video: str, relisted: Set[Address]) -> None:
+        """Its recording has turned up under another name. That may be a mere copy, so nothing is let go."""
+        if not (entries := set(self.index(video).values())) <= relisted:
+            replace(self, experiment=FORMER_NAMES).set_index(video, entries)
+        self.set_index(video, [])
 
     def contents_once_called(self, video: str) -> list[str]:
         return read_json(self.name_file(video)).get("contents", [])

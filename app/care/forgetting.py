@@ -62,6 +62,13 @@ class Traces:
         """The user's own files, which are never removed."""
         return [shown(path) for name in self.names for path in self._study.files_of(name)]
 
+    def out_of_reach(self) -> list[Path]:
+        """Folders outside the study that were written to, and are not there now."""
+        inside = self._study.root
+        return [
+            each for each in self._store.outputs() if not each.exists() and not each.is_relative_to(inside)
+        ]
+
     def erase(self) -> list[Path]:
         """Returns the folders of reports, exports and tables that it changed.
 
@@ -106,7 +113,7 @@ class Traces:
         for folder in (store.root / "results", *(store.work / kind for kind in NOTES)):
             yield from (folder / content for content in self._contents)
             yield from folder.glob(f".*{PARTIAL}")  # What an earlier, killed call was removing.
-        yield store.work / "drafts" / STUDY
+        yield from (store.work / kind / STUDY for kind in NOTES)
         yield store.work / "last-error.txt"
         yield from scratch_holding(store, self._contents)
 

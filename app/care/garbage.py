@@ -12,7 +12,7 @@ from surgtwin.stages.frames import Frames
 from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.durable import PARTIAL, remove
 from surgtwin.storage_schema.keys import Address
-from surgtwin.storage_schema.store import NOTES, Store
+from surgtwin.storage_schema.store import FORMER_NAMES, NOTES, Store
 
 
 @dataclass(frozen=True)
@@ -24,31 +24,37 @@ class Freed:
 
 
 def collect(study: Study, grace_days: float, *, evicts_frames: bool, dry_run: bool) -> Freed:
-    store, deadline = study.store, time.time() - grace_days * 86400
-    with store.alone():
+    with (store := study.store).alone():
+        deadline = (now := time.time()) - grace_days * 86400
         plan = make_plan(study)
         # A model that has been deleted no longer holds its results.
         ended = [
-            folder
-            for folder in store.root.glob("experiments/[!.]*/")
-            if not study.model_folder(folder.name).exists() and _is_older(folder, deadline)
+            each
+            for each in store.with_experiments()
+            if each.experiment not in (None, FORMER_NAMES)
+            and not study.model_folder(each.experiment or "").exists()
         ]
-        listed, unreadable = listings(store, without={folder.name for folder in ended})
+        listed, unreadable = listings(store, without={each.experiment or "" for each in ended})
         if unreadable:  # Its results would seem unused.
             raise StoreError(
                 "\n".join([*unreadable, "Nothing was removed. Mend it with `surgtwin run`, or delete it."])
             )
         wanted = _with_inputs(store, {*listed, *(step.address for step in plan.steps.values() if step.job)})
         unused = [store.path(address) for address in store.results() if address.key not in wanted]
-        expired = [path for path in unused if path.stat().st_mtime < deadline]
+        released = {
+            store.path(at) for each in ended for v in (None, *each.videos()) for at in each.index(v).values()
+        }
+        expired = [path for path in unused if (now if path in released else path.stat().st_mtime) <= deadline]
         garbage = [
-            *ended,
             *expired,
             *(path for path in _leftovers(store, wanted) if _is_older(path, deadline)),
         ]
         frames = _spare_frames(plan) if evicts_frames else set()
         freed = Freed(_size(garbage), _size([*map(store.path, frames)]), len(unused) - len(expired))
         if not dry_run:
+            for each in ended:
+                for video in (None, *each.videos()):
+                    each.set_index(video, [])
             for path in garbage:
                 remove(path)
             _evict(store, frames)

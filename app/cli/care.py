@@ -76,6 +76,10 @@ def forget(
 
     traces = Traces(Study.load(study), composed(name))
     names = " = ".join(traces.names)
+    for folder in traces.out_of_reach():
+        typer.echo(
+            f"A report or an export went to {folder}, which is not there. It cannot be cleared.", err=True
+        )
     if not yes:
         question = (
             f"Remove the results of {names}, its exports, and the study's reports and tables, for good?"

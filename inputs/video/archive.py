@@ -8,14 +8,15 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from surgtwin.inputs.recording import in_order, is_picture_file, is_video_file, numbers_in
+from surgtwin.inputs.recording import in_order, is_picture_file, is_video_file
 from surgtwin.inputs.settings import Frames
 from surgtwin.inputs.text import composed, folded, plain, shown
 
-_PART = re.compile(r"^(part|pt)?$|(part|teil|partie|parte|deel|segment|seg|chapter|kapitel|split)$")
+_PART = re.compile(r"^pt$|(part|teil|partie|parte|deel|segment|seg|chapter|kapitel|split)$")
 _OPERATION = re.compile(r"(case|patient|pat|op|operation|surgery|procedure|fall|cas|caso)(id|no|nr)?")
 _SYSTEM_FOLDERS = {
     "@eaDir",
@@ -53,7 +54,9 @@ def _checked(found: Found, *others: Found) -> Found:
     return Found(found.path, problem)
 
 
-def _walk(folder: Path, settings: Frames, above: tuple[Path, ...]) -> Iterator[Found]:
+def _walk(
+    folder: Path, settings: Frames, above: tuple[Path, ...], below_videos: bool = False
+) -> Iterator[Found]:
     if (real := folder.resolve()) in above:  # A link back to a folder above.
         return
     try:
@@ -69,27 +72,26 @@ def _walk(folder: Path, settings: Frames, above: tuple[Path, ...]) -> Iterator[F
         yield Found(folder, f"{shown(videos[0])} lies among pictures. Move it or them to another folder.")
     elif videos:  # Pictures beside them are a recorder's stills.
         yield from _operations(folder, in_order(videos), settings)
-    elif has_pictures:
+    elif has_pictures and (settings.numbering_fps or not below_videos):
         yield Found(folder)
     for each in entries:
         if each.is_dir() and each.name not in _SYSTEM_FOLDERS:
-            yield from _walk(Path(each), settings, (*above, real))
+            yield from _walk(Path(each), settings, (*above, real), below_videos or bool(above and videos))
 
 
 def _operations(folder: Path, videos: Sequence[Path], settings: Frames) -> list[Found]:
     """The video files of one folder are either all parts of one operation, or each an operation."""
-    words = [_words(video, folder) for video in videos]
-    are_parts = [bool(numbers_in(video) and _PART.search(w)) for video, w in zip(videos, words, strict=True)]
-    is_series = len(set(words)) == 1 and len(videos) > 1
+    names = [_Name.of(video, folder) for video in videos]
+    is_series = len({name.words for name in names}) == 1
     if settings.subfolders == "parts":
-        return [Found(folder, _break_in(videos, from_one=all(are_parts)) if is_series else None)]
-    if settings.subfolders == "operations" or all(map(_OPERATION.fullmatch, words)):
+        return [Found(folder, _fault_in_parts(videos, names))]
+    if settings.subfolders == "operations" or all(_OPERATION.fullmatch(name.words) for name in names):
         return list(map(Found, videos))
-    if len(videos) == 1 and not words[0] and numbers_in(videos[0]) not in ([0], [1]):
+    if len(videos) == 1 and not (names[0].is_part and (names[0].words or names[0].numbers[0] <= 1)):
         return [Found(videos[0])]
-    if all(are_parts) and len(set(words)) == 1:
-        return [Found(folder, _break_in(videos, from_one=True))]
-    if not any(are_parts) and not is_series:
+    if is_series and all(name.is_part for name in names) and len(_counters(names)) == 1:
+        return [Found(folder, _fault_in_parts(videos, names))]
+    if not is_series and not any(name.is_part for name in names):
         return list(map(Found, videos))
     problem = (
         f"{shown(folder)} holds {videos[0].name} and {videos[1].name}, which could be parts of one operation "
@@ -98,27 +100,52 @@ def _operations(folder: Path, videos: Sequence[Path], settings: Frames) -> list[
     return [Found(folder, problem)]
 
 
-def _words(video: Path, folder: Path) -> str:
-    """A file's name without its numbers. `case7_1` in the folder `case7` has no words of its own."""
-    stem, own = plain(video.stem), plain(folder.name)
-    is_prefix = re.match(rf"{re.escape(folded(folder.name))}[\W_]", folded(video.stem))
-    return re.sub(r"\d+", "", stem.removeprefix(own) if is_prefix else stem)
+class _Name(NamedTuple):
+    """What a file's name adds to its folder's. `case7_2` in the folder `case7` adds only the number 2."""
+
+    words: str
+    numbers: list[int]
+
+    @classmethod
+    def of(cls, video: Path, folder: Path) -> Self:
+        rest = re.sub(rf"^{re.escape(folded(folder.name))}([\W_]|$)", "", folded(video.stem))
+        # In the folder `patient`, `patient_2` may well be the second patient.
+        if _OPERATION.fullmatch(plain(folder.name)) and rest != folded(video.stem) and rest.isdecimal():
+            rest = f"of {rest}"
+        return cls(re.sub(r"\d+", "", plain(rest)), list(map(int, re.findall(r"\d+", rest))))
+
+    @property
+    def is_part(self) -> bool:
+        return bool(self.numbers and _PART.search(self.words)) if self.words else len(self.numbers) == 1
 
 
-def _break_in(parts: Sequence[Path], *, from_one: bool) -> str | None:
-    """A missing part would shift all later times. Dates and clock times in the names cannot show one."""
-    columns = list(zip(*map(numbers_in, parts), strict=False))
-    counters = [column for column in columns if len(set(column)) > 1] or columns[-1:]
-    is_counted = from_one or (len(counters) == 1 and counters[0][-1] < 1000)
-    if not is_counted or not counters:
+def _counters(names: Sequence[_Name]) -> list[tuple[int, ...]]:
+    """The numbers that change from name to name; if none does, the last."""
+    columns = list(zip(*(name.numbers for name in names), strict=False))
+    return [column for column in columns if len(set(column)) > 1] or columns[-1:]
+
+
+def _fault_in_parts(parts: Sequence[Path], names: Sequence[_Name]) -> str | None:
+    """A missing or a stray part would shift all later times. Dates and clock times cannot show one."""
+    for (first, one), (second, other) in pairwise(zip(parts, names, strict=True)):
+        if one == other:
+            return f"{shown(first)} and {second.name} are the same part. Keep one."
+        if one.words != other.words or not other.numbers:
+            return f"{shown(first)} and {second.name} are not named as parts of one operation. Move one away."
+    from_one = all(name.is_part for name in names)
+    # Some recorders number only the parts after the first.
+    numbered = [
+        pair for pair in zip(parts, names, strict=True) if len(pair[1].numbers) == len(names[-1].numbers)
+    ]
+    counters = _counters([name for _, name in numbered])
+    if len(counters) != 1 or (counters[0][-1] >= 1000 and not from_one):
         return None
-    numbers = counters[-1]
-    first = min(numbers[0], 1) if from_one else numbers[0]
-    for expected, (number, part) in enumerate(zip(numbers, parts, strict=True), first):
+    start = counters[0][0]
+    start = min(start, 1 if from_one else 2 if len(numbered) < len(parts) else start)
+    for expected, (number, (part, _)) in enumerate(zip(counters[0], numbered, strict=True), start):
         if number != expected:
-            cause = f"part {expected} is missing" if number > expected else f"part {number} is there twice"
             return (
-                f"{shown(part)} seems to be part {number} of one operation, but {cause}. "
+                f"{shown(part)} seems to be part {number} of one operation, but part {expected} is missing. "
                 'If the files are separate operations, set [frames] subfolders = "operations".'
             )
     return None

@@ -9,6 +9,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
+from itertools import dropwhile
 from pathlib import Path
 
 import av
@@ -52,10 +53,11 @@ class VideoFile:
         self._pts, duration, keyframe, discard = self._scan()
         self._keyframes = np.flatnonzero(keyframe)
         # AVI has times for decoding only, so its pictures are known by the order that they come out in.
-        self._counted = demuxer == "avi" and not keyframe.all()
+        self._counted = demuxer == "avi" and keyframe.any() and not keyframe.all()
         self._second_field = _second_fields(duration * float(tick * field_rate))
         # A recording that starts between keyframes begins with packets that never become pictures.
-        is_shown = (discard == 0) & ~self._second_field & (self._counted | (self._pts >= first.pts))
+        has_begun = np.cumsum(keyframe) > 0 if self._counted else self._pts >= first.pts
+        is_shown = (discard == 0) & ~self._second_field & has_begun
         displayed = np.flatnonzero(is_shown)
         self._packet_of = displayed[np.argsort(self._pts[displayed], kind="stable")]
         ticks = self._pts[self._packet_of] - self._pts[self._packet_of[0]]
@@ -76,7 +78,8 @@ class VideoFile:
             stream.thread_type, stream.thread_count = "AUTO", _threads()
             decoded: Iterator[tuple[int, av.VideoFrame]]
             if self._counted:
-                decoded = enumerate(container.decode(stream))
+                packets = dropwhile(lambda packet: not packet.is_keyframe, container.demux(stream))
+                decoded = enumerate(frame for packet in packets for frame in packet.decode())
                 names = list(positions)
             else:
                 decoded = self._decode(container, stream, self._packet_of[list(positions)])
@@ -167,6 +170,8 @@ class VideoFile:
                 streams = [each for each in container.streams.video if not each.disposition & _COVER]
                 if not streams:
                     raise self._error("has no video stream")
+                if not (streams := [each for each in streams if each.codec_context is not None]):
+                    raise self._error("uses a codec that FFmpeg cannot decode. Export it as H.264")
                 stream = max(streams, key=lambda each: each.width * each.height)
                 stream.codec_context.options = {"max_pixels": str(MOST_PIXELS)}
                 yield container, stream
@@ -184,7 +189,7 @@ def announced(path: Path) -> tuple[float, float, Size]:
             stream = container.streams.video[0]
             duration_s = (container.duration or 0) / av.time_base
             return duration_s, float(stream.guessed_rate or 0), Size(stream.width, stream.height)
-    except (av.FFmpegError, IndexError):
+    except (av.FFmpegError, IndexError, AttributeError):  # A stream of an unknown codec has no size.
         return 0, 0, Size(0, 0)
 
 

@@ -75,6 +75,21 @@ def test_an_absent_video_keeps_all_its_results_even_its_frames(small):
         gc(small)
 
 
+def test_an_absent_video_keeps_its_results_when_a_copy_of_it_turns_up(small):
+    (small / "prompts/a.csv").write_text("time_s,instance,x,y\n0,hook,5,5")
+    work_through(small, ["prompts"])
+    prompts = result_path(small, "a", "prompts")
+    (small / "videos/a.mp4").rename(small / "videos/try.mp4")
+    work_through(small, ["prompts"])
+    gc(small)
+    assert (prompts.exists(), set(package.table(small)["video"])) == (True, {"b", "try"})
+
+    write_video(small / "videos/try.mp4", 5)
+    work_through(small, ["frames"])
+    Traces(Study.load(small), "try").erase()
+    assert verify_store(Study.load(small).store) == (1, [])
+
+
 def test_an_experiment_holds_its_results_for_as_long_as_its_model_exists(small):
     edit(small / "surgtwin.toml", "1", "2")
     work_through(small, ["frames"], experiment=Experiment("tried", None))
@@ -82,6 +97,9 @@ def test_an_experiment_holds_its_results_for_as_long_as_its_model_exists(small):
     (small / "models/tried").mkdir()
     assert gc(small).unused_bytes == 0
     (small / "models/tried").rmdir()
+    for path in small.glob("store/results/*/*"):
+        os.utime(path, (0, 0))
+    assert (gc(small, 7).in_grace, gc(small, 7).in_grace) == (2, 2)
     gc(small)
     assert verify_store(Study.load(small).store) == (2, [])
 
@@ -193,6 +211,7 @@ def test_after_fetch_a_moved_study_needs_no_hub(small, upstream, monkeypatch):
     upstream("r1")
     assert len(list(fetch_all(Study.load(small), ["timm/extra"], update=False))) == 5
     monkeypatch.delattr(hub, "download")
+    shutil.rmtree(small / "store")
     context = Context(Study.load(moved := small.rename(small.with_name("moved"))), download=True)
     for section in ("prompter", "masks", "depth", "features", "embeddings", "privacy"):
         assert context.weights(section).fetch().parent == moved / "weights"

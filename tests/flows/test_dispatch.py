@@ -74,20 +74,31 @@ def test_workers_share_the_gpus_and_the_cores(workers, gpus, cores, gigabytes, e
     assert [(each["CUDA_VISIBLE_DEVICES"], each["OMP_NUM_THREADS"]) for each in environments] == expected
 
 
-def test_a_gpus_worker_takes_only_networks_if_there_is_another_for_the_rest():
-    staff = roster.Roster(None, "", True, 1, print)
-    staff.fit = gpu, cpu = [roster.Worker("a", has_gpu=True), roster.Worker("b", has_gpu=False)]
-    assert (staff.kinds_for(gpu), staff.kinds_for(cpu)) == ((True,), (False,))
-    staff.fit = [gpu]
-    assert staff.kinds_for(gpu) == (False, True)
+def test_networks_go_to_the_gpu_and_wait_for_it_while_it_restarts():
+    def kinds(*present):
+        """With a stand-in for the scheduler, as there is no GPU to test on."""
+        workers = {name: {"resources": {"GPU": name == "gpu"}} for name in present}
+        client.sync = lambda *_, **__: {"workers": workers}
+        staff.refresh(at_once=True)
+        return [staff.kinds_for(worker) for worker in staff.fit]
+
+    client = SimpleNamespace(status="running", scheduler=SimpleNamespace(identity=None))
+    client.run = lambda *_, workers: dict.fromkeys(workers)
+    staff = roster.Roster(client, "", True, wait_s=0.5, say=(said := []).append)
+    assert kinds("cpu") == kinds("gpu") == [(False, True)]
+    assert kinds("gpu", "cpu") == [(True,), (False,)]
+    assert kinds("cpu") == [(False,)]
+    assert said == ["Waiting for a GPU's worker to join the cluster and answer."]
+    time.sleep(0.5)
+    assert kinds("cpu") == [(False, True)]
 
 
 def test_a_cluster_that_cannot_do_the_work_says_why(tmp_path, monkeypatch):
-    def refresh(token=__file__, networks=False):
-        staff = roster.Roster(client, str(token), networks, wait_s=0.2, say=said.append)
-        for _ in range(2):
+    def refresh(token, networks=False, wait_s=60):
+        staff = roster.Roster(client, str(token), networks, wait_s, say=said.append)
+        while not staff.fit:
             staff.refresh(at_once=True)
-            time.sleep(0.2)
+            time.sleep(0.05)
         return staff.fit
 
     said, options = [], {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": 0}
@@ -108,8 +119,8 @@ def test_a_cluster_that_cannot_do_the_work_says_why(tmp_path, monkeypatch):
         cluster.scale(0)
         client.retire_workers(list(client.nthreads()))
         with pytest.raises(Failure, match="No worker joined"):
-            refresh(token)
-    assert "Waiting for a worker to join the cluster." in said
+            refresh(token, wait_s=0.2)
+    assert "Waiting for a worker to join the cluster and answer." in said
 
 
 def test_a_scheduled_run_waits_for_a_file_that_is_still_being_copied(tmp_path):

@@ -84,7 +84,10 @@ def test_it_carries_on_rests_a_failing_video_and_tells_prefect_no_names(restarte
     assert "resumes at" in (root.parent / "second.log").read_text()
 
     state, summary = api.finish(api.start())
-    assert (state, summary.splitlines()[0]) == ("COMPLETED", "## Nothing to do")
+    assert (state, summary.splitlines()[0]) == (
+        "COMPLETED",
+        "## Nothing to do. Failed earlier, or with faulty files: 1.",
+    )
     assert Study.load(root).store.failure(bad.address)["attempts"] == 1
 
     write_video(root / f"videos/{PATIENTS[2]}.mp4", 1)

@@ -121,6 +121,31 @@ def test_a_stream_cut_between_packets_is_known_by_its_last_picture(tmp_path, nam
         sample(path)
 
 
+def test_a_recorders_own_codec_is_refused_by_name_and_breaks_no_estimate(tmp_path):
+    path = write_video(tmp_path / "v.avi", 5, codec="mjpeg")
+    path.write_bytes(path.read_bytes().replace(b"MJPG", b"QQQQ"))
+    assert Recording.at(path).rough_size(1)[0] == 0
+    with pytest.raises(InputError, match="uses a codec that FFmpeg cannot decode"):
+        sample(path)
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mpeg4"])
+def test_an_avi_that_starts_between_keyframes_keeps_its_times(tmp_path, codec):
+    whole = write_video(
+        tmp_path / "whole.avi",
+        100,
+        codec=codec,
+        options={"g": "20", "bf": "0", "sc_threshold": "1000000000" if codec == "mpeg4" else "0"},
+    )
+    with av.open(whole) as source, av.open(tmp_path / "v.avi", "w") as output:
+        stream = output.add_stream_from_template(source.streams.video[0])
+        for tick, packet in enumerate([each for each in source.demux() if each.size][13:]):
+            packet.stream, packet.pts, packet.dts = stream, tick, tick
+            output.mux(packet)
+    numbers, _, pictures = sample(tmp_path / "v.avi")
+    assert [number_in(picture) - 20 for picture in pictures] == numbers == [0, 25, 50, 75]
+
+
 def test_sound_alone_is_refused(tmp_path):
     with av.open(tmp_path / "v.mp4", "w") as output:
         add_sound(output, "aac")

@@ -78,6 +78,7 @@ def operations(root, files, settings=""):
         ("case7/case7_1.mp4|case7/case7_2.mp4", {"case7": ["case7_1.mp4", "case7_2.mp4"]}),
         ("|".join(f"op/{n}.ts" for n in range(1, 11)), {"op": [f"{n}.ts" for n in range(1, 11)]}),
         ("op/part1.mp4", {"op": ["part1.mp4"]}),
+        ("case7/case7_1.mp4|case7/Photos/IMG1.jpg", {"case7": ["case7_1.mp4"]}),
         ("op/17.mp4", {"17": ["17.mp4"]}),
     ],
 )
@@ -92,7 +93,11 @@ def test_recordings_are_found_at_any_depth_among_stray_files(tmp_path, files, ex
         ("x/Case.mp4|y/z/case.mp4", r"videos/x/Case\.mp4 and videos/y/z/case\.mp4 share a name"),
         ("op/1.mp4|op/2.mp4|op/4.mp4", r"op/4\.mp4 seems to be part 4 .* part 3 is missing"),
         ("op/part2.mp4|op/part3.mp4", "part 1 is missing"),
-        ("op/part1.mp4|op/part1.mkv", "part 1 is there twice"),
+        ("op/part1.mp4|op/part1.mkv", "are the same part"),
+        ("March/2024-03-01.mp4|March/2024-03-02.mp4", "could be parts"),
+        ("2024/4711_1.mp4|2024/4823_2.mp4", "could be parts"),
+        ("2024/4711 part1.mp4|2024/4823 part2.mp4", "could be parts"),
+        ("patient/patient_1.mp4|patient/patient_2.mp4", "could be parts"),
         ("op/VID001.mp4|op/VID002.mp4", r"Set \[frames\] subfolders"),
         ("op/part1.mp4|op/summary.mp4", r"Set \[frames\] subfolders"),
         ("op/1.jpg|op/preview.mp4", r"preview\.mp4 lies among pictures"),
@@ -109,6 +114,21 @@ def test_a_setting_says_what_the_files_of_a_subfolder_are(tmp_path, meaning, nam
     assert (
         list(operations(tmp_path, "op/VID011.mp4|op/VID012.mp4", f"frames.subfolders = '{meaning}'")) == names
     )
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ("x/op.avi|x/op.mp4", "are the same part"),
+        ("x/c7.mp4|x/c7_2.mp4|x/c7_4.mp4", "part 3 is missing"),
+        ("c7/c7.mp4|c7/c7_3.mp4", "part 2 is missing"),
+        ("x/VID001.mp4|x/VID003.mp4", "part 2 is missing"),
+        ("x/VID001.mp4|x/highlights.mp4", "not named as parts"),
+    ],
+)
+def test_files_that_are_said_to_be_parts_must_still_be_one_whole_series(tmp_path, files, message):
+    with pytest.raises(InputError, match=message):
+        operations(tmp_path, files, "frames.subfolders = 'parts'")
 
 
 def test_prompts_and_labels_are_found_in_any_case_and_those_of_no_video_are_reported(tmp_path):
