@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +30,9 @@ def sha256(path: Path) -> str:
 @dataclass(frozen=True)
 class Digests:
     folder: Path
+
+    def memos_of(self, digests: Set[str]) -> list[Path]:
+        return [memo for memo in self.folder.glob("*.json") if digests & set(read_json(memo).values())]
 
     def of(self, owner: Path, files: Mapping[str, Path]) -> str:
         """One digest of the labels and contents of `files`, remembered under the path that holds them."""

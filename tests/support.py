@@ -87,7 +87,7 @@ def new_study(root, settings=""):
 def add_settings(root, lines):
     """To the last section."""
     with (root / "surgtwin.toml").open("a") as settings:
-        settings.write(f"{lines}\n")
+        settings.write(f"\n{lines}\n")
 
 
 def edit(path, old, new):

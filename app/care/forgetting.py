@@ -115,6 +115,7 @@ class Traces:
             yield from folder.glob(f".*{PARTIAL}")  # What an earlier, killed call was removing.
         yield from (store.work / kind / STUDY for kind in NOTES)
         yield store.work / "last-error.txt"
+        yield from store.digests.memos_of(self._contents)
         yield from scratch_holding(store, self._contents)
 
     def _erase_output(self, folder: Path) -> bool:

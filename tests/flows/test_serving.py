@@ -1,7 +1,6 @@
 """The scheduled run on the real server of `surgtwin serve`, and who may talk to that server."""
 
 import base64
-import json
 import os
 import subprocess
 import sys
@@ -96,8 +95,9 @@ def test_it_carries_on_rests_a_failing_video_and_tells_prefect_no_names(restarte
 
     shared = [*root.glob("store/work/prefect/**/*"), *root.parent.glob("*.log")]
     everything = b"".join(path.read_bytes() for path in shared if path.is_file())
-    errors = [json.loads(path.read_text()) for path in root.glob("store/work/prefect/storage/*")]
-    everything += b"".join(base64.b64decode(error["result"]) for error in errors)
+    everything += b"".join(
+        base64.b64decode(path.read_text()) for path in root.glob("store/work/prefect/storage/*")
+    )
     assert bad.title.encode() in everything
     assert b"Secret-" not in everything
 
