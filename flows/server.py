@@ -35,7 +35,7 @@ class Server:
     def __init__(self, home: Path, port: int, *, temporary: bool = False) -> None:
         keep_private()
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._log = home / "server.log"
+        self._log = (home / "server.log").open("w+")  # Kept open, as a temporary server removes it.
         listener = listen(port)
         self._port = listener.getsockname()[1]
         self.url = f"http://{LOOPBACK}:{self._port}"
@@ -43,11 +43,11 @@ class Server:
         own = {
             "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": self.url,
             "PREFECT_UI_ENABLED": str(not temporary),
+            "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(not temporary),
             "PREFECT_UI_API_URL": "/api",
             "PREFECT_UI_STATIC_DIRECTORY": str(home / "ui"),
         }
         command = [sys.executable, "-P", "-m", __name__, str(listener.fileno()), *["temporary"] * temporary]
-        self._log.write_bytes(b"")
         keeper = threading.Thread(
             target=self._keep_up, args=[command, os.environ | own, listener], daemon=True
         )
@@ -55,15 +55,15 @@ class Server:
 
     def _keep_up(self, command: list[str], environment: dict[str, str], listener: socket.socket) -> None:
         """The socket stays open here, so that requests wait for the next server and are not refused."""
-        with listener, self._log.open("a") as log:
+        with listener:
             while True:
                 process = subprocess.Popen(
                     command,
                     env=environment,
                     pass_fds=[listener.fileno()],
                     stdin=subprocess.PIPE,
-                    stdout=log,
-                    stderr=log,
+                    stdout=self._log,
+                    stderr=self._log,
                     start_new_session=True,  # Ctrl-C must not take it away while a run records how it ended.
                 )
                 if process.wait() >= 0:  # Not by a signal, so it would only fail again.
@@ -84,7 +84,8 @@ class Server:
             connection.request("GET", "/api/health")
             connection.getresponse()
         except OSError:
-            raise RuntimeError(f"Prefect's server did not start:\n{self._log.read_text()}") from None
+            self._log.seek(0)
+            raise RuntimeError(f"Prefect's server did not start:\n{self._log.read()}") from None
         finally:
             connection.close()
 
