@@ -58,7 +58,7 @@ def first_problem(error: ValidationError) -> str:
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """A name without case or punctuation, so that `Left Grasper` equals `left_grasper`."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", name).casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
