@@ -80,7 +80,7 @@ def idle(scratch: Path, options: argparse.Namespace) -> None:
 
 def soak(scratch: Path, options: argparse.Namespace) -> None:
     """Each kill comes at a random moment within half a second after new work has reached the disk."""
-    clean = tiny_videos(scratch / "clean", 150, 200)
+    clean = tiny_videos(scratch / "clean", 60, 200)
     root = shutil.copytree(clean, scratch / "killed")
     for each in (clean, root):
         (each / "surgtwin.toml").write_text("cluster.workers = 2")
@@ -88,8 +88,7 @@ def soak(scratch: Path, options: argparse.Namespace) -> None:
     chance, kills, run = random.Random(0), Counter[str](), None
     while kills.total() < 50:
         if run is None or run.poll() is not None:
-            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            run = psutil.Popen([*SURGTWIN, "run", root, "--to", "frames"], **quiet)
+            run = psutil.Popen([*SURGTWIN, "run", root, "--to", "frames"], stdout=subprocess.DEVNULL)
         since = time.time()
         while run.poll() is None and not _has_worked(root, since):
             time.sleep(0.02)

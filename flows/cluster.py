@@ -35,6 +35,8 @@ def worker_environments(
 def local_cluster(workers: int | None = None) -> SpecCluster:
     """On loopback, with keys made for this run: whoever can reach a scheduler can run code on it."""
     dask.config.set({"distributed.nanny.pre-spawn-environ": ALLOCATOR})
+    # Otherwise a worker that is away again 15 s after a death is never started again.
+    dask.config.set({"distributed.deploy.lost-worker-timeout": "1000 days"})
     logging.getLogger("distributed").setLevel(logging.ERROR)  # Prefect would print its every move.
     security = Security.temporary()
     private: dict[str, Any] = {

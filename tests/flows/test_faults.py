@@ -115,6 +115,7 @@ def assert_resumable(root):
 
 
 def test_a_worker_killed_once(root, env, tmp_path):
+    env = env | {"DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT": "10ms"}  # As if it were slow to come back.
     with started("run", root, *FRAMES, log=(log := tmp_path / "log"), env=env) as run:
         under_way(root)
         workers_of(run)[0].kill()
