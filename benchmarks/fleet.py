@@ -80,7 +80,7 @@ def idle(scratch: Path, options: argparse.Namespace) -> None:
 
 def soak(scratch: Path, options: argparse.Namespace) -> None:
     """Each kill comes at a random moment within half a second after new work has reached the disk."""
-    clean = tiny_videos(scratch / "clean", 60, 200)
+    clean = tiny_videos(scratch / "clean", 120, 200)
     root = shutil.copytree(clean, scratch / "killed")
     for each in (clean, root):
         (each / "surgtwin.toml").write_text("cluster.workers = 2")
