@@ -1,6 +1,6 @@
 """`surgtwin evaluate`: a study's models side by side, on videos that none of them has learnt from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from surgtwin.experiments.explaining.audit import Audit
@@ -10,6 +10,7 @@ from surgtwin.experiments.scoring.protocol import Protocol
 from surgtwin.experiments.scoring.scores import Pair, Scores
 from surgtwin.experiments.scoring.sheets import Sheets
 from surgtwin.experiments.split import check_split, read_labels
+from surgtwin.flows.launch import keeping_workers
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.labels.rows import PhaseLabels
 from surgtwin.inputs.study import Experiment, Study
@@ -21,17 +22,25 @@ from surgtwin.stages.model_input import ModelInput
 Part = Literal["test", "val"]
 
 
-def evaluate(study: Study, models: Sequence[str], part: Part, protocol: Protocol) -> tuple[Sheets, list[str]]:
+@keeping_workers()
+def evaluate(
+    study: Study,
+    models: Sequence[str],
+    part: Part,
+    protocol: Protocol,
+    videos: Sequence[str] = (),
+    experiment_of: Callable[[str], Experiment] = Experiment.of,
+) -> tuple[Sheets, list[str]]:
     """Also returns why some models could not be scored. A model is scored on all the videos or on none."""
     context = Context(study)
-    videos = _videos(context, part)
+    videos = videos or videos_of(context, part)
     labels = read_labels(context, videos)
     scores, notes, problems = {}, [], []
     for model in trained_models(study, models):
         try:
             card = Card.read(study.model_folder(model))
             _check_fair(context, card, videos, part)
-            experiment = study.trying(Experiment(model, model))
+            experiment = study.trying(experiment_of(model))
             results = Results.compute(experiment, ["phase"], videos).whole("It lacks predictions.")
             scores[model] = Scores(_pairs(results, labels), study.settings.procedure.phases, protocol)
         except SettingsError:
@@ -54,7 +63,7 @@ def evaluate(study: Study, models: Sequence[str], part: Part, protocol: Protocol
 
 def audit(study: Study, models: Sequence[str], part: Part) -> list[Audit]:
     context, audits = Context(study), []
-    videos = _videos(context, part)
+    videos = videos_of(context, part)
     read_labels(context, videos)
     for model in trained_models(study, models):
         _check_fair(context, Card.read(study.model_folder(model)), videos, part)
@@ -64,7 +73,7 @@ def audit(study: Study, models: Sequence[str], part: Part) -> list[Audit]:
     return audits
 
 
-def _videos(context: Context, part: Part) -> tuple[str, ...]:
+def videos_of(context: Context, part: Part) -> tuple[str, ...]:
     if not (videos := getattr(context.settings.split, part)):
         raise SettingsError(f"surgtwin.toml: list the videos to score in [split] {part}.")
     check_split(context, videos)

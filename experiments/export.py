@@ -62,7 +62,7 @@ def withdraw(folder: Path, contents: Collection[str]) -> bool:
 def export_phases(study: Study, model: str, videos: Sequence[str], folder: Path) -> Results:
     trained_models(study, [model])
     export = Export(folder, "-phase.txt")
-    results = Results.compute(study.trying(Experiment(model, model)), ["phase"], videos)
+    results = Results.compute(study.trying(Experiment.of(model)), ["phase"], videos)
     stand_in = results.stand_in or Card.read(study.model_folder(model)).stand_in
     durations = {}
     for video, file in export.begin(results, "phase", model=model, stand_in=stand_in).items():

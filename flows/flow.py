@@ -5,8 +5,8 @@ from surgtwin.flows.environment import keep_private
 keep_private()  # Prefect reads its settings, and would report its use, on import.
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -45,6 +45,8 @@ class Call:
 
     study: Study
     plan: Plan
+    cluster: Callable[[], Any] | None = None
+    """Gives a local cluster that outlives this run."""
     outcome: Outcome | None = None
     error: Exception | None = None
 
@@ -133,6 +135,8 @@ def _carry_out(study: Study, steps: Sequence[Step]) -> Outcome:
     runner: Any = context.task_runner
     address = os.environ.get("SURGTWIN_CLUSTER_ADDRESS") or settings.address
     runner.address, runner.cluster_kwargs["workers"] = address, settings.workers
+    if (call := CALL.get()) and call.cluster:
+        runner.cluster_class = runner.resolved_cluster_class = lambda **_: nullcontext(call.cluster())
     log, terminal = (
         Display(len(steps), get_run_logger().info, quiet=True),
         Display(len(steps), quiet=not CALL.get()),

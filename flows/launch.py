@@ -1,8 +1,11 @@
 """Starts the flow once, from this process."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
+from typing import Any
 
 from surgtwin.flows.environment import keep_private
 from surgtwin.flows.order import Failure
@@ -11,6 +14,24 @@ from surgtwin.flows.progress import AWAITS_UPKEEP, console
 from surgtwin.flows.server import Server, wait_for
 from surgtwin.inputs.study import Study
 from surgtwin.stages.contract import Need
+
+_KEPT: ContextVar[Callable[[int | None], Any] | None] = ContextVar("kept", default=None)
+
+
+@contextmanager
+def keeping_workers() -> Iterator[None]:
+    """Runs within this share the local cluster that the first one starts. Its workers keep their networks."""
+
+    @cache
+    def cluster(workers: int | None) -> Any:
+        from surgtwin.flows.cluster import local_cluster
+
+        return held.enter_context(local_cluster(workers))
+
+    with ExitStack() as held:
+        if not _KEPT.get():
+            held.callback(_KEPT.reset, _KEPT.set(cluster))
+        yield
 
 
 def run(study: Study, to: Sequence[str] = (), videos: Sequence[str] = ()) -> Plan:
@@ -39,7 +60,8 @@ def _through_flow(study: Study, plan: Plan, to: Sequence[str], videos: Sequence[
 
     wait_for(server)
     ids = {short_id(step.address.content) for step in plan.pending if step.need.video in videos}
-    outer = CALL.set(call := Call(study, plan))
+    cluster = partial(kept, study.settings.cluster.workers) if (kept := _KEPT.get()) else None
+    outer = CALL.set(call := Call(study, plan, cluster))
     try:
         pipeline(str(study.root), list(to), sorted(ids))
     except Exception as error:

@@ -100,6 +100,7 @@ class Features(Section):
     model: Name = "facebook/dinov2-small"
     precision: Precision = "auto"
     folder: Name | None = None
+    restore_colours: Annotated[bool, Field(strict=True)] = False
 
 
 class Embeddings(Section):
@@ -191,6 +192,7 @@ class Settings(Section):
     phase: Phase = Phase()
     concepts: Concepts = Concepts()
     split: Split = Split()
+    groups: dict[Name, Annotated[tuple[Name, ...], Field(min_length=1)]] = {}
     training: Training = Training()
     models: dict[
         Annotated[str, Field(pattern=MODEL_NAME)], Annotated[str, Field(pattern=r"^.+\.py:\w+$")]
@@ -228,5 +230,7 @@ def _sentence(problem: Any) -> str:
         return unknown(f"key of [{section}]", keys[0], known)
     if section == "models" and keys:
         return f'[models] {keys[0]}: write a plain name, then = "FILE.py:CLASS".'
+    if section == "groups" and keys:
+        return f'[groups] {keys[0]}: write a list of videos, such as ["video41", "lyon_*"].'
     message = problem["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list in [ ]")
     return f"[{section}] {keys[0]} = {problem['input']!r}: {message}." if keys else f"[{section}]: {message}."

@@ -16,17 +16,26 @@ from surgtwin.inputs.text import SETTINGS_FILE, folded, unknown
 from surgtwin.inputs.video.archive import Found, find_recordings
 from surgtwin.storage_schema.store import Store
 
+UNDER = "@"
+"""In an experiment's name, between the model and the corruption. No model's name has it."""
+
 _MOST_STRAYS = 20
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """Work with another model than the settings name. Its results are listed apart, and displace none."""
+    """Work with another model or other frames than the settings name. Its results displace none."""
 
     name: str
     model: str | None
     """A folder under `models/`, or None while it is being trained."""
     backbone: str | None = None
+    corruption: str | None = None
+    """Of the frames, such as `smoke-3`."""
+
+    @classmethod
+    def of(cls, model: str, corruption: str | None = None) -> Self:
+        return cls(f"{model}{UNDER}{corruption}" if corruption else model, model, corruption=corruption)
 
 
 @dataclass(frozen=True)
@@ -57,14 +66,15 @@ class Study:
         if problems := [unknown("video", name, self.videos) for name in videos if name not in self._sources]:
             raise SettingsError("\n".join(problems))
 
+    def matching(self, pattern: str) -> list[str]:
+        return [video for video in self.videos if _matches(video, pattern)]
+
     def recording(self, video: str) -> Recording:
         path, problem = self._sources[video]
         if problem:
             raise InputError(problem)
         frames = self.settings.frames
-        is_stereo = any(
-            fnmatchcase(folded(video), folded(each).replace("[", "[[]")) for each in frames.stereo
-        )
+        is_stereo = any(_matches(video, pattern) for pattern in frames.stereo)
         return Recording.at(path, frames.numbering_fps, frames.eye if is_stereo else None)
 
     def prompts_file(self, video: str) -> Path:
@@ -121,6 +131,10 @@ class Study:
     @cached_property
     def _labels(self) -> Companions:
         return Companions(self.root / "labels", LABELS, self._sources)
+
+
+def _matches(video: str, pattern: str) -> bool:
+    return fnmatchcase(folded(video), folded(pattern).replace("[", "[[]"))
 
 
 def create_study(root: Path) -> None:

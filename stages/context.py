@@ -78,6 +78,12 @@ class Context:
                 return f"models/{self.model_folder.name}/{self.card.backbone}"
         return None if self.settings.features.folder else self.settings.features.model
 
+    @property
+    def restores_colours(self) -> bool:
+        """For the features. A model's own backbone gets pictures as it got them in its training."""
+        features = self.settings.features
+        return features.restore_colours and self.backbone == features.model
+
     @cached_property
     def has_prompter(self) -> bool:
         return (self.study.model_folder(PROMPTER) / PrompterCard.file).exists()
@@ -137,6 +143,7 @@ class Context:
                 meaning[f"[{stage}] profile"] = getattr(settings, stage).profile
         if "features" in reads and self.backbone:
             meaning["[features] model"] = self.weights("features").digest
+            meaning["[features] restore_colours"] = self.restores_colours
         elif "features" in reads:
             meaning["[features] folder"] = settings.features.folder
         return meaning

@@ -13,6 +13,7 @@ import numpy as np
 from surgtwin.inputs.recording import Size
 from surgtwin.models import ModelError
 from surgtwin.models.content_box import window
+from surgtwin.models.photometry import restored
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import GPU_BLOCK, Block, Inputs, Stage, carried, spans, stack
 from surgtwin.stages.frames import CONTENT_BOX, content_fractions, source_size
@@ -37,7 +38,7 @@ class Depth(Stage):
 
     name = "depth"
     uses_gpu = True
-    version = 1
+    version = 2
     reads = ("frames",)
     arrays = (
         Array(
@@ -80,7 +81,7 @@ class Depth(Stage):
             disparity = np.zeros((len(span), *shape), np.float32)
             insides = [each[window(box, shape)] for each, box in zip(disparity, boxes[rows], strict=True)]
             contents = [
-                rgb[window(box, rgb.shape)]
+                (restored(rgb) if self.profile == "fast" else rgb)[window(box, rgb.shape)]
                 for rgb, box in zip(frames["rgb"][rows].to_numpy(), boxes[rows], strict=True)
             ]
             estimates = network(

@@ -13,6 +13,7 @@ from surgtwin.inputs.own_features import read_features
 from surgtwin.inputs.text import shown
 from surgtwin.models import ModelError
 from surgtwin.models.content_box import WHOLE, square
+from surgtwin.models.photometry import restored
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Block, Inputs, Stage, Waiting, carried, spans
 from surgtwin.stages.frames import content_fractions
@@ -32,6 +33,7 @@ _BLOCK = 128
 class Features(Stage):
     source: Weights | PinnedFile
     precision: str
+    restores_colours: bool
 
     name = "features"
     uses_gpu = True
@@ -41,17 +43,23 @@ class Features(Stage):
 
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
-        precision = context.settings.features.precision
+        settings = context.settings.features
         if context.backbone:
-            return cls(context.weights("features"), precision)
+            return cls(context.weights("features"), settings.precision, context.restores_colours)
+        if context.study.experiment and context.study.experiment.corruption:
+            raise Waiting("The features in [features] folder are of the clean video.")
         if not (path := context.study.features_file(video)).exists():
             raise Waiting(f"There is no {shown(path)} yet.")
-        return cls(PinnedFile.at(path, context.store), precision)
+        return cls(PinnedFile.at(path, context.store), settings.precision, False)
 
     def recipe(self) -> dict[str, Any]:
         if isinstance(self.source, PinnedFile):
             return {"file": self.source.digest}
-        return {"weights": self.source.digest, "precision": self.precision}
+        return {
+            "weights": self.source.digest,
+            "precision": self.precision,
+            "restore_colours": self.restores_colours,
+        }
 
     def header(self, inputs: Inputs) -> Values:
         return carried(inputs["frames"])
@@ -63,9 +71,12 @@ class Features(Stage):
             return
         backbone, batches, _ = _load(self.source, self.precision)
         for span in spans(start, len(boxes), _BLOCK):
+            pictures = (rgb[row].to_numpy() for row in span)
             squares = [
-                square(rgb[row].to_numpy(), WHOLE if backbone.whole_picture else boxes[row], backbone.side)
-                for row in span
+                square(picture, WHOLE if backbone.whole_picture else boxes[row], backbone.side)
+                for row, picture in enumerate(
+                    map(restored, pictures) if self.restores_colours else pictures, span.start
+                )
             ]
             vectors = list(batches.all(backbone.describe, squares))
             if not np.isfinite(vectors).all():

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +12,9 @@ import numpy as np
 
 from surgtwin.inputs.recording import Recording, Size, Source, Timeline
 from surgtwin.inputs.text import shown
+from surgtwin.models import corruptions
 from surgtwin.models.content_box import SteadyBox
+from surgtwin.models.corruptions import Corruption
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Block, Inputs, Stage, spans
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
@@ -36,11 +38,18 @@ class Sampler:
     recording: Recording
     fps: float
     longest_side: int
+    corruption: Corruption | None = None
+    seed: int = 0
+    """Of the corruption. It comes from the recording's content, so that each has smoke of its own."""
 
     @classmethod
     def of(cls, context: Context, video: str) -> Self:
-        settings = context.settings.frames
-        return cls(context.recording(video), settings.fps, settings.longest_side)
+        settings, experiment = context.settings.frames, context.study.experiment
+        clean = cls(context.recording(video), settings.fps, settings.longest_side)
+        if not (experiment and experiment.corruption):
+            return clean
+        seed = int(context.content(video)[:8], 16)
+        return replace(clean, corruption=Corruption.named(experiment.corruption), seed=seed)
 
     def recipe(self) -> dict[str, Any]:
         return {
@@ -48,7 +57,7 @@ class Sampler:
             "longest_side": self.longest_side,
             "numbering_fps": self.recording.numbering_fps,
             "eye": self.recording.eye,
-        }
+        } | ({"corruption": [str(self.corruption), corruptions.VERSION]} if self.corruption else {})
 
     def provenance(self) -> dict[str, str]:
         return {"recording": shown(self.recording.path)}
@@ -84,12 +93,17 @@ class Sampler:
         }
 
     def blocks(self, positions: np.ndarray) -> Iterator[np.ndarray]:
-        """The pictures at `positions`, at working size, a block at a time."""
+        """The clean pictures at `positions`, at working size, a block at a time."""
         pictures = self.source.pictures(positions.tolist(), self.size)
         for span in spans(0, len(positions), PICTURES_PER_BLOCK):
             block = np.stack(list(islice(pictures, len(span))))
             self.recording.check_unchanged()
             yield block
+
+    def corrupted(self, block: np.ndarray, time_s: Sequence[float]) -> np.ndarray:
+        if not (change := self.corruption):
+            return block
+        return np.stack([change.apply(rgb, at, self.seed) for rgb, at in zip(block, time_s, strict=True)])
 
 
 @dataclass(frozen=True)
@@ -127,9 +141,14 @@ class Frames(Stage):
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         steady, times = SteadyBox(**state), iter(self.sampler.timeline.time_s[start:])
         for rgb in self.sampler.blocks(self.sampler.samples[start:]):
-            fractions = np.array([steady.update(picture, next(times)) for picture in rgb])
+            time_s = list(islice(times, len(rgb)))
+            # From the clean pictures: a corruption that brightens the border would hide it.
+            fractions = np.array(list(map(steady.update, rgb, time_s)))
             boxes = (fractions * np.tile(self.sampler.source.size, 2)).round().astype(np.int32)
-            yield Block({"rgb": rgb, "content_box": boxes}, asdict(steady))
+            yield Block({"rgb": self.sampler.corrupted(rgb, time_s), "content_box": boxes}, asdict(steady))
+
+    def attributes(self) -> dict[str, str]:
+        return {"corruption": str(self.sampler.corruption)} if self.sampler.corruption else {}
 
     def findings(self, inputs: Inputs) -> dict[str, str]:
         if not len(after := np.flatnonzero(gap_s := self.sampler.gap_s)):

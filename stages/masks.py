@@ -13,7 +13,7 @@ import numpy as np
 from surgtwin.models.sam2.profile import PROFILES
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import GPU_BLOCK, Block, Inputs, Stage, carried, spans, stack
-from surgtwin.stages.frames import source_size
+from surgtwin.stages.frames import content_fractions, source_size
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.stages.script import Script
 from surgtwin.stages.weights import Weights
@@ -38,7 +38,7 @@ class Masks(Stage):
 
     name = "masks"
     uses_gpu = True
-    version = 2
+    version = 3
     reads = ("frames", "prompts")
     arrays = (
         Array(
@@ -82,11 +82,11 @@ class Masks(Stage):
 
         frames, script, network = inputs["frames"], Script(inputs["prompts"]), self.network
         time_s, size = frames["time_s"].to_numpy(), np.array(source_size(frames), np.float32)
-        tracker = Tracker(network, len(self.instances), state)
+        tracker, boxes = Tracker(network, len(self.instances), state), content_fractions(frames)
         length = GPU_BLOCK if network.placement.device.type == "cuda" else _BLOCK[self.profile]
         for span in spans(start, len(time_s), length):
             pictures = zip(span, frames["rgb"][span.start : span.stop].to_numpy(), strict=True)
-            moments = [moment for row, rgb in pictures for moment in script.moments(row, rgb)]
+            moments = [moment for row, rgb in pictures for moment in script.moments(row, rgb, boxes[row])]
             values = stack(scene._asdict() for scene in tracker.track(moments))
             values["proposed_at"] *= size
             origins = [

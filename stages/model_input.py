@@ -1,7 +1,7 @@
 """A video's results as a phase model reads them. Training and the phase stage share this, so they agree."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from PIL import Image
@@ -9,6 +9,7 @@ from PIL import Image
 from surgtwin.inputs.recording import GAP
 from surgtwin.models.architecture import ClipArchitecture, Shape
 from surgtwin.models.content_box import square, window
+from surgtwin.models.twin_description import describe
 from surgtwin.models.windows import look_back
 from surgtwin.stages.contract import Inputs
 from surgtwin.stages.frames import content_fractions
@@ -18,7 +19,6 @@ Frame = Mapping[str, np.ndarray]
 
 PICTURE_FIELDS = ("rgb", "owner", "disparity")
 _TOKENS = {
-    "feature": ("features", "vector"),
     "mask_token": ("masks", "token"),
     "present": ("masks", "present"),
     "encoder_token": ("depth", "encoder_token"),
@@ -64,7 +64,17 @@ class ModelInput:
         return None
 
     def sequence(self) -> Frame:
-        return {"feature": self._inputs["features"]["vector"].to_numpy()}
+        """A vector for each frame: the twin's description, the picture's features, or both in that order."""
+        parts = [self._twin()] if "relief" in self._reads else []
+        parts += [self._inputs["features"]["vector"].to_numpy()] if "features" in self._reads else []
+        return {"feature": np.hstack(parts)}
+
+    def frames(self, side: int | None) -> Callable[[int], Frame]:
+        """By row. Without a side, they are those of the sequence."""
+        if side:
+            return partial(self.frame, side=side)
+        vectors = self.sequence()["feature"]
+        return lambda row: {"feature": vectors[row]}
 
     def frame(self, row: int, side: int) -> Frame:
         """The content box, squashed to a square, and the frame's tokens."""
@@ -86,6 +96,12 @@ class ModelInput:
                 content.resize((side, side), Image.Resampling.BILINEAR), np.float16
             )
         return frame
+
+    def _twin(self) -> np.ndarray:
+        masks, scene, relief = (self._inputs[stage] for stage in ("masks", "scene", "relief"))
+        arrays = (masks["token"], scene["area"], scene["centre"], scene["distance"], relief["disparity"])
+        token, area, centre, distance, disparity = (each.to_numpy() for each in arrays)
+        return describe(self.time_s, token, area, centre, distance, disparity, self._boxes)
 
     @cached_property
     def _boxes(self) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -104,7 +104,7 @@ class Phase(Stage):
         video = ModelInput(inputs, sizes.reads)
         time_s, reach_s = video.time_s, sizes.clip_frames * sizes.clip_step_s
         rows_in_reach = np.searchsorted(time_s, time_s + reach_s) - np.arange(len(time_s))
-        frame = lru_cache(maxsize=2 * int(rows_in_reach.max()))(partial(video.frame, side=sizes.side))
+        frame = lru_cache(maxsize=2 * int(rows_in_reach.max()))(video.frames(sizes.side))
         for span in spans(start, len(time_s), _block_length(sizes)):
             yield (clip(frame, time_s, row, sizes) for row in span)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -142,7 +143,10 @@ class Prompts(Stage):
         return handed_over & ~overruled
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        return (Block({"rgb": rgb}) for rgb in self.sampler.blocks(self._placed[0][start:]))
+        sampler, pictures = self.sampler, self._placed[0][start:]
+        times = iter(sampler.source.timeline.time_s[pictures])
+        for rgb in sampler.blocks(pictures):
+            yield Block({"rgb": sampler.corrupted(rgb, list(islice(times, len(rgb))))})
 
     def attributes(self) -> dict[str, str]:
         attributes = {

@@ -44,7 +44,7 @@ class Script:
                 mark = Mark(time_s, instance, kind, known, RunLength.parse(mask) if mask else None)
                 self._marks[int(np.searchsorted(self._time_s, time_s))][picture].append(mark)
 
-    def moments(self, row: int, rgb: np.ndarray) -> Iterator[Moment]:
+    def moments(self, row: int, rgb: np.ndarray, content: np.ndarray) -> Iterator[Moment]:
         """The marked pictures since the frame before, then the frame itself."""
         on_frame = {}
         for picture, marks in sorted(self._marks.get(row, {}).items()):
@@ -57,7 +57,7 @@ class Script:
             else:
                 between = self._result["rgb"][picture].to_numpy()
                 yield Moment(between, self._marked_s[picture], prompts, is_frame=False)
-        yield Moment(rgb, self._time_s[row], on_frame, proposals=self._proposals(row))
+        yield Moment(rgb, self._time_s[row], on_frame, proposals=self._proposals(row), content=content)
 
     def by_user(self, row: int) -> np.ndarray:
         """Which instances the user prompted on a frame, or since the one before."""

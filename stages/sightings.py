@@ -11,6 +11,7 @@ import numpy as np
 
 from surgtwin.inputs import InputError
 from surgtwin.models.content_box import square
+from surgtwin.models.photometry import restored
 from surgtwin.models.prompter.spots import PARTS, SIDE, Taught, find_spots
 from surgtwin.models.sides import categories
 from surgtwin.stages.context import Context
@@ -41,7 +42,7 @@ class Sightings(Stage):
 
     name = "sightings"
     uses_gpu = True
-    version = 1
+    version = 2
     reads = ("frames",)
     arrays = (
         Array("probability", ("frame", "category", "rank"), "float32", "Surest first; NaN without examples"),
@@ -84,7 +85,7 @@ class Sightings(Stage):
         for span in spans(start, len(boxes), _BLOCK):
             probability = np.full((len(span), *spot_shape(self.instances)), np.nan, np.float32)
             spot = np.full((*probability.shape, len(PARTS)), np.nan, np.float32)
-            squares = [square(frames["rgb"][row].to_numpy(), fractions[row], SIDE) for row in span]
+            squares = [square(restored(frames["rgb"][row].to_numpy()), fractions[row], SIDE) for row in span]
             for at, (maps, box) in enumerate(zip(self._prompter.maps(squares), boxes[span], strict=True)):
                 found = dict(zip(self.taught, find_spots(maps, kinds, spot.shape[2]), strict=True))
                 for column, (name, members) in enumerate(families.items()):

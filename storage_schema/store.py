@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from surgtwin.storage_schema import FORMAT_VERSION, StoreError, check_format
 from surgtwin.storage_schema.digests import Digests
-from surgtwin.storage_schema.durable import read_json, replace_file, write_json
+from surgtwin.storage_schema.durable import read_json, remove, replace_file, write_json
 from surgtwin.storage_schema.keys import STUDY, Address, Recipe, fingerprint
 from surgtwin.storage_schema.manifest import damage, read_manifest
 
@@ -71,9 +71,16 @@ class Store:
         newest = max(results, key=lambda each: each.stat().st_mtime_ns, default=None)
         return Address.parse(newest.path) if newest else None
 
-    def note_evicted(self, address: Address) -> None:
-        """A result that was removed on purpose is computed again only when something reads it."""
-        replace_file(self.note("evicted", address), b"")
+    def evict(self, results: Set[Address]) -> None:
+        """They are computed again only when something reads them. A kill leaves every index whole."""
+        for address in results:
+            replace_file(self.note("evicted", address), b"")
+        for each in self.with_experiments():
+            for video in each.videos():
+                if not results.isdisjoint(entries := each.index(video).values()):
+                    each.set_index(video, [entry for entry in entries if entry not in results])
+        for address in results:
+            remove(self.path(address))
 
     def is_evicted(self, address: Address) -> bool:
         return self.note("evicted", address).exists() and not self.path(address).exists()

@@ -18,6 +18,7 @@ from surgtwin.inputs.study import Study
 from surgtwin.inputs.video.file import VideoFile
 from surgtwin.models import hub
 from surgtwin.stages.context import Context
+from surgtwin.stages.graph import STAGES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -95,7 +96,7 @@ def clickless(finished, tmp_path_factory):
     root = shutil.copytree(finished, tmp_path_factory.mktemp("clickless") / "study")
     train_prompter(Study.load(root))
     shutil.copy(root / "videos/unseen.mp4", root / "videos/bare.mp4")
-    work_through(root, videos=["bare"])
+    work_through(root, list(STAGES), ["bare"])
     return root
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from surgtwin.care.health import listings
 from surgtwin.flows.plan import Plan, make_plan
-from surgtwin.inputs.study import Study
+from surgtwin.inputs.study import UNDER, Study
 from surgtwin.stages.frames import Frames
 from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.durable import PARTIAL, remove
@@ -32,7 +32,7 @@ def collect(study: Study, grace_days: float, *, evicts_frames: bool, dry_run: bo
             each
             for each in store.with_experiments()
             if each.experiment not in (None, FORMER_NAMES)
-            and not study.model_folder(each.experiment or "").exists()
+            and not study.model_folder((each.experiment or "").partition(UNDER)[0]).exists()
         ]
         listed, unreadable = listings(store, without={each.experiment or "" for each in ended})
         if unreadable:  # Its results would seem unused.
@@ -57,7 +57,7 @@ def collect(study: Study, grace_days: float, *, evicts_frames: bool, dry_run: bo
                     each.set_index(video, [])
             for path in garbage:
                 remove(path)
-            _evict(store, frames)
+            store.evict(frames)
     return freed
 
 
@@ -87,18 +87,6 @@ def _spare_frames(plan: Plan) -> set[Address]:
     """Those whose recording is there to give them back, and that no pending stage reads."""
     read = {source.address for step in plan.pending for source in step.upstream}
     return {s.address for s in plan.steps.values() if s.need.stage == Frames.name and s.computed} - read
-
-
-def _evict(store: Store, frames: set[Address]) -> None:
-    """In an order that leaves every index whole, wherever it is killed."""
-    for address in frames:
-        store.note_evicted(address)
-    for each in store.with_experiments():
-        for video in each.videos():
-            if frames.intersection(entries := each.index(video).values()):
-                each.set_index(video, [entry for entry in entries if entry not in frames])
-    for address in frames:
-        remove(store.path(address))
 
 
 def _is_older(path: Path, deadline: float) -> bool:

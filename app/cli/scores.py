@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,8 +10,9 @@ import typer
 
 from surgtwin.cli.arguments import AsJson, StudyFolder, rate
 from surgtwin.experiments.scoring.protocol import ABSENT, AVERAGES, Absent, Average, Protocol, Relaxed
-from surgtwin.inputs import InputError
+from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import Study
+from surgtwin.models.corruptions import CHOLEC80_C, KINDS
 
 commands = typer.Typer()
 
@@ -78,6 +80,19 @@ def evaluate(
     explanations: Annotated[
         bool, typer.Option("--explanations", help="Test the explanations instead: SurgX's tables, and more.")
     ] = False,
+    robustness: Annotated[
+        bool, typer.Option("--robustness", help="Score on corrupted videos, and on those of [groups].")
+    ] = False,
+    corruption: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND", help=f"{', '.join(KINDS)} or all; repeatable. Default: {CHOLEC80_C}."),
+    ] = None,
+    severity: Annotated[
+        list[int] | None, typer.Option(min=1, max=5, help="Repeatable. Default: all five.")
+    ] = None,
+    first: Annotated[
+        int | None, typer.Option(min=1, help="Corrupt only the first so many videos. The paper takes 10.")
+    ] = None,
     relaxed: RelaxedOption = None,
     average: AverageOption = None,
     absent: AbsentOption = "skip",
@@ -88,20 +103,32 @@ def evaluate(
 ) -> None:
     """Compare the study's models on its test videos, first computing their predictions."""
     loaded, folder = Study.load(study), out or study / "evaluation"
+    robustness = robustness or bool(corruption or severity or first)
+    if explanations and robustness:
+        raise SettingsError("Ask for --explanations or for --robustness, one at a time.")
     if explanations:
         _audit(loaded, model or [loaded.settings.phase.model], split, folder, as_json)
         return
     from surgtwin.experiments import evaluation
-    from surgtwin.terminal.scores import print_sheets
+    from surgtwin.experiments.robustness.measuring import measure
+    from surgtwin.experiments.robustness.trials import grid
+    from surgtwin.terminal.scores import print_robustness, print_sheets
 
     protocol = Protocol.choose(relaxed, average, absent)
-    sheets, problems = evaluation.evaluate(loaded, model or (), split, protocol)
-    loaded.store.note_output(folder)
-    sheets.write(folder, by_model=True)
-    if as_json:
-        typer.echo(sheets.as_json(by_model=True))
+    if robustness:
+        found = measure(loaded, model or (), split, protocol, grid(corruption or (), severity or ()), first)
+        problems, text, show = found.problems, found.as_json(), partial(print_robustness, found)
+        write = found.write
     else:
-        print_sheets(sheets)
+        sheets, problems = evaluation.evaluate(loaded, model or (), split, protocol)
+        text, show = sheets.as_json(by_model=True), partial(print_sheets, sheets)
+        write = partial(sheets.write, by_model=True)
+    loaded.store.note_output(folder)
+    write(folder)
+    if as_json:
+        typer.echo(text)
+    else:
+        show()
         typer.echo(f"\nAll the tables are in {folder}.")
     if problems:
         raise InputError("\n".join(problems))

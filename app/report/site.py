@@ -14,6 +14,8 @@ from surgtwin.experiments.evaluation import evaluate
 from surgtwin.experiments.explaining import audit
 from surgtwin.experiments.explaining.narration import Narrator, Neurons
 from surgtwin.experiments.explaining.subject import Subject
+from surgtwin.experiments.robustness.measuring import recall
+from surgtwin.experiments.robustness.tables import Robustness
 from surgtwin.experiments.scoring.protocol import Protocol
 from surgtwin.experiments.scoring.sheets import Sheets, cells
 from surgtwin.flows.plan import Step, make_plan
@@ -24,6 +26,7 @@ from surgtwin.inputs.study import Experiment, Study
 from surgtwin.report.folder import Folder
 from surgtwin.report.footage import Archive, Footage
 from surgtwin.report.neuron_page import neuron_entries
+from surgtwin.report.severity_plot import severity_plots
 from surgtwin.report.video_page import VideoPage
 from surgtwin.stages.contract import Need
 from surgtwin.stages.frames import timeline_of
@@ -78,7 +81,7 @@ class _Report:
 
     def _ready(self, model: str, videos: Sequence[str]) -> list[str]:
         """Those that can be explained without a new twin."""
-        plan = make_plan(self._study.trying(Experiment(model, model)), ["explanation"], videos)
+        plan = make_plan(self._study.trying(Experiment.of(model)), ["explanation"], videos)
 
         @cache
         def lack(step: Step) -> str:
@@ -144,7 +147,7 @@ class _Report:
             return None
 
     def _overview(self) -> dict[str, Any]:
-        study, sheets, audits = self._study, self._scores(), {}
+        study, sheets, robustness, audits = self._study, self._scores(), self._robustness(), {}
         for model, subject in self._subjects.items():
             try:
                 audits[model] = audit.Audit.of(subject, ablates=False)
@@ -166,6 +169,8 @@ class _Report:
                 for name in study.videos
             ],
             "sheets": sheets,
+            "robustness": robustness,
+            "plots": robustness and severity_plots(robustness.figures),
             "audits": audits,
             "titles": audit.TITLES,
             "cells": cells,
@@ -174,6 +179,13 @@ class _Report:
                 re.sub(r"(?<![\w.])[/~][^'\"\n:]*/", "…/", text) for text in dict.fromkeys(self.problems)
             ],
         }
+
+    def _robustness(self) -> Robustness | None:
+        try:
+            return recall(self._study)
+        except InputError as error:
+            self.problems.append(str(error))
+            return None
 
     def _scores(self) -> Sheets | None:
         test = set(self._study.settings.split.test)

@@ -24,7 +24,7 @@ _COLOURS = {
     State.FAILED: "bold red",
 }
 _MOST_NAMES = 5
-_MINOR = {"sightings", "scene", "quality", "outside", "counterfactual"}
+_MINOR = {"sightings", "scene", "relief", "quality", "outside", "counterfactual"}
 """These get a column only if they have failed, so that the table fits a terminal."""
 
 

@@ -5,6 +5,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from surgtwin.experiments.explaining import audit as explaining
+from surgtwin.experiments.robustness.tables import Robustness
 from surgtwin.experiments.scoring.sheets import TITLES, Sheets, cells
 from surgtwin.terminal import console
 
@@ -21,6 +22,14 @@ def print_sheets(sheets: Sheets) -> None:
             table = getattr(scores, name)
             _print(title, _numbered(table) if name == "confusion" else table)
     for note in sheets.notes:
+        console.print(f"\n{note}")
+
+
+def print_robustness(robustness: Robustness) -> None:
+    console.print(robustness.caption)
+    for title, table in robustness.printed().items():
+        _print(title, table)
+    for note in robustness.notes:
         console.print(f"\n{note}")
 
 

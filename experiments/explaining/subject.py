@@ -27,7 +27,7 @@ class Subject:
 
     @classmethod
     def compute(cls, study: Study, model: str, videos: Sequence[str]) -> Self:
-        trial = study.trying(Experiment(model, model))
+        trial = study.trying(Experiment.of(model))
         stages = ["phase", "explanation", *[Counterfactual.name] * Counterfactual.applies(Context(trial))]
         return cls(model, trial, Results.compute(trial, stages, videos))
 

@@ -14,6 +14,7 @@ from surgtwin.experiments.prompting.examples import Example
 from surgtwin.experiments.training.lesson import Lesson
 from surgtwin.models.content_box import content_box, square, window
 from surgtwin.models.phase_network import Batch
+from surgtwin.models.photometry import restored
 from surgtwin.models.prompter.network import Head, Patches
 from surgtwin.models.prompter.spots import GRID, SIDE, STRONGEST
 
@@ -46,7 +47,7 @@ def view(example: Example, categories: Sequence[str], patches: Patches) -> Mappi
     """The example turned, mirrored and tinted with torch's random numbers: its patches and its targets."""
     rgb, drawing = example.picture(), example.drawing() if example.drawing else {}
     box, warp = content_box(rgb), _warp(strength=1.0 if drawing else 0.3)
-    pixels = _warped(_COLOURS(torch.tensor(square(rgb, box, SIDE))), warp, SIDE)
+    pixels = _warped(_COLOURS(torch.tensor(square(restored(rgb), box, SIDE))), warp, SIDE)
 
     inside, outside = torch.zeros(2, len(categories), GRID**2)
     in_view = torch.tensor([float(example.in_view.get(name, math.nan)) for name in categories])

@@ -68,21 +68,35 @@ class Scores:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """Each figure, its sample standard deviation, and its 95% interval from resampling the videos."""
-        videos = len(self._videos)
-        resampled = np.random.default_rng(0).multinomial(videos, self._once / videos, _RESAMPLES)
         rows = {}
         for name in self.videos.columns[1:]:
             terms, weights = self._terms(name, self._once, self.protocol)
-            draws = _mean(*self._terms(name, resampled, self.protocol))
-            low, high = pd.Series(draws).quantile([0.025, 0.975]) if videos > 1 else (np.nan, np.nan)
             rows[name] = {
                 "value": float(_mean(terms, weights)),
                 "sd": pd.Series(terms).std(),
                 "sd_over": _SPREAD_OVER[self.protocol.average] if name in RATES else "videos",
-                "low": low,
-                "high": high,
+                **self._interval(_mean(*self._terms(name, self._resampled, self.protocol))),
             }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("metric")
+
+    def change_from(self, other: "Scores") -> dict[str, float]:
+        """Of accuracy on the same videos. Each video is compared with itself before they are resampled."""
+        changes = (self.videos["accuracy"] - other.videos["accuracy"]).to_numpy()
+        return {"value": float(changes.mean()), **self._interval(_mean(changes, self._resampled))}
+
+    def of_constant_answer(self) -> "Scores":
+        """What it would score to answer these videos' commonest phase throughout."""
+        phase = self._counts.true.sum(0).argmax()
+        pairs = {name: p._replace(predicted=np.full_like(p.truth, phase)) for name, p in self._videos.items()}
+        return Scores(pairs, self._phases, self.protocol)
+
+    @cached_property
+    def _resampled(self) -> np.ndarray:
+        return np.random.default_rng(0).multinomial(len(self._once), self._once / len(self._once), _RESAMPLES)
+
+    def _interval(self, draws: np.ndarray) -> dict[str, float]:
+        low, high = pd.Series(draws).quantile([0.025, 0.975]) if len(self._once) > 1 else (np.nan, np.nan)
+        return {"low": low, "high": high}
 
     @property
     def averages(self) -> pd.DataFrame:

@@ -43,13 +43,8 @@ class Sheets:
     @property
     def comparison(self) -> pd.DataFrame:
         """A row for each model, as a paper would print it."""
-
-        def cell(row: pd.Series) -> str:
-            interval = f" ({row['low']:.1f}–{row['high']:.1f})" if pd.notna(row["low"]) else ""
-            return f"{row['value']:.1f}{interval}"
-
         rows = {
-            model: {name: cell(scores.summary.T[name]) for name in _HEADLINE}
+            model: {name: with_interval(scores.summary.T[name]) for name in _HEADLINE}
             | {"pooled jaccard": f"{scores.averages['jaccard']['pooled']:.1f}"}
             for model, scores in self.models.items()
         }
@@ -78,6 +73,11 @@ class Sheets:
             )
             table = table.assign(protocol=_protocol_of(name, protocol), notes=" ".join(self.notes))
             replace_file(folder / f"scores-{name}.csv", to_csv(table.reset_index()))
+
+
+def with_interval(figure: pd.Series) -> str:
+    value, low, high = figure[["value", "low", "high"]]
+    return f"{value:.1f}" + ("" if pd.isna(low) else f" ({low:.1f}{' to ' if low < 0 else '–'}{high:.1f})")
 
 
 def _protocol_of(table: str, protocol: Protocol) -> str:

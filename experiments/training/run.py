@@ -89,7 +89,7 @@ class _Training:
             lesson: Lesson = ClipLesson(network, recipe, videos)
         else:
             assert isinstance(network, SequenceNetwork)
-            lesson = SequenceLesson(network, recipe, self._videos(results, architecture.reads, 0))
+            lesson = SequenceLesson(network, recipe, self._videos(results, architecture.reads))
         about = {
             name: value for name, value in asdict(recipe).items() if name not in ("schedule", "fine_tuning")
         }
@@ -167,7 +167,7 @@ class _Training:
                 raise InputError(f"{name} has {mismatch} as {first} has. One model cannot learn from both.")
         return shape
 
-    def _videos(self, results: Results, reads: tuple[str, ...], side: int) -> Parts:
+    def _videos(self, results: Results, reads: tuple[str, ...], side: int | None = None) -> Parts:
         files = {
             name: self.scratch / f"{fingerprint([results.keys(name), reads, side])}.npy"
             for name in self._names
@@ -179,7 +179,7 @@ class _Training:
                 for done, (name, file) in enumerate(files.items()):
                     display.advance("reading", done, len(files))
                     video = ModelInput(results.open(name), reads)
-                    unpack(partial(video.frame, side=side), len(video.time_s), file)
+                    unpack(video.frames(side), len(video.time_s), file)
                 display.finish("reading", "done")
 
         def video(name: str) -> Video:

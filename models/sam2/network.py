@@ -17,6 +17,7 @@ from transformers.models.sam2_video.modeling_sam2_video import NO_OBJ_SCORE
 from surgtwin.models.batches import Batches
 from surgtwin.models.device import Placement, to_numpy
 from surgtwin.models.feed_forward import FeedForward
+from surgtwin.models.photometry import restored
 from surgtwin.models.sam2.attention import MemoryAttention
 from surgtwin.models.sam2.bank import BankLayout
 from surgtwin.models.sam2.checkpoint import load_model
@@ -145,6 +146,7 @@ class Sam2:
 
     def _encode(self, pictures: list[np.ndarray]) -> list[Features]:
         size = (self.profile.side, self.profile.side)
+        pictures = list(map(restored, pictures)) if self.profile.restores_colours else pictures
         levels = self._encoder(self.placement.pixels(pictures, size, InterpolationMode.BILINEAR))
         return [Features(*each) for each in zip(*(level.split(1) for level in levels), strict=True)]
 

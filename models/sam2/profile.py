@@ -16,9 +16,13 @@ class Profile:
     """Whether frames without the instance take the place of those with it."""
     patience_s: float = math.inf
     """An instance that has been out of view for this long is looked for only every `patience_s`."""
+    restores_colours: bool = False
+    """Whether a washed-out, dim or tinted picture is first made ordinary."""
 
 
 PROFILES = {
     "reference": Profile(),
-    "fast": Profile(side=512, pooling=(2, 2, 2), remembers_absence=False, patience_s=4.0),
+    "fast": Profile(
+        side=512, pooling=(2, 2, 2), remembers_absence=False, patience_s=4.0, restores_colours=True
+    ),
 }

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from surgtwin.models.content_box import WHOLE
+
 Point = tuple[float, float]
 """x and y as fractions of the picture's width and height."""
 
@@ -53,3 +55,5 @@ class Moment:
     is_frame: bool = True
     """False for a picture between two frames, which is there only for its prompts."""
     proposals: Sequence[Proposal] = ()
+    content: np.ndarray = field(default_factory=WHOLE.copy)
+    """The content box, by whose edges the proposals' sides are told."""

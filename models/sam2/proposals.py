@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Set
 
 import numpy as np
 
-from surgtwin.models.content_box import content_box
 from surgtwin.models.sam2.prompt import Moment, Point, Prompt, Proposal
 from surgtwin.models.sides import by_entry
 
@@ -36,7 +35,7 @@ class Verdict:
         if not mask.any() or any(mask[self._masks[n]].sum() > _MOSTLY * mask.sum() for n in self._settled):
             return None
         sides = {side: n for n, side in self._proposal.sides.items() if n not in self._settled}
-        (side,) = by_entry([mask], sides, content_box(self._moment.rgb)) if len(sides) > 1 else sides
+        (side,) = by_entry([mask], sides, self._moment.content) if len(sides) > 1 else sides
         if (instance := sides[side]) not in self._proposal.free:
             return None
         self._settled.add(instance)

@@ -1,0 +1,114 @@
+"""The figures of all trials: as one long table, and as a paper would print them."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from surgtwin.experiments.robustness import drift
+from surgtwin.experiments.robustness.trials import Trial
+from surgtwin.experiments.scoring.scores import Scores
+from surgtwin.experiments.scoring.sheets import Sheets, escaped, markdown, with_interval
+from surgtwin.inputs.spreadsheet import to_csv
+from surgtwin.models.corruptions import HELD_OUT
+from surgtwin.storage_schema.durable import replace_file
+
+CONSTANT = "constant answer"
+SECTIONS = {
+    "colours": "Clean, and with changed colours, which surgtwin's defaults were chosen on",
+    "held out": "With corruptions that no recipe trains on and no default was chosen on",
+    "groups": "Groups of videos",
+}
+DRIFT = "How alike the clean and the corrupted inputs are"
+
+_METRICS = ("accuracy", "change", "precision", "recall", "jaccard")
+_OF_ONE_PHASE = ("accuracy", "change", "recall")
+"""Where there is nothing else to mistake for the phase, precision is perfect whatever the model says."""
+
+
+@dataclass
+class Robustness:
+    trials: dict[Trial, Sheets] = field(default_factory=dict)
+    """The clean one first."""
+    moved: dict[Trial, dict[str, float]] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def caption(self) -> str:
+        return (
+            f"{self._clean.caption} In brackets are 95% intervals from resampling the videos. Change is that "
+            f"of accuracy from the clean video, in points. The {CONSTANT} is the set's commonest phase."
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        notes = (note for trial, each in self.trials.items() if not trial.corruption for note in each.notes)
+        return list(dict.fromkeys(notes))
+
+    @property
+    def figures(self) -> pd.DataFrame:
+        return pd.DataFrame(row for trial in self.trials for row in self._rows(trial))
+
+    @property
+    def drift(self) -> pd.DataFrame:
+        rows = pd.Index(list(map(str, self.moved)), name="videos")
+        return pd.DataFrame(list(self.moved.values()), rows, drift.MEASURES).dropna(axis=1, how="all")
+
+    def printed(self) -> dict[str, pd.DataFrame]:
+        """By title."""
+        figures, tables = self.figures, {}
+        figures["cell"] = figures.apply(with_interval, axis=1)
+        for section, title in SECTIONS.items():
+            if len(rows := figures[figures["section"] == section]):
+                table = rows.pivot_table("cell", ["videos", "model"], "metric", "first", sort=False)
+                tables[title] = table[[name for name in _METRICS if name in table]].reset_index("model")
+        return tables | ({f"{DRIFT}. {drift.MEANING}": self.drift} if self.drift.size else {})
+
+    def as_json(self) -> str:
+        about = {"protocol": self.caption, "notes": self.notes, "problems": self.problems}
+        figures, moved = self.figures.to_json(orient="records"), self.drift.to_json(orient="index")
+        return json.dumps(about | {"figures": json.loads(figures), "drift": json.loads(moved)}, indent=1)
+
+    def write(self, folder: Path) -> None:
+        parts = ["# Robustness", self.caption, *map(escaped, self.notes + self.problems)]
+        for title, table in self.printed().items():
+            heading, _, meaning = title.partition(". ")
+            parts += filter(None, [f"## {heading}", meaning, markdown(table)])
+        replace_file(folder / "robustness.md", ("\n\n".join(parts) + "\n").encode())
+        replace_file(folder / "robustness.json", self.as_json().encode())
+        about = {"protocol": self.caption, "notes": " ".join(self.notes)}
+        replace_file(folder / "robustness-figures.csv", to_csv(self.figures.assign(**about)))
+        replace_file(folder / "robustness-drift.csv", to_csv(self.drift.reset_index()))
+
+    @property
+    def _clean(self) -> Sheets:
+        return next(iter(self.trials.values()))
+
+    def _rows(self, trial: Trial) -> Iterator[dict[str, Any]]:
+        models = dict(self.trials[trial].models)
+        any_model = next(iter(models.values()))
+        kind, severity = trial.corruption or (None, 0)
+        if not kind:
+            models[CONSTANT] = any_model.of_constant_answer()
+        about = {
+            "section": "groups" if trial.group else "held out" if kind in HELD_OUT else "colours",
+            "videos": str(trial),
+            "count": len(trial.videos),
+            "corruption": kind,
+            "severity": severity,
+        }
+        has_one_phase = np.count_nonzero(any_model.phases["frames"]) == 1
+        for model, scores in models.items():
+            figures = self._figures(scores, self._clean.models.get(model) if kind else None)
+            for metric in _OF_ONE_PHASE if has_one_phase else _METRICS:
+                if metric in figures:
+                    yield about | {"model": model, "metric": metric} | figures[metric]
+
+    @staticmethod
+    def _figures(scores: Scores, clean: Scores | None) -> dict[Any, Any]:
+        figures = scores.summary[["value", "low", "high"]].to_dict("index")
+        return figures | ({"change": scores.change_from(clean)} if clean else {})

@@ -1,0 +1,47 @@
+"""The sets of videos that the models are tried on."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from surgtwin.inputs import SettingsError
+from surgtwin.inputs.study import Experiment, Study
+from surgtwin.inputs.text import unknown
+from surgtwin.models.corruptions import CHOLEC80_C, KINDS, SEVERITIES, Corruption
+
+ALL = "all"
+
+
+class Trial(NamedTuple):
+    videos: tuple[str, ...]
+    corruption: Corruption | None = None
+    group: str | None = None
+
+    def __str__(self) -> str:
+        return self.group or str(self.corruption or "clean")
+
+    def experiment(self, model: str) -> Experiment:
+        return Experiment.of(model, self.corruption and str(self.corruption))
+
+
+def grid(kinds: Sequence[str], severities: Sequence[int]) -> list[Corruption]:
+    """By default, Cholec80-C at every severity."""
+    if problems := [
+        unknown("corruption", kind, [*KINDS, ALL]) for kind in kinds if kind not in (*KINDS, ALL)
+    ]:
+        raise SettingsError("\n".join(problems))
+    chosen = [kind for kind in KINDS if kind in (kinds or [CHOLEC80_C]) or ALL in kinds]
+    return [
+        Corruption(kind, severity) for kind in chosen for severity in sorted({*(severities or SEVERITIES)})
+    ]
+
+
+def groups(study: Study) -> list[Trial]:
+    trials = []
+    for name, patterns in study.settings.groups.items():
+        found = {pattern: study.matching(pattern) for pattern in patterns}
+        if unmatched := [pattern for pattern, videos in found.items() if not videos]:
+            raise SettingsError(
+                f"surgtwin.toml: [groups] {name}: {unknown('video', unmatched[0], study.videos)}"
+            )
+        trials.append(Trial(tuple(sorted(set().union(*found.values()))), group=name))
+    return trials

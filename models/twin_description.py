@@ -1,0 +1,34 @@
+"""The twin of a frame in one vector: for each instance its `MEASURES`, and then its mask token."""
+
+import numpy as np
+
+MEASURES = ("present", "size", "x", "y", "disparity", "distance", "motion")
+"""All are 0 for an instance that is absent."""
+
+
+def describe(
+    time_s: np.ndarray,
+    token: np.ndarray,
+    area: np.ndarray,
+    centre: np.ndarray,
+    distance: np.ndarray,
+    disparity: np.ndarray,
+    content: np.ndarray,
+) -> np.ndarray:
+    """(frames, width), from the arrays of the masks, scene and relief stages, and (frames, 4) content boxes.
+
+    Lengths are relative to the content box, so that the width of a recorder's border does not count.
+    """
+    first, extent = content[:, None, :2], content[:, None, 2:] - content[:, None, :2]
+    place = 2 * (centre - first) / extent - 1
+    moved = np.linalg.norm(np.diff(place, axis=0, prepend=np.nan), axis=2)
+    measures = (
+        area > 0,
+        np.sqrt(area / extent.prod(2)),
+        *np.moveaxis(place, 2, 0),
+        disparity,
+        distance / extent[..., 1],
+        np.sqrt(moved / np.diff(time_s, prepend=np.nan)[:, None]),
+    )
+    instances = np.dstack([np.nan_to_num(np.stack(measures, 2, dtype=np.float32)), token])
+    return (instances * (area > 0)[..., None]).reshape(len(time_s), -1)

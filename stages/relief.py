@@ -1,0 +1,62 @@
+"""Where each instance lies in depth: the twin's two halves, laid over each other."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from surgtwin.stages.context import Context
+from surgtwin.stages.contract import Block, Inputs, Stage, carried, spans
+from surgtwin.stages.prompts import INSTANCE
+from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
+
+_BLOCK = 1024
+_POINTS = 96
+"""Along each side of the grid on which the two are compared."""
+
+
+@dataclass(frozen=True)
+class Relief(Stage):
+    name = "relief"
+    version = 1
+    reads = ("masks", "depth")
+    arrays = (
+        Array("disparity", ("frame", "instance"), "float32", "The mean within its mask; or NaN"),
+        INSTANCE,
+        *TIMELINE,
+    )
+
+    @classmethod
+    def applies(cls, context: Context) -> bool:
+        return False  # It comes with the models that read it.
+
+    @classmethod
+    def configure(cls, context: Context, video: str) -> Self:
+        return cls()
+
+    def recipe(self) -> dict[str, Any]:
+        return {}
+
+    def header(self, inputs: Inputs) -> Values:
+        return carried(inputs["masks"], "instance")
+
+    def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
+        mask, disparity = inputs["masks"]["mask"], inputs["depth"]["disparity"]
+        for span in spans(start, len(mask), _BLOCK):
+            means = [mean_within(mask[row].to_numpy(), disparity[row].to_numpy()) for row in span]
+            yield Block({"disparity": np.stack(means)})
+
+
+def mean_within(masks: np.ndarray, disparity: np.ndarray) -> np.ndarray:
+    """The two cover the same picture, at any sizes."""
+    inside = _on_grid(masks)
+    with np.errstate(invalid="ignore"):
+        return (inside * _on_grid(disparity)).sum((1, 2)) / inside.sum((1, 2), np.float32)
+
+
+def _on_grid(pictures: np.ndarray) -> np.ndarray:
+    rows, columns = (
+        ((np.arange(_POINTS) + 0.5) * side / _POINTS).astype(int) for side in pictures.shape[-2:]
+    )
+    return pictures[..., rows[:, None], columns]
