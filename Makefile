@@ -25,10 +25,10 @@ benchmark: install
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/pipeline.py
 	$(BIN)/python benchmarks/fleet.py
-	$(BIN)/python benchmarks/phases.py
 	$(BIN)/python benchmarks/paper_size.py
 	$(BIN)/python benchmarks/prompter.py
 	$(BIN)/python benchmarks/explanations.py
+	$(BIN)/python benchmarks/robustness.py
 
 # Pins the versions that are installed in .venv.
 constraints:

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from footage import data
-from phases import MODELS, VIDEOS, surgtwin
+from footage import VIDEOS, data, surgtwin
 from surgtwin.inputs.study import Study, create_study
 from surgtwin.models.adaptation import Space
 from surgtwin.models.auc import auc_table
@@ -21,6 +20,8 @@ from surgtwin.stages.embeddings import Embeddings
 from surgtwin.stages.encoder_check import EncoderCheck, Sample
 from surgtwin.stages.probe import Method, Probe
 from surgtwin.storage_schema.reader import open_result
+
+MODELS = ["tecno", "asformer"]
 
 
 def encoder(root: Path) -> None:

@@ -1,7 +1,8 @@
-"""Footage with prompts, and where it exists the truth, for the benchmarks."""
+"""What the benchmarks share: footage with prompts and truth, and a user's commands."""
 
 import json
 import os
+import subprocess
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +14,9 @@ from PIL import Image
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
 from surgtwin.models.sam2.prompt import Moment, Prompt
+
+VIDEOS = [f"video{number:02}" for number in range(1, 6)]
+"""Those of `cholec80-five`."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,10 @@ def data() -> Path:
     if not (folder := os.environ.get("SURGTWIN_TEST_DATA")):
         sys.exit("Set SURGTWIN_TEST_DATA to the folder of real surgical clips.")
     return Path(folder)
+
+
+def surgtwin(*arguments: str | Path) -> str:
+    return subprocess.check_output([sys.executable, "-P", "-m", "surgtwin", *arguments], text=True)
 
 
 def box_and_click(mask: np.ndarray) -> Prompt:

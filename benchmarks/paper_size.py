@@ -60,5 +60,5 @@ def _videos(fields: list[tuple[str, str, tuple[int, ...]]], frames: int) -> Part
 
 
 if __name__ == "__main__":
-    for name in RECIPES:
+    for name in (model for model, recipes in RECIPES.items() if "paper" in recipes):
         print(name, one_step(name), flush=True)

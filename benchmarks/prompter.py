@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from footage import data
-from phases import VIDEOS, surgtwin
+from footage import VIDEOS, data, surgtwin
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
 from surgtwin.demo.study import write_operation

@@ -54,6 +54,20 @@ class ASFormerArchitecture:
 
 
 @dataclass(frozen=True)
+class TwinArchitecture:
+    features: bool = False
+    """Whether it reads the picture's features too."""
+    width: int = 48
+    depth: int = 13
+    """So it looks back four and a half hours."""
+    network: Literal["twin-tcn"] = "twin-tcn"
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return ("masks", "depth", "scene", "relief", *["features"] * self.features)
+
+
+@dataclass(frozen=True)
 class OwnArchitecture:
     reads: ClassVar = ("features",)
     name: str
@@ -61,7 +75,7 @@ class OwnArchitecture:
     network: Literal["own"] = "own"
 
 
-SequenceArchitecture = TeCNOArchitecture | ASFormerArchitecture | OwnArchitecture
+SequenceArchitecture = TeCNOArchitecture | ASFormerArchitecture | TwinArchitecture | OwnArchitecture
 Architecture = ClipArchitecture | SequenceArchitecture
 
 

@@ -8,12 +8,14 @@ from surgtwin.models.architecture import (
     ClipArchitecture,
     Shape,
     TeCNOArchitecture,
+    TwinArchitecture,
 )
 from surgtwin.models.asformer import ASFormer
 from surgtwin.models.dt_former import DTFormer
 from surgtwin.models.own_network import OwnNetwork
 from surgtwin.models.phase_network import PhaseNetwork
 from surgtwin.models.tecno import TeCNO
+from surgtwin.models.twin_tcn import TwinTCN
 
 
 def build(architecture: Architecture, shape: Shape, code: tuple[Path, str] | None = None) -> PhaseNetwork:
@@ -25,5 +27,7 @@ def build(architecture: Architecture, shape: Shape, code: tuple[Path, str] | Non
             return TeCNO(architecture, shape)
         case ASFormerArchitecture():
             return ASFormer(architecture, shape)
+        case TwinArchitecture():
+            return TwinTCN(architecture, shape)
     assert code
     return OwnNetwork(*code, shape)

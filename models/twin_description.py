@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from surgtwin.models.architecture import Shape
+
 MEASURES = ("present", "size", "x", "y", "disparity", "distance", "motion")
 """All are 0 for an instance that is absent."""
 
@@ -32,3 +34,18 @@ def describe(
     )
     instances = np.dstack([np.nan_to_num(np.stack(measures, 2, dtype=np.float32)), token])
     return (instances * (area > 0)[..., None]).reshape(len(time_s), -1)
+
+
+def instances_of(vectors: np.ndarray, shape: Shape) -> np.ndarray:
+    """A (frames, instances, numbers) view of vectors that start with the description."""
+    width = len(MEASURES) + shape.mask_token
+    return vectors[:, : shape.instances * width].reshape(len(vectors), shape.instances, width)
+
+
+def without(vectors: np.ndarray, shape: Shape, instance: int, start: int) -> np.ndarray:
+    """As they would be if the instance had not been seen from row `start` on."""
+    recent = instances_of(changed := vectors.copy(), shape)[start:]
+    recent[:, instance] = 0
+    if instance == 0:  # Distances are to the first.
+        recent[:, :, MEASURES.index("distance")] = 0
+    return changed

@@ -8,12 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from surgtwin.inputs import InputError
+from surgtwin.models import twin_description
+from surgtwin.models.architecture import ClipArchitecture
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Block, Inputs, Need, Stage, Waiting, carried, stack
-from surgtwin.stages.model_input import Frame
+from surgtwin.stages.model_input import Frame, ModelInput
 from surgtwin.stages.phase import PHASE, Phase
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
+
+_SPELL_S = 30
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Counterfactual(Stage):
     uses_gpu = True
     version = 1
     arrays = (
-        Array("logit_without", ("frame", "instance", "phase"), "float32", "NaN if it is not in the clip"),
+        Array("logit_without", ("frame", "instance", "phase"), "float32", "NaN if not seen lately"),
         PHASE,
         INSTANCE,
         *TIMELINE,
@@ -53,6 +57,25 @@ class Counterfactual(Stage):
         return carried(inputs["masks"], "instance") | carried(inputs["phase"], "phase")
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
+        is_of_clips = isinstance(self.model.architecture, ClipArchitecture)
+        logits = (self._of_clips if is_of_clips else self._of_sequence)(inputs, start)
+        return (Block({"logit_without": each}) for each in logits)
+
+    def _of_sequence(self, inputs: Inputs, start: int) -> Iterator[np.ndarray]:
+        """One pass answers for a whole spell: the instance is taken out of it, and of the one before."""
+        shape, video = self.model.shape, ModelInput(inputs, self.model.architecture.reads)
+        vectors, spell = video.sequence()["feature"], video.time_s // _SPELL_S
+        present = twin_description.instances_of(vectors, shape)[..., 0] > 0
+        for number in np.unique(spell[start:]):
+            gone, first, stop = np.searchsorted(spell, number + np.array([-1, 0, 1])).tolist()
+            seen = np.logical_or.accumulate(present[gone:stop])[first - gone :]
+            logits = np.full((*seen.shape, shape.phases), np.nan, np.float32)
+            for instance in np.flatnonzero(seen[-1]).tolist():
+                changed = twin_description.without(vectors[:stop], shape, instance, gone)
+                logits[:, instance] = self.model.network.read({"feature": changed}).logit[first:]
+            yield np.where(seen[..., None], logits, np.nan)
+
+    def _of_clips(self, inputs: Inputs, start: int) -> Iterator[np.ndarray]:
         shape = (inputs["masks"].sizes["instance"], len(self.model.phases))
         for clips in self.model.clips(inputs, start):
             logits = []
@@ -61,7 +84,7 @@ class Counterfactual(Stage):
                 seen = np.bincount(clip["owner"].ravel(), minlength=1 + shape[0])[1:] > 0
                 for instance in np.flatnonzero(seen | clip["present"]).tolist():
                     logit[instance] = self.model.network.read(stack([without(clip, instance)])).logit[0]
-            yield Block({"logit_without": np.stack(logits)})
+            yield np.stack(logits)
 
 
 def without(clip: Frame, instance: int) -> Frame:

@@ -13,6 +13,7 @@ from surgtwin.models.architecture import (
     OwnArchitecture,
     SequenceArchitecture,
     TeCNOArchitecture,
+    TwinArchitecture,
 )
 
 TIMESFORMER = "models/timesformer.safetensors"
@@ -37,14 +38,21 @@ class FineTuning:
 
 
 @dataclass(frozen=True)
+class Splicing:
+    snippet_s: float = 20
+    blurs: bool = True
+    """Whether two fillings of a phase are blended, and noise is added."""
+
+
+@dataclass(frozen=True)
 class SequenceRecipe:
     name: str
     architecture: SequenceArchitecture
     schedule: Schedule
     loss: Literal["tecno", "asformer"]
     fine_tuning: FineTuning | None = None
-    splices: bool = False
-    """Whether it learns from operations spliced from the training videos, on standardised features."""
+    splicing: Splicing | None = None
+    """With this, it learns from operations spliced from the training videos, on standardised features."""
 
 
 Recipe = ClipRecipe | SequenceRecipe
@@ -94,7 +102,12 @@ def _paper_clips(published: ClipArchitecture) -> ClipRecipe:
 
 def _light_sequences(architecture: SequenceArchitecture, rate: float) -> SequenceRecipe:
     schedule = Schedule("adamw", 20, rate, final_rate=1e-5, warm_up=0.1, weight_decay=0.05)
-    return SequenceRecipe("light", architecture, schedule, "asformer", splices=True)
+    return SequenceRecipe("light", architecture, schedule, "asformer", splicing=Splicing())
+
+
+def _twin(architecture: TwinArchitecture) -> SequenceRecipe:
+    """The network disturbs the twin itself, in ways that keep it a twin."""
+    return replace(_light_sequences(architecture, rate=6e-3), splicing=Splicing(60, blurs=False))
 
 
 _RESNET = Schedule("adam", 15, 5e-4, batch=80, chunk=80, fewest_epochs=6, mixed_precision=True)
@@ -125,6 +138,8 @@ RECIPES: dict[str, dict[str, Recipe]] = {
             FineTuning("lovit", "google/vit-base-patch16-224", _VIT),
         ),
     },
+    "twin-tcn": {"light": _twin(TwinArchitecture())},
+    "twin-tcn-features": {"light": _twin(TwinArchitecture(features=True))},
 }
 
 
@@ -135,6 +150,8 @@ def recipe_for(model: str, name: str, settings: Settings) -> Recipe:
             raise SettingsError(f"[models] {model} needs a name of its own, and has only the light recipe.")
         recipe: Recipe = _light_sequences(OwnArchitecture(model), rate=3e-3)
     elif model in RECIPES:
+        if name not in RECIPES[model]:
+            raise SettingsError(f"{model} is from no paper, and has only the light recipe.")
         recipe = RECIPES[model][name]
     else:
         raise SettingsError(unknown("model", model, [*RECIPES, *settings.models]))

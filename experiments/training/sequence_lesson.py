@@ -1,4 +1,4 @@
-"""TeCNO and ASFormer learn from one whole operation in each step."""
+"""The sequence models learn from one whole operation in each step."""
 
 from collections.abc import Sequence
 
@@ -35,8 +35,8 @@ class SequenceLesson(Lesson):
         self.network, self._loss, self._videos = network, recipe.loss, videos
         phases = [video.phase for video in videos.train]
         self.phase_weights = torch.nn.Buffer(median_frequency_weights(phases, len(network.unit_weights)))
-        self._splicer = Splicer(videos.train) if recipe.splices else None
-        self.examples = max(len(videos.train), _SPLICED_PER_EPOCH * recipe.splices)
+        self._splicer = recipe.splicing and Splicer(videos.train, recipe.splicing)
+        self.examples = max(len(videos.train), _SPLICED_PER_EPOCH * bool(self._splicer))
         self.validation_videos = len(videos.val)
         if self._splicer:
             network.centre.copy_(self._splicer.centre)

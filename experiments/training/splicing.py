@@ -15,17 +15,18 @@ import torch
 from torch import Tensor
 
 from surgtwin.experiments.scoring.frame_metrics import segments
+from surgtwin.experiments.training.recipes import Splicing
 from surgtwin.experiments.training.videos import Video
 from surgtwin.models.phase_network import Batch
 
-_SNIPPET_S = 20
 _LOG_STRETCH = 0.4
 _NOISE = 1.0
 """In standard deviations of a feature."""
 
 
 class Splicer:
-    def __init__(self, videos: Sequence[Video]) -> None:
+    def __init__(self, videos: Sequence[Video], splicing: Splicing) -> None:
+        self._splicing = splicing
         self._runs: dict[int, list[np.ndarray]] = defaultdict(list)
         """The features of each unbroken run of a phase, still on disk."""
         for video in videos:
@@ -36,19 +37,19 @@ class Splicer:
     def like(self, video: Video) -> Batch:
         """An operation with that video's order of phases, drawn with torch's random numbers."""
         random = np.random.default_rng(int(torch.randint(2**62, ())))
-        snippet = math.ceil(_SNIPPET_S * len(video) / (np.ptp(video.time_s) + 1))
+        snippet = math.ceil(self._splicing.snippet_s * len(video) / (np.ptp(video.time_s) + 1))
         bounds = segments(video.phase)
         phases = video.phase[bounds[:-1]]
         lengths = np.ceil(np.diff(bounds) * random.lognormal(0, _LOG_STRETCH, len(phases))).astype(int)
-        blends = []
+        fillings, blurs = [], self._splicing.blurs
         for phase, length in zip(phases, lengths, strict=True):
-            first, second = (self._fill(phase, length, snippet, random) for _ in range(2))
-            blends.append(first.lerp(second, random.random() / 2))
-        feature = torch.cat(blends)
-        return {
-            "feature": feature + _NOISE * self.spread * torch.randn(feature.shape),
-            "phase": torch.tensor(phases.repeat(lengths)),
-        }
+            fillings.append(filling := self._fill(phase, length, snippet, random))
+            if blurs:
+                filling.lerp_(self._fill(phase, length, snippet, random), random.random() / 2)
+        feature = torch.cat(fillings)
+        if blurs:
+            feature += _NOISE * self.spread * torch.randn(feature.shape)
+        return {"feature": feature, "phase": torch.tensor(phases.repeat(lengths))}
 
     def _fill(self, phase: int, length: int, snippet: int, random: np.random.Generator) -> Tensor:
         pieces, runs = [], self._runs[phase]

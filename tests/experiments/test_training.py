@@ -15,7 +15,9 @@ from surgtwin.experiments.training import checkpoint, fitting, shelf
 from surgtwin.experiments.training.recipes import RECIPES
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import Study
+from surgtwin.stages import counterfactual
 from surgtwin.stages.model_card import Card
+from surgtwin.stages.model_input import ModelInput
 
 pytestmark = pytest.mark.usefixtures("without_prefect")
 
@@ -36,13 +38,36 @@ def weights(root, name):
 def test_every_model_learns_the_phantom_and_is_explained(copy, model):
     """From one short operation. Chance is 1 in 7, and the demo has trained dt-former."""
     # Bare pixels take the longest.
-    epochs = {"tecno": 4, "asformer": 4, "surgformer": 100, "surgformer-kca": 70}.get(model, 30)
+    epochs = {"surgformer": 100, "surgformer-kca": 70}.get(model, 30 if "dt" in model else 4)
     edit(copy / "surgtwin.toml", "# epochs = 10", f"epochs = {epochs}")
     train(copy, model)
     assert accuracy(copy, model) > 40
     edit(copy / "surgtwin.toml", 'model = "dt-former"', f'model = "{model}"')
     work_through(copy)
     assert result(copy, "unseen", "explanation")["important"].any("neuron").all()
+
+
+def test_twin_tcn_needs_no_clicks_and_its_counterfactual_is_its_answer_without_the_instance(
+    clickless_copy, monkeypatch
+):
+    monkeypatch.setattr(counterfactual, "_SPELL_S", 3)
+    edit((root := clickless_copy) / "surgtwin.toml", "# epochs = 10", "epochs = 4")
+    edit(root / "surgtwin.toml", 'model = "dt-former"', 'model = "twin-tcn"')
+    reads = train(root, "twin-tcn").architecture.reads
+    work_through(root, ["counterfactual"], ["bare"])
+    inputs = {stage: result(root, "bare", stage) for stage in reads}
+    stored = result(root, "bare", "counterfactual")["logit_without"].to_numpy()
+    network = steps(root, ["phase"])["bare: phase"].job.stage.network
+
+    in_view, row = inputs["scene"]["area"].to_numpy() > 0, 7
+    np.testing.assert_array_equal(np.isfinite(stored[row, :, 0]), in_view[3 : row + 1].any(0))
+    tool = np.flatnonzero(in_view[3 : row + 1].any(0))[-1]
+    inputs["scene"]["area"][3:, tool] = 0
+    expected = network.read(ModelInput(inputs, reads).sequence()).logit[row]
+    np.testing.assert_allclose(stored[row, tool], expected, atol=1e-5)
+    assert not np.allclose(expected, result(root, "bare", "phase")["logit"][row])
+    with pytest.raises(SettingsError, match="only the light recipe"):
+        train(root, "twin-tcn", "paper")
 
 
 def test_sizes_come_from_the_settings_a_seed_gives_the_same_weights_and_the_old_model_is_kept(toy):

@@ -7,7 +7,13 @@ import torch
 from support import scrambled
 from surgtwin.experiments.training.recipes import RECIPES
 from surgtwin.models import ModelError, surgx
-from surgtwin.models.architecture import ASFormerArchitecture, ClipArchitecture, Shape, TeCNOArchitecture
+from surgtwin.models.architecture import (
+    ASFormerArchitecture,
+    ClipArchitecture,
+    Shape,
+    TeCNOArchitecture,
+    TwinArchitecture,
+)
 from surgtwin.models.asformer import attend_backwards
 from surgtwin.models.networks import build
 from surgtwin.models.own_network import OwnNetwork
@@ -26,10 +32,10 @@ every_model = pytest.mark.parametrize("model", RECIPES)
 
 def tiny(model):
     torch.manual_seed(0)
-    paper = RECIPES[model]["paper"].architecture
+    paper = RECIPES[model].get("paper", RECIPES[model]["light"]).architecture
     smaller = {"depth": 2, "heads": 2, "side": 32} if isinstance(paper, ClipArchitecture) else {}
     sizes = replace(paper, width=16, **smaller)
-    return sizes, scrambled(build(sizes, SHAPE))
+    return sizes, scrambled(build(sizes, SHAPE if "features" in sizes.reads else replace(SHAPE, feature=0)))
 
 
 def video(frames, seed=0):
@@ -39,11 +45,15 @@ def video(frames, seed=0):
         "rgb": random.integers(256, size=(frames, 3, 32, 32), dtype=np.uint8),
         "owner": random.integers(4, size=(frames, 32, 32), dtype=np.uint8),
         "disparity": random.random((frames, 32, 32), np.float32),
+        "measures": random.random((frames, 3, 6), np.float32),
         "present": np.tile([True, False, True], (frames, 1)),
     }
 
 
 def batch(sizes, arrays, rows):
+    if isinstance(sizes, TwinArchitecture):
+        twin = np.dstack([arrays["present"], arrays["measures"], arrays["mask_token"]])
+        return {"feature": np.hstack([twin.reshape(len(twin), -1), *[arrays["feature"]] * sizes.features])}
     if not isinstance(sizes, ClipArchitecture):
         return arrays
     time_s = np.arange(float(len(arrays["rgb"])))
@@ -79,12 +89,16 @@ def test_a_model_reads_what_it_declares_and_nothing_else(model):
         for field in arrays.keys() - {"present"}
         if not np.allclose(logits(sizes, network, arrays | {field: 0 * arrays[field]}, [4]), expected)
     }
-    assert matter == {field for stage in sizes.reads for field in READ_FROM[stage]}
+    if isinstance(sizes, TwinArchitecture):
+        assert matter == {"measures", "mask_token", *["feature"] * sizes.features}
+    else:
+        assert matter == {field for stage in sizes.reads for field in READ_FROM[stage]}
 
 
 @pytest.mark.parametrize("present", [[True, False, True], [False] * 3])
-def test_tokens_of_absent_instances_are_ignored(present):
-    sizes, network = tiny("dt-former")
+@pytest.mark.parametrize("model", ["dt-former", "twin-tcn"])
+def test_tokens_of_absent_instances_are_ignored(model, present):
+    sizes, network = tiny(model)
     arrays = video(1) | {"present": np.array([present])}
     disturbed = arrays | {"mask_token": arrays["mask_token"] + ~arrays["present"][..., None]}
     expected = logits(sizes, network, arrays, [0])
@@ -113,6 +127,13 @@ def test_a_contribution_is_what_the_logit_loses_when_its_neuron_is_silenced(mode
         with head.register_forward_pre_hook(silence):
             lost = (logit - network.read(arrays).logit)[range(3), predicted]
         np.testing.assert_allclose(lost, contribution[:, neuron], atol=1e-5 * np.abs(logit).max())
+
+
+def test_twin_tcn_remembers_an_instrument_from_five_hours_ago():
+    sizes, network = tiny("twin-tcn")
+    arrays, last = video(5 * 3600), [5 * 3600 - 1]
+    early = arrays | {"present": arrays["present"] | (np.arange(5 * 3600) < 60)[:, None]}
+    assert not np.allclose(logits(sizes, network, early, last), logits(sizes, network, arrays, last))
 
 
 def test_asformer_has_the_parameters_of_the_released_one():
