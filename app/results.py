@@ -13,12 +13,18 @@ from surgtwin.storage_schema.reader import open_result
 from surgtwin.storage_schema.store import Store
 
 
-def open(study: str | os.PathLike[str], name: str) -> xr.DataTree:
+def open(study: str | os.PathLike[str], name: str, experiment: str | None = None) -> xr.DataTree:
     """One video's results, lazily, with a child for each stage that has finished.
 
     `isel(frame=...)` selects from all stages at once. Within a stage, `sel(time_s=...)` selects by time.
+    `experiment` opens what `evaluate` computed instead: `"MODEL"`, or `"MODEL@smoke-3"`.
     """
     store = _store(study)
+    if experiment:
+        stores = {each.experiment: each for each in store.with_experiments() if each.experiment}
+        if experiment not in stores:
+            raise StoreError(unknown("experiment", experiment, stores))
+        store = stores[experiment]
     if name not in (videos := store.videos()):
         raise StoreError(f"{unknown('video', name, videos)} A video has results after `surgtwin run`.")
     if not (index := store.index(name)):

@@ -55,7 +55,8 @@ def five(root: Path, common: dict[str, Any]) -> dict[str, Any]:
     configure(root, common := common | {"frames.numbering_fps": 25})
     if not (root / "models" / "prompter").exists():
         for path in (data().resolve() / "cholec80-five").glob("*/video*"):
-            (root / path.parent.name / path.name).symlink_to(path)
+            (link := root / path.parent.name / path.name).unlink(missing_ok=True)
+            link.symlink_to(path)
         files = write_examples(Study.load(root), root / "examples")
         surgtwin("train", root, "prompter", *(word for file in files for word in ("--examples", file)))
     return common

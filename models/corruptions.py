@@ -98,7 +98,7 @@ KINDS: dict[str, Callable[[np.ndarray, Dose], np.ndarray]] = {
 VERSION = 1
 """Raised whenever a kind or a severity would give other pictures."""
 HELD_OUT = ("smoke", "blur", "smear", "low-light", "compression")
-"""No recipe trains on these, and no choice was made by looking at them. Keep it so."""
+"""Nothing is trained on these, and no choice was made by their scores. Keep it so."""
 
 
 class Corruption(NamedTuple):

@@ -9,6 +9,7 @@ from PIL import Image
 
 _DARKEST, _BRIGHTEST = 30, 130
 """An ordinary picture spans at least these levels."""
+_MOST_BRIGHTENING = 4
 _NARROWEST = 4
 """A picture with fewer levels than this shows nothing, and stretching it would only show noise."""
 _TISSUE_DEGREES = 5
@@ -27,7 +28,7 @@ def restored(rgb: np.ndarray) -> np.ndarray:
     mean, (low, high) = colours.mean(0), np.percentile(colours.mean(1), [1, 99])
     if high - low < _NARROWEST:
         return rgb
-    white = max(high, _BRIGHTEST)
+    white = np.clip(_BRIGHTEST, high, _MOST_BRIGHTENING * high)
     veil = low * np.clip(low * white / high / _DARKEST - 1, 0, 1)
     matrix = white / (high - veil) * _turn_to_tissue(mean)
     if np.array_equal(matrix, np.eye(3)):

@@ -40,6 +40,13 @@ def compute(
             return
         inputs = {name: open_result(store.path(source)) for name, source in job.inputs.items()}
         draft = Draft(store, job.recipe, stage.arrays, stage.header(inputs), stage.along)
+        # Whatever derives from a stand-in, or from corrupted frames, says so too.
+        inherited = {
+            name: each.attrs[name]
+            for each in reversed(inputs.values())
+            for name in ("stand_in", "corruption")
+            if name in each.attrs
+        }
         waypoints = Waypoints(store, address, partial(stage.past, inputs))
         if not draft.position and (shared := waypoints.inherit()):
             draft.adopt(*shared)
@@ -48,14 +55,11 @@ def compute(
         if draft.position < draft.length:
             for block in stage.blocks(inputs, draft.position, draft.state):
                 draft.append(block.values, block.state)
-                if block.is_waypoint:
+                if block.is_waypoint and "corruption" not in inherited:  # It would displace the clean ones.
                     waypoints.keep(draft.position, draft.checkpoint)
                 del block  # It would stay in memory while the next is made.
                 report(draft.position, draft.length)
 
-        # Whatever derives from a stand-in says so too.
-        notices = [each.attrs["stand_in"] for each in inputs.values() if "stand_in" in each.attrs]
-        stand_in = {"stand_in": notices[0]} if notices else {}
         provenance = {
             "committed": datetime.now(UTC).isoformat(timespec="seconds"),
             "libraries": {name: version(name) for name in _LIBRARIES},
@@ -64,7 +68,7 @@ def compute(
             "seconds": round(time.monotonic() - began, 3),
             **stage.provenance(),
         }
-        attributes = stand_in | stage.attributes() | stage.findings(inputs)
+        attributes = inherited | stage.attributes() | stage.findings(inputs)
         draft.commit(attributes, provenance | {"notice": attributes.get("notice")})
         for kind in ("failures", "evicted"):
             store.note(kind, address).unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from support import new_study, numbered, work_through, write_lossless
 from surgtwin.experiments import results_of
+from surgtwin.flows import launch
 from surgtwin.flows.environment import keep_private
 from surgtwin.flows.plan import make_plan
 from surgtwin.inputs.recording import Size
@@ -135,7 +136,8 @@ def without_prefect(monkeypatch):
         work_through(study.root, to, videos, study.experiment)
         return make_plan(study, to, videos)
 
-    monkeypatch.setattr(results_of, "run", run)
+    for module in (launch, results_of):
+        monkeypatch.setattr(module, "run", run)
 
 
 @pytest.fixture

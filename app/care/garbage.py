@@ -23,17 +23,13 @@ class Freed:
     """The number of unreferenced results that are kept for now."""
 
 
-def collect(study: Study, grace_days: float, *, evicts_frames: bool, dry_run: bool) -> Freed:
+def collect(
+    study: Study, grace_days: float, *, evicts_frames: bool, dry_run: bool, drops_corrupted: bool = False
+) -> Freed:
     with (store := study.store).alone():
         deadline = (now := time.time()) - grace_days * 86400
         plan = make_plan(study)
-        # A model that has been deleted no longer holds its results.
-        ended = [
-            each
-            for each in store.with_experiments()
-            if each.experiment not in (None, FORMER_NAMES)
-            and not study.model_folder((each.experiment or "").partition(UNDER)[0]).exists()
-        ]
+        ended = [each for each in store.with_experiments() if _has_ended(study, each, drops_corrupted)]
         listed, unreadable = listings(store, without={each.experiment or "" for each in ended})
         if unreadable:  # Its results would seem unused.
             raise StoreError(
@@ -49,7 +45,7 @@ def collect(study: Study, grace_days: float, *, evicts_frames: bool, dry_run: bo
             *expired,
             *(path for path in _leftovers(store, wanted) if _is_older(path, deadline)),
         ]
-        frames = _spare_frames(plan) if evicts_frames else set()
+        frames = _spare_frames(plan) | _corrupted_frames(store, ended) if evicts_frames else set()
         freed = Freed(_size(garbage), _size([*map(store.path, frames)]), len(unused) - len(expired))
         if not dry_run:
             for each in ended:
@@ -59,6 +55,14 @@ def collect(study: Study, grace_days: float, *, evicts_frames: bool, dry_run: bo
                 remove(path)
             store.evict(frames)
     return freed
+
+
+def _has_ended(study: Study, indexes: Store, drops_corrupted: bool) -> bool:
+    """A model that has been deleted no longer holds its results."""
+    if indexes.experiment is None or indexes.experiment == FORMER_NAMES:
+        return False
+    model, _, corruption = indexes.experiment.partition(UNDER)
+    return not study.model_folder(model).exists() or (drops_corrupted and bool(corruption))
 
 
 def _with_inputs(store: Store, roots: set[Address]) -> set[str]:
@@ -87,6 +91,14 @@ def _spare_frames(plan: Plan) -> set[Address]:
     """Those whose recording is there to give them back, and that no pending stage reads."""
     read = {source.address for step in plan.pending for source in step.upstream}
     return {s.address for s in plan.steps.values() if s.need.stage == Frames.name and s.computed} - read
+
+
+def _corrupted_frames(store: Store, ended: list[Store]) -> set[Address]:
+    """What a killed `evaluate --robustness` has left."""
+    trials = (
+        each for each in store.with_experiments() if UNDER in (each.experiment or "") and each not in ended
+    )
+    return {at for each in trials for video in each.videos() if (at := each.index(video).get(Frames.name))}
 
 
 def _is_older(path: Path, deadline: float) -> bool:

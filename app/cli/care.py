@@ -51,10 +51,15 @@ def gc(
     frames: Annotated[
         bool, typer.Option("--frames", help="Also evict frames. They are decoded again when needed.")
     ] = False,
+    corrupted: Annotated[
+        bool, typer.Option("--corrupted", help="Also let go of what `evaluate --robustness` computed.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be freed.")] = False,
 ) -> None:
     """Free the results that nothing refers to. A video that is absent keeps its own."""
-    freed = collect(Study.load(study), grace_days, evicts_frames=frames, dry_run=dry_run)
+    freed = collect(
+        Study.load(study), grace_days, evicts_frames=frames, dry_run=dry_run, drops_corrupted=corrupted
+    )
     of_frames = f", and {decimal(freed.frames_bytes)} of frames" * frames
     typer.echo(
         f"{'Would free' if dry_run else 'Freed'} {decimal(freed.unused_bytes)} that nothing uses{of_frames}."

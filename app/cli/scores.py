@@ -85,7 +85,9 @@ def evaluate(
     ] = False,
     corruption: Annotated[
         list[str] | None,
-        typer.Option(metavar="KIND", help=f"{', '.join(KINDS)} or all; repeatable. Default: {CHOLEC80_C}."),
+        typer.Option(
+            metavar="KIND", help=f"{', '.join(KINDS)}, all or none; repeatable. Default: {CHOLEC80_C}."
+        ),
     ] = None,
     severity: Annotated[
         list[int] | None, typer.Option(min=1, max=5, help="Repeatable. Default: all five.")

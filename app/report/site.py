@@ -182,10 +182,12 @@ class _Report:
 
     def _robustness(self) -> Robustness | None:
         try:
-            return recall(self._study)
+            found = recall(self._study)
         except InputError as error:
             self.problems.append(str(error))
             return None
+        self.problems += found.problems if found else []
+        return found
 
     def _scores(self) -> Sheets | None:
         test = set(self._study.settings.split.test)

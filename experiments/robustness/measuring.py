@@ -1,7 +1,6 @@
-"""Scores every model in every trial, first computing the predictions."""
+"""Scores every model in every trial."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 
 from surgtwin.experiments import evaluation
@@ -11,7 +10,7 @@ from surgtwin.experiments.robustness.tables import Robustness
 from surgtwin.experiments.robustness.trials import Trial, groups
 from surgtwin.experiments.scoring.protocol import Protocol
 from surgtwin.experiments.split import read_labels
-from surgtwin.flows.launch import keeping_workers
+from surgtwin.flows import launch
 from surgtwin.flows.plan import Plan, make_plan
 from surgtwin.flows.progress import console
 from surgtwin.inputs import InputError, SettingsError
@@ -21,6 +20,9 @@ from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Inputs, Need
 from surgtwin.stages.model_card import trained_models
 from surgtwin.storage_schema.reader import open_result
+
+_VIDEOS_AT_ONCE = 8
+"""Enough for as many GPUs. Their corrupted frames are on the disk together."""
 
 
 def measure(
@@ -37,42 +39,79 @@ def measure(
     trials = [clean, *groups(study), *(clean._replace(corruption=each) for each in corruptions)]
     read_labels(context, sorted({video for trial in trials for video in trial.videos}))
     found = Robustness()
-    with keeping_workers():
-        models = list(_score(found, study, trained_models(study, models), clean, part, protocol))
+    with launch.keeping_workers():
+        models = _score(found, study, trained_models(study, models), clean, part, protocol)
         for number, trial in enumerate(trials[1:], 2):
             console.print(f"{trial} ({number} of {len(trials)})", style="bold")
-            with _borrowed_frames(study, trial):
-                scored = _score(found, study, models, trial, part, protocol)
-            if trial.corruption and scored:
+            if trial.group:
+                _score(found, study, models, trial, "test", protocol)
+                continue
+            _predict(study, models, trial)
+            if scored := _score(found, study, _ready(found, study, models, trial), trial, part, protocol):
                 found.moved[trial] = drift.drift(_inputs(study, scored, trial))
     return found
 
 
 def recall(study: Study) -> Robustness | None:
-    """The same tables, without drift, from the predictions on the test videos that are already current."""
-    tried = [each for each in study.store.with_experiments() if UNDER in (each.experiment or "")]
-    listed = [set(each.videos()) for each in tried if each.videos()]
-    if not listed or not (videos := tuple(sorted(set(study.settings.split.test).intersection(*listed)))):
+    """The same tables, without drift, from the predictions that are current. It computes nothing."""
+    test, tried = set(study.settings.split.test), dict[Corruption, set[str]]()
+    for each in study.store.with_experiments():
+        if (name := (each.experiment or "").partition(UNDER)[2]) and (videos := test & set(each.videos())):
+            tried.setdefault(Corruption.named(name), set()).update(videos)
+    if not (test and (tried or study.settings.groups)):
         return None
-    corruptions = {Corruption.named((each.experiment or "").rpartition(UNDER)[2]) for each in tried}
-    in_order = sorted(corruptions, key=lambda each: (list(KINDS).index(each.kind), each.severity))
+    # Trials may have had different videos. One table needs one set: that which keeps most of the work.
+    sets = list(tried.values()) or [test]
+    shown = tuple(sorted(max(sets, key=lambda one: len(one) * sum(one <= other for other in sets))))
+    in_order = sorted(tried, key=lambda each: (list(KINDS).index(each.kind), each.severity))
     found, models = Robustness(), trained_models(study)
-    for trial in (Trial(videos), *groups(study), *(Trial(videos, each) for each in in_order)):
-        if ready := [model for model in models if _is_computed(study, model, trial)]:
+    for trial in (Trial(shown), *groups(study), *(Trial(shown, each) for each in in_order)):
+        if ready := _ready(Robustness(), study, models, trial):
             _score(found, study, ready, trial, "test", Protocol())
         elif not found.trials:
             return None
+        else:
+            found.problems.append(f"{trial} is left out: it lacks current predictions for these videos.")
     return found
+
+
+def _predict(study: Study, models: Sequence[str], trial: Trial) -> None:
+    """Corrupted frames are many times the size of their twin, and quick to make again, so they go."""
+    store, waits = study.store, partial(console.print, f"Another command is working on {trial}. Waiting.")
+    for start in range(0, len(trial.videos), _VIDEOS_AT_ONCE):
+        few = trial._replace(videos=trial.videos[start : start + _VIDEOS_AT_ONCE])
+        plans = {model: _plan(study, model, few) for model in models}
+        steps = [step for plan in plans.values() for step in plan.steps.values()]
+        frames = {step.address for step in steps if step.need.stage == "frames" and step.job}
+        due = [m for m, plan in plans.items() if plan.pending and all(s.job for s in plan.steps.values())]
+        if due or any(map(store.has, frames)):
+            with store.in_use(), store.waiting_for(f"corruption-{trial}", waits):
+                for model in due:
+                    launch.run(study.trying(few.experiment(model)), ["phase"], few.videos)
+                store.evict(set(filter(store.has, frames)))
+
+
+def _ready(found: Robustness, study: Study, models: Sequence[str], trial: Trial) -> list[str]:
+    """The models for which nothing is left to compute. What holds up each other one joins the problems."""
+    ready = []
+    for model in models:
+        plan = _plan(study, model, trial)
+        stuck = [step for step in plan.steps.values() if not step.job] or plan.pending
+        if step := next((step for step in stuck if not step.is_evicted), None):
+            found.problems.append(f"{trial}: {model} is not scored. {step} is {step.state}. {step.reason}")
+        else:
+            ready.append(model)
+    return ready
 
 
 def _score(
     found: Robustness, study: Study, models: Sequence[str], trial: Trial, part: Part, protocol: Protocol
-) -> Sequence[str]:
+) -> list[str]:
     """Returns the models that were scored. Without clean figures, there is nothing to go on with."""
+    if not models:
+        return []
     try:
-        sheets, problems = evaluation.evaluate(
-            study, models, "test" if trial.group else part, protocol, trial.videos, trial.experiment
-        )
+        sheets, problems = evaluation.evaluate(study, models, part, protocol, trial.videos, trial.experiment)
     except InputError as error:
         if isinstance(error, SettingsError) or not found.trials:
             raise
@@ -83,38 +122,21 @@ def _score(
     return list(sheets.models)
 
 
-@contextmanager
-def _borrowed_frames(study: Study, trial: Trial) -> Iterator[None]:
-    """Corrupted frames are five times the size of their twin, and quick to make again."""
-    if not trial.corruption:
-        yield
-        return
-    store, waits = study.store, partial(console.print, f"Another command is working on {trial}. Waiting.")
-    with store.in_use(), store.waiting_for(f"corruption-{trial}", waits):
-        yield
-        steps = make_plan(study.trying(trial.experiment("any")), ["frames"], trial.videos).steps.values()
-        store.evict({step.address for step in steps if step.computed})
-
-
 def _plan(study: Study, model: str, trial: Trial) -> Plan:
     return make_plan(study.trying(trial.experiment(model)), ["phase"], trial.videos)
 
 
-def _is_computed(study: Study, model: str, trial: Trial) -> bool:
-    steps = _plan(study, model, trial).steps
-    return all(steps[Need("phase", video)].computed for video in trial.videos)
-
-
 def _inputs(study: Study, models: Sequence[str], trial: Trial) -> list[tuple[Inputs, Inputs]]:
-    """For each video, what the models read of it: clean, and corrupted."""
+    """For each video, what the models read of it: clean, and corrupted. The features are the first one's."""
 
     def opened(under: Trial) -> list[Inputs]:
-        steps = {need: step for model in models for need, step in _plan(study, model, under).steps.items()}
+        plans = (_plan(study, model, under) for model in reversed(models))
+        steps = {need: step for plan in plans for need, step in plan.steps.items()}
         return [
             {
-                stage: open_result(study.store.path(step.address))
+                stage: open_result(study.store.path(steps[Need(stage, video)].address))
                 for stage in drift.STAGES
-                if (step := steps.get(Need(stage, video))) and step.computed
+                if Need(stage, video) in steps
             }
             for video in under.videos
         ]

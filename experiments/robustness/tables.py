@@ -20,7 +20,7 @@ from surgtwin.storage_schema.durable import replace_file
 CONSTANT = "constant answer"
 SECTIONS = {
     "colours": "Clean, and with changed colours, which surgtwin's defaults were chosen on",
-    "held out": "With corruptions that no recipe trains on and no default was chosen on",
+    "held out": "With held-out corruptions, which no default was chosen on",
     "groups": "Groups of videos",
 }
 DRIFT = "How alike the clean and the corrupted inputs are"
@@ -39,15 +39,24 @@ class Robustness:
 
     @property
     def caption(self) -> str:
+        count, protocol = (
+            len(next(iter(self.trials)).videos),
+            next(iter(self._clean.models.values())).protocol,
+        )
         return (
-            f"{self._clean.caption} In brackets are 95% intervals from resampling the videos. Change is that "
-            f"of accuracy from the clean video, in points. The {CONSTANT} is the set's commonest phase."
+            f"In percent, on {count} video{'s' * (count > 1)}. Protocol: {protocol}. Accuracy is a mean over "
+            "videos. With several, brackets hold 95% intervals from resampling them. Change is that of "
+            f"accuracy from the clean video, in points. The {CONSTANT} is the set's commonest phase."
         )
 
     @property
     def notes(self) -> list[str]:
-        notes = (note for trial, each in self.trials.items() if not trial.corruption for note in each.notes)
-        return list(dict.fromkeys(notes))
+        notes = list(self._clean.notes)
+        for trial, sheets in self.trials.items():
+            if trial.group:
+                own = (note for note in sheets.notes if note not in self._clean.notes)
+                notes.append(" ".join([f"Videos in {trial}: {len(trial.videos)}.", *own]))
+        return notes
 
     @property
     def figures(self) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from surgtwin.inputs.study import Experiment, Study
 from surgtwin.inputs.text import unknown
 from surgtwin.models.corruptions import CHOLEC80_C, KINDS, SEVERITIES, Corruption
 
-ALL = "all"
+_ALL, _NONE = "all", "none"
 
 
 class Trial(NamedTuple):
@@ -25,11 +25,10 @@ class Trial(NamedTuple):
 
 def grid(kinds: Sequence[str], severities: Sequence[int]) -> list[Corruption]:
     """By default, Cholec80-C at every severity."""
-    if problems := [
-        unknown("corruption", kind, [*KINDS, ALL]) for kind in kinds if kind not in (*KINDS, ALL)
-    ]:
+    known = (*KINDS, _ALL, _NONE)
+    if problems := [unknown("corruption", kind, known) for kind in kinds if kind not in known]:
         raise SettingsError("\n".join(problems))
-    chosen = [kind for kind in KINDS if kind in (kinds or [CHOLEC80_C]) or ALL in kinds]
+    chosen = [kind for kind in KINDS if kind in (kinds or [CHOLEC80_C]) or _ALL in kinds]
     return [
         Corruption(kind, severity) for kind in chosen for severity in sorted({*(severities or SEVERITIES)})
     ]

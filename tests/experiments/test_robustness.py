@@ -7,8 +7,10 @@ import pytest
 import xarray as xr
 
 from support import add_settings, edit, result, surgtwin, train, work_through
+from surgtwin import results
 from surgtwin.care.garbage import collect
 from surgtwin.care.health import verify_store
+from surgtwin.experiments.robustness import measuring
 from surgtwin.experiments.robustness.drift import drift
 from surgtwin.experiments.robustness.measuring import measure, recall
 from surgtwin.experiments.robustness.trials import grid
@@ -20,6 +22,7 @@ from surgtwin.inputs.study import Experiment, Study
 from surgtwin.models.corruptions import Corruption
 from surgtwin.report.site import write_report
 from surgtwin.storage_schema.reader import open_result
+from surgtwin.storage_schema.store import Store
 
 
 def test_the_twin_is_extracted_again_from_corrupted_frames_and_displaces_nothing(copy, page, without_prefect):
@@ -48,9 +51,11 @@ def test_the_twin_is_extracted_again_from_corrupted_frames_and_displaces_nothing
     accuracy = [row["value"] for row in found["figures"] if row["metric"] == "accuracy"][-1]
     assert page.locator(".plots circle title").last.text_content() == f"dt-former: {accuracy:.1f}%"
 
-    train(copy, "dt-former", name="other")
-    shutil.rmtree(copy / "models/dt-former")
-    assert recall(Study.load(copy)) is None
+    corrupted = results.open(copy, "unseen", "dt-former@smoke-3")
+    assert corrupted["masks"].attrs["corruption"] == corrupted["phase"].attrs["corruption"] == "smoke-3"
+    collect(study, 0, evicts_frames=False, dry_run=False, drops_corrupted=True)
+    assert len(list(copy.glob("store/results/*/masks-*"))) == 2
+    assert recall(study) is None
 
 
 def test_marked_pictures_are_corrupted_like_the_frames_and_the_content_box_stays(copy):
@@ -66,6 +71,43 @@ def test_marked_pictures_are_corrupted_like_the_frames_and_the_content_box_stays
 
 
 @pytest.fixture
+def of_pixels(toy, without_prefect):
+    (toy / "surgtwin.toml").write_text(
+        "split.train = ['a']\nsplit.test = ['b', 'c', 'd']\n[training]\nwidth = 8\ndepth = 1\nepochs = 1"
+    )
+    train(toy, "surgformer")
+    return Study.load(toy)
+
+
+def test_corrupted_frames_do_not_pile_up_and_gc_frees_those_of_a_killed_command(of_pixels, monkeypatch):
+    def corrupted():
+        frames = of_pixels.root.glob("store/results/*/frames-*")
+        return sum("corruption" in open_result(path).attrs for path in frames)
+
+    counts, evict = [], Store.evict
+    monkeypatch.setattr(measuring, "_VIDEOS_AT_ONCE", 2)
+    monkeypatch.setattr(Store, "evict", lambda *given: (counts.append(corrupted()), evict(*given)))
+    measure(of_pixels, [], "test", Protocol(), grid(["blur"], [1]))
+    assert (counts, corrupted()) == ([2, 1], 0)
+
+    work_through(of_pixels.root, ["frames"], ["b"], Experiment.of("surgformer", "blur-2"))
+    assert corrupted() == 1
+    collect(of_pixels, 7, evicts_frames=True, dry_run=False)
+    assert corrupted() == 0
+
+
+def test_a_small_trial_does_not_shrink_the_reports_tables_and_the_report_computes_nothing(of_pixels):
+    measured = measure(of_pixels, [], "test", Protocol(), grid(["blur"], [1]))
+    measure(of_pixels, [], "test", Protocol(), grid(["hue"], [1]), first=1)
+    before, recalled = of_pixels.store.results(), recall(of_pixels)
+    pd.testing.assert_frame_equal(recalled.figures, measured.figures)
+    assert recalled.problems == ["hue-1 is left out: it lacks current predictions for these videos."]
+    shutil.rmtree(of_pixels.store.work)
+    recall(of_pixels)
+    assert of_pixels.store.results() == before
+
+
+@pytest.fixture
 def grouped(toy, without_prefect):
     add_settings(toy, "width = 8\ndepth = 1\nepochs = 2\n[groups]\n'=Lyon' = ['D*']")
     train(toy, "tecno")
@@ -75,7 +117,8 @@ def grouped(toy, without_prefect):
 def test_a_group_of_one_phase_gets_accuracy_and_recall_beside_the_constant_answer(grouped):
     labels = pd.read_csv(grouped / "labels/d-phase.txt", sep="\t")
     labels.assign(Phase="ClippingCutting").to_csv(grouped / "labels/d-phase.txt", sep="\t", index=False)
-    found = measure(Study.load(grouped), [], "test", Protocol(), [])
+    measure(Study.load(grouped), [], "test", Protocol(), grid(["none"], []))
+    found = recall(Study.load(grouped))
     rows = found.figures.query("section == 'groups'").set_index(["model", "metric"])["value"]
     work_through(grouped, ["phase"], ["d"])
     share = 100 * np.mean(result(grouped, "d", "phase")["predicted"].to_numpy() == 2)

@@ -52,6 +52,7 @@ def test_ordinary_and_empty_pictures_are_left_as_they_are(picture, real_frames):
     noise = np.random.default_rng(0).integers(3, size=picture.shape, dtype=np.uint8)
     for rgb in (picture, *real_frames, 0 * picture, noise, 0 * picture + 200):
         assert restored(rgb) is rgb
+    assert restored(4 * noise).max() <= 32
 
 
 @pytest.mark.parametrize("kind", ["cholec80-c", "contrast"])

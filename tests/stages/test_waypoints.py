@@ -5,7 +5,7 @@ import xarray as xr
 from support import new_study, result, result_path, steps, work_through, write_lossless
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
-from surgtwin.inputs.study import Study
+from surgtwin.inputs.study import Experiment, Study
 from surgtwin.stages import masks
 from surgtwin.stages.runner import compute
 
@@ -35,7 +35,9 @@ def test_a_rerun_starts_at_the_last_waypoint_before_the_change_and_gives_what_a_
     reused = result(root, "v", "masks")
     assert reused["present"].sum("frame").to_numpy()[[0, 5]].tolist() == [4, 2]
 
-    assert len(list(root.glob("store/work/waypoints/*/*/*"))) == 2
+    assert len(kept := set(root.glob("store/work/waypoints/*/*/*"))) == 2
+    work_through(root, ["masks"], experiment=Experiment.of("any", "hue-1"))
+    assert set(root.glob("store/work/waypoints/*/*/*")) == kept
 
     # A damaged result lends nothing.
     (result_path(root, "v", "masks") / "mask/c/0/0/0/0").unlink()
