@@ -20,6 +20,7 @@ from surgtwin.demo.study import write_operation
 from surgtwin.inputs.settings import Depth
 from surgtwin.inputs.study import Study, create_study
 from surgtwin.models import ModelError, hub
+from surgtwin.models.corruptions import HELD_OUT
 
 SEQUENCE_MODELS = ["tecno", "asformer", "twin-tcn", "twin-tcn-features"]
 CLIP_MODELS = ["surgformer", "dt-former", "dt-former-mask", "dt-former-depth", "surgformer-dt"]
@@ -62,14 +63,16 @@ def five(root: Path, common: dict[str, Any]) -> dict[str, Any]:
     return common
 
 
-def folds(root: Path, common: dict[str, Any], models: list[str], videos: list[str], seeds: list[int]) -> None:
+def folds(
+    root: Path, common: dict[str, Any], models: list[str], videos: list[str], seeds: list[int], *options: str
+) -> None:
     """No video validates, so the last epoch is kept and the one that is left out chooses nothing."""
     accuracies, drifts = [], {}
     for seed in seeds:
         for video in videos:
             split = {"split.train": [other for other in VIDEOS if other != video], "split.test": [video]}
             configure(root, common | split | {"training.seed": seed})
-            accuracy, drifts[video] = train_and_try(root, models, "--severity", "3")
+            accuracy, drifts[video] = train_and_try(root, models, "--severity", "3", *options)
             accuracies.append(accuracy.assign(video=video, seed=seed))
     rows = pd.concat(accuracies)
     for columns in ("video", "seed"):
@@ -92,6 +95,12 @@ def clips(scratch: Path, common: dict[str, Any], seeds: list[int]) -> None:
     folds(scratch / "five", five(scratch / "five", common), CLIP_MODELS, VIDEOS[:1], seeds[:1])
 
 
+def held_out(scratch: Path, common: dict[str, Any], seeds: list[int]) -> None:
+    kinds = (word for kind in HELD_OUT for word in ("--corruption", kind))
+    models = SEQUENCE_MODELS[:3]
+    folds(scratch / "five", five(scratch / "five", common), models, VIDEOS[:1], seeds, *kinds)
+
+
 def phantom(scratch: Path, common: dict[str, Any], seeds: list[int]) -> None:
     """Every corruption at every severity, on a phantom that has no prompts."""
     create_study(root := scratch / "phantom")
@@ -109,7 +118,7 @@ def phantom(scratch: Path, common: dict[str, Any], seeds: list[int]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (sequences, control, clips, phantom)}
+    parts = {part.__name__: part for part in (sequences, control, clips, held_out, phantom)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
