@@ -90,10 +90,10 @@ def evaluate(
         ),
     ] = None,
     severity: Annotated[
-        list[int] | None, typer.Option(min=1, max=5, help="Repeatable. Default: all five.")
+        list[int] | None, typer.Option(metavar="N", min=1, max=5, help="Repeatable. Default: all five.")
     ] = None,
     first: Annotated[
-        int | None, typer.Option(min=1, help="Corrupt only the first so many videos. The paper takes 10.")
+        int | None, typer.Option(metavar="N", min=1, help="Only the first N videos. The paper takes 10.")
     ] = None,
     relaxed: RelaxedOption = None,
     average: AverageOption = None,

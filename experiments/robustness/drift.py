@@ -13,7 +13,7 @@ from surgtwin.stages.frames import content_fractions
 STAGES = ("masks", "depth", "features")
 MEASURES = ("in view", "mask IoU", "depth", "features")
 MEANING = (
-    "Each is 1 if nothing moved. In view: the F1 of the instances that are present, which with proposed "
+    "In view: the F1 of the instances that are present, which with proposed "
     "prompts is the prompter's doing. Mask IoU: where an instance is present in both. Depth: the correlation "
     "of the disparities. Features: their cosine, about the clean video's mean."
 )

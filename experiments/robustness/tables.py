@@ -23,7 +23,7 @@ SECTIONS = {
     "held out": "With held-out corruptions, which no default was chosen on",
     "groups": "Groups of videos",
 }
-DRIFT = "How alike the clean and the corrupted inputs are"
+DRIFT = "How alike the clean and the corrupted inputs are; 1 if nothing moved"
 
 _METRICS = ("accuracy", "change", "precision", "recall", "jaccard")
 _OF_ONE_PHASE = ("accuracy", "change", "recall")
@@ -51,7 +51,7 @@ class Robustness:
 
     @property
     def notes(self) -> list[str]:
-        notes = list(self._clean.notes)
+        notes = [*[drift.MEANING] * bool(self.moved), *self._clean.notes]
         for trial, sheets in self.trials.items():
             if trial.group:
                 own = (note for note in sheets.notes if note not in self._clean.notes)
@@ -75,7 +75,7 @@ class Robustness:
             if len(rows := figures[figures["section"] == section]):
                 table = rows.pivot_table("cell", ["videos", "model"], "metric", "first", sort=False)
                 tables[title] = table[[name for name in _METRICS if name in table]].reset_index("model")
-        return tables | ({f"{DRIFT}. {drift.MEANING}": self.drift} if self.drift.size else {})
+        return tables | ({DRIFT: self.drift} if self.drift.size else {})
 
     def as_json(self) -> str:
         about = {"protocol": self.caption, "notes": self.notes, "problems": self.problems}
@@ -85,8 +85,7 @@ class Robustness:
     def write(self, folder: Path) -> None:
         parts = ["# Robustness", self.caption, *map(escaped, self.notes + self.problems)]
         for title, table in self.printed().items():
-            heading, _, meaning = title.partition(". ")
-            parts += filter(None, [f"## {heading}", meaning, markdown(table)])
+            parts += [f"## {title}", markdown(table)]
         replace_file(folder / "robustness.md", ("\n\n".join(parts) + "\n").encode())
         replace_file(folder / "robustness.json", self.as_json().encode())
         about = {"protocol": self.caption, "notes": " ".join(self.notes)}
