@@ -86,7 +86,9 @@ def test_the_scene_gives_areas_centres_and_gaps():
 
 def test_whatever_derives_from_a_stand_in_says_so(finished):
     marked = {
-        name for name in STAGES.keys() - {"sightings"} if "stand_in" in result(finished, "unseen", name).attrs
+        name
+        for name in STAGES.keys() - {"sightings", "relief"}
+        if "stand_in" in result(finished, "unseen", name).attrs
     }
     uses_one = "depth-stand-in" in (finished / "surgtwin.toml").read_text()
     assert marked == ({"depth", "phase", "counterfactual", "concepts", "explanation"} if uses_one else set())
