@@ -29,7 +29,9 @@ def write_colour(path, rgb, size, matrix, *, full=False, bits=8, tagged=True, co
     for plane, level in zip(frame.planes, levels, strict=True):
         np.frombuffer(plane, np.uint8 if bits == 8 else "<u2")[:] = round(level * 2 ** (bits - 8))
     with av.open(path, "w") as output:
-        stream = output.add_stream(codec, 25, {"preset": "ultrafast", "x265-params": "log-level=none"})
+        # With B-frames, x265 gives a lone picture a decoding time out of stray memory.
+        options = {"preset": "ultrafast", "x265-params": "log-level=none:bframes=0"}
+        stream = output.add_stream(codec, 25, options)
         stream.width, stream.height, stream.pix_fmt = *size, frame.format.name
         for name, value in (tags | {"colorspace": code, "color_range": 1 + full} if tagged else {}).items():
             setattr(stream.codec_context, name, value)
