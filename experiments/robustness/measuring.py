@@ -47,7 +47,10 @@ def measure(
                 _score(found, study, models, trial, "test", protocol)
                 continue
             _predict(study, models, trial)
-            if scored := _score(found, study, _ready(found, study, models, trial), trial, part, protocol):
+            stuck = {model: why for model in models if (why := _obstacle(study, model, trial))}
+            found.problems += [f"{trial}: {model} is not scored. {why}" for model, why in stuck.items()]
+            ready = [model for model in models if model not in stuck]
+            if scored := _score(found, study, ready, trial, part, protocol):
                 found.moved[trial] = drift.drift(_inputs(study, scored, trial))
     return found
 
@@ -66,7 +69,7 @@ def recall(study: Study) -> Robustness | None:
     in_order = sorted(tried, key=lambda each: (list(KINDS).index(each.kind), each.severity))
     found, models = Robustness(), trained_models(study)
     for trial in (Trial(shown), *groups(study), *(Trial(shown, each) for each in in_order)):
-        if ready := _ready(Robustness(), study, models, trial):
+        if ready := [model for model in models if not _obstacle(study, model, trial)]:
             _score(found, study, ready, trial, "test", Protocol())
         elif not found.trials:
             return None
@@ -91,17 +94,11 @@ def _predict(study: Study, models: Sequence[str], trial: Trial) -> None:
                 store.evict(set(filter(store.has, frames)))
 
 
-def _ready(found: Robustness, study: Study, models: Sequence[str], trial: Trial) -> list[str]:
-    """The models for which nothing is left to compute. What holds up each other one joins the problems."""
-    ready = []
-    for model in models:
-        plan = _plan(study, model, trial)
-        stuck = [step for step in plan.steps.values() if not step.job] or plan.pending
-        if step := next((step for step in stuck if not step.is_evicted), None):
-            found.problems.append(f"{trial}: {model} is not scored. {step} is {step.state}. {step.reason}")
-        else:
-            ready.append(model)
-    return ready
+def _obstacle(study: Study, model: str, trial: Trial) -> str | None:
+    """Why a model's predictions are not all there, if they are not."""
+    plan = _plan(study, model, trial)
+    stuck = [step for step in plan.steps.values() if not step.job] or plan.pending
+    return next((f"{step} is {step.state}. {step.reason}" for step in stuck if not step.is_evicted), None)
 
 
 def _score(
