@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,14 +36,20 @@ class Digests:
 
     def of(self, owner: Path, files: Mapping[str, Path]) -> str:
         """One digest of the labels and contents of `files`, remembered under the path that holds them."""
+        return self.remembered(
+            str(owner), files, lambda: fingerprint({label: sha256(path) for label, path in files.items()})
+        )
+
+    def remembered(self, question: str, files: Mapping[str, Path], answer: Callable[[], str]) -> str:
+        """Return the answer to a question about `files`, which is worked out again only if they change."""
         stamps = {label: stamp(path) for label, path in files.items()}
         signature = fingerprint(stamps)
-        memo = self.folder / f"{fingerprint(str(owner))}.json"
-        if digest := read_json(memo).get(signature):
-            return digest
+        memo = self.folder / f"{fingerprint(question)}.json"
+        if known := read_json(memo).get(signature):
+            return known
         settled = all(abs(time.time_ns() - changed) > _SETTLED_NS for *_, changed in stamps.values())
-        digest = fingerprint({label: sha256(path) for label, path in files.items()})
+        found = answer()
         if settled:
             with suppress(OSError):  # A read-only study still has a status.
-                write_json(memo, {signature: digest})
-        return digest
+                write_json(memo, {signature: found})
+        return found
