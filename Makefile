@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := $(shell find app experiments flows inputs models stages storage_schema -type d ! -name __pycache__)
 
-.PHONY: install demo test lint benchmark constraints
+.PHONY: install demo test newest lint benchmark constraints
 
 install: .venv/linked
 
@@ -12,6 +12,10 @@ demo: install
 # Two processes at once. Their idle threads must sleep, or they would spin on each other's cores.
 test: install
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+# What a plain `pip install` would get, where the tests run on constraints.txt. It needs micromamba.
+newest:
+	.ci/newest
 
 lint: install
 	$(BIN)/ruff check .

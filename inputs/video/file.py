@@ -10,7 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from itertools import dropwhile
+from math import prod
 from pathlib import Path
+from typing import Any
 
 import av
 import av.logging
@@ -28,6 +30,8 @@ from surgtwin.inputs.video.picture import HDR, Orientation, to_rgb
 # A playlist under a video's name would have FFmpeg read other files, or the network.
 _CONTAINERS = "asf,avi,dv,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,nut,ogg,yuv4mpegpipe"
 _COVER = av.stream.Disposition.attached_pic
+# Recorders write tags in any encoding. PyAV 18 must be told to bear with that; later ones always do.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _CUT_OFF_S = 1.0
 _CUT_OFF = "is cut off or damaged. Copy it again; or, to use what there is, export it anew"
 
@@ -38,7 +42,7 @@ class VideoFile:
         with self._open() as (container, stream):
             if is_cut_off(path, container.format.name):
                 raise self._error(_CUT_OFF)
-            Size(stream.width, stream.height).check(path)
+            _coded_size(stream).check(path)
             first = next(container.decode(stream), None)
             if first is None or first.pts is None or stream.time_base is None:
                 raise self._error("holds no pictures with times")
@@ -75,7 +79,7 @@ class VideoFile:
         """`size` stands for a picture of `shape`, by default the first. Others get black bars to match it."""
         reformatter, shape = VideoReformatter(), shape or self.size
         with self._open() as (container, stream):
-            stream.thread_type, stream.thread_count = "AUTO", _threads()
+            stream.codec_context.thread_type, stream.codec_context.thread_count = "AUTO", _threads()
             decoded: Iterator[tuple[int, av.VideoFrame]]
             if self._counted:
                 packets = dropwhile(lambda packet: not packet.is_keyframe, container.demux(stream))
@@ -97,7 +101,7 @@ class VideoFile:
     def _ends_whole(self) -> bool:
         """A stream that announces no length may still stop in the middle of a picture."""
         with self._open() as (container, stream):
-            stream.thread_count = 1  # Threads would hide the error.
+            stream.codec_context.thread_count = 1  # Threads would hide the error.
             last = self._decode(container, stream, self._packet_of.max(keepdims=True))
             return not any(frame.is_corrupt for _, frame in last)
 
@@ -172,7 +176,7 @@ class VideoFile:
                     raise self._error("has no video stream")
                 if not (streams := [each for each in streams if each.codec_context is not None]):
                     raise self._error("uses a codec that FFmpeg cannot decode. Export it as H.264")
-                stream = max(streams, key=lambda each: each.width * each.height)
+                stream = max(streams, key=lambda each: prod(_coded_size(each)))
                 stream.codec_context.options = {"max_pixels": str(MOST_PIXELS)}
                 yield container, stream
         except (av.FFmpegError, OSError) as error:
@@ -188,9 +192,13 @@ def announced(path: Path) -> tuple[float, float, Size]:
         with _container(path) as container:
             stream = container.streams.video[0]
             duration_s = (container.duration or 0) / av.time_base
-            return duration_s, float(stream.guessed_rate or 0), Size(stream.width, stream.height)
+            return duration_s, float(stream.guessed_rate or 0), _coded_size(stream)
     except (av.FFmpegError, IndexError, AttributeError):  # A stream of an unknown codec has no size.
         return 0, 0, Size(0, 0)
+
+
+def _coded_size(stream: av.VideoStream) -> Size:
+    return Size(stream.codec_context.width, stream.codec_context.height)
 
 
 def _threads() -> int:
@@ -202,9 +210,9 @@ def _threads() -> int:
 def _container(path: Path) -> InputContainer:
     return av.open(
         path,
-        metadata_errors="replace",
         container_options={"format_whitelist": _CONTAINERS},
         options={"max_pixels": str(MOST_PIXELS)},
+        **_ANY_TAGS,
     )
 
 
