@@ -12,7 +12,7 @@ _SECTIONS = ("prompter", "masks", "depth", "features", "embeddings", "privacy")
 
 
 def fetch_all(study: Study, extra: Sequence[str], *, update: bool) -> Iterator[str | ModelError]:
-    """Yields a sentence or an error for each model."""
+    """Copy each model into the study, and yield a sentence or an error for it."""
     settings = study.settings
     wanted = {name: "features" for name in (*extra, settings.training.backbone) if name}
     wanted |= {getattr(settings, section).model: section for section in _SECTIONS}
@@ -34,6 +34,7 @@ def _fetch(study: Study, section: str, name: str, update: bool) -> str:
         return f"{name} is on disk already."
     if update:
         before.move_pin(study.store)
-    (weights := find()).keep_in_study()
+    before.complete_pin(study.store)
+    (weights := find()).keep_in_study(study.store)
     changed = " Its files have changed, so its results are stale." * (weights.digest != before.digest)
     return f"{name} is in weights/{weights.local.name}, at revision {weights.revision}.{changed}"
