@@ -1,6 +1,9 @@
 """Opens committed results as lazy xarray datasets."""
 
+import os
+import sys
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import xarray as xr
@@ -22,10 +25,23 @@ class _StrictStore(LocalStore):
 
 
 def open_result(result: Path, *, chunked: bool = False) -> xr.Dataset:
-    """With `chunked`, the variables are Dask arrays, so a sum over a whole operation streams."""
+    """Open a result. With `chunked`, the variables are Dask arrays, so a sum over an operation streams."""
     if problem := damage(result):
         raise StoreError(f"{result} is damaged: {problem}. `surgtwin run` computes it again.")
     # With xarray's cache, whatever was once read would stay in memory for as long as the result is open.
     options: dict[str, Any] = {"consolidated": True, "zarr_format": 3, "cache": False}
     files: Any = _StrictStore(result, read_only=True)
     return xr.open_dataset(files, engine="zarr", chunks={} if chunked else None, **options)
+
+
+def _forget_dask_threads() -> None:
+    """Make Dask start new threads in a forked process, such as a DataLoader's worker.
+
+    Its pools are inherited but their threads are not, so a read would wait on them for ever.
+    """
+    if threaded := sys.modules.get("dask.threaded"):
+        vars(threaded).update(default_pool=None, pools_lock=Lock())
+        threaded.pools.clear()
+
+
+os.register_at_fork(after_in_child=_forget_dask_threads)
