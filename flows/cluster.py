@@ -1,20 +1,22 @@
 """The local Dask cluster: for each GPU a worker and a helper, or a few that share the cores."""
 
+import asyncio
 import logging
-import os
 import signal
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Nanny, Scheduler, Security, SpecCluster
+from distributed import Nanny, Scheduler, Security, SpecCluster, Worker
 from distributed.system import MEMORY_LIMIT
 
 from surgtwin.flows.environment import ALLOCATOR, LOOPBACK
+from surgtwin.models.gpus import visible_gpus
 
 _CORES_PER_WORKER = 4
 _BYTES_PER_WORKER = 4 * 2**30
+_LAST_HEARTBEAT_S = 3  # A nanny kills a worker that takes more than 4 s to close.
 
 
 def worker_environments(
@@ -49,7 +51,7 @@ def local_cluster(workers: int | None = None) -> SpecCluster:
     # One task at a time, on torch's own threads. Dask cannot free a model's memory, so it sets no limit.
     worker = private | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.ERROR}
     worker["preload"] = [*dask.config.get("distributed.worker.preload"), __name__]
-    environments = worker_environments(workers, _gpus(), CPU_COUNT, MEMORY_LIMIT)
+    environments = worker_environments(workers, visible_gpus(), CPU_COUNT, MEMORY_LIMIT)
     options = (
         worker | {"env": each, "resources": {"GPU": 1} if each["CUDA_VISIBLE_DEVICES"] else {}}
         for each in environments
@@ -67,12 +69,13 @@ def dask_setup(worker: object) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def _gpus() -> list[str]:
-    """The GPUs that this process may use, by the names that a child process knows them by."""
-    if not any(Path(driver).exists() for driver in ("/dev/nvidiactl", "/dev/dxg")):
-        return []  # Importing torch to learn that takes seconds.
-    import torch
+async def dask_teardown(worker: Worker) -> None:
+    """Let a closing worker's last heartbeat be answered. Dask calls this before it closes the connections.
 
-    count = torch.cuda.device_count()
-    granted = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return granted.split(",")[:count] if granted else [str(n) for n in range(count)]
+    It would cut off a heartbeat that is under way, and print the `CommClosedError` as a fault.
+    """
+    worker.periodic_callbacks["heartbeat"].stop()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_LAST_HEARTBEAT_S):
+            while worker.rpc.active or worker.rpc._n_connecting:
+                await asyncio.sleep(0.01)

@@ -11,6 +11,7 @@ from typing import Self
 
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.models import ModelError
+from surgtwin.models.gpus import GpuError
 from surgtwin.stages.runner import Job, compute
 from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.store import Store
@@ -39,6 +40,8 @@ class Failure(Exception):
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             remedy = "Free some space, perhaps with `surgtwin gc`. The next run carries on."
             return cls("the disk is full", f"The disk is full. {remedy}", trace, stops_all=True)
+        if isinstance(error, GpuError):
+            return cls("a GPU cannot be used", str(error), trace, stops_all=True)
         if cause := next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), None):
             return cls(cause, str(error), trace)
         return cls(type(error).__name__, f"{type(error).__name__}: {error}", trace)

@@ -8,6 +8,7 @@ from threading import Thread
 from typing import Any, NamedTuple
 
 from surgtwin.flows.order import Failure
+from surgtwin.models.gpus import GpuError, choose_device
 from surgtwin.stages.graph import STAGES
 
 _NETWORK_BYTES = 2.5e9
@@ -22,6 +23,8 @@ class Worker(NamedTuple):
 
 
 class Roster:
+    """Keeps the list of workers that are fit for this run, and stops a run that has none for its work."""
+
     def __init__(
         self, client: Any, token: str, runs_networks: bool, wait_s: float, say: Callable[[str], None]
     ):
@@ -31,14 +34,15 @@ class Roster:
         self.fit: list[Worker] = []
         self._faults: dict[str, str | None] = {}
         self._asked, self._named = set[str](), set[str]()
-        self._refreshed = self._reminded = self._last_gpu = -float("inf")
+        self._refreshed = self._reminded = -float("inf")
+        self._needs_gpu = False
         self._last_staffed = time.monotonic()
 
     def kinds_for(self, worker: Worker) -> tuple[bool, ...]:
-        """Whether its steps use a GPU. While a GPU's worker is restarting, its work waits for it."""
+        """Return whether its steps may use a GPU. Once the cluster has offered one, no CPU stands in."""
         if worker.has_gpu:
             return (False, True) if all(each.has_gpu for each in self.fit) else (True,)
-        return (False,) if time.monotonic() - self._last_gpu <= self._wait_s else (False, True)
+        return (False,) if self._needs_gpu else (False, True)
 
     def refresh(self, *, at_once: bool = False) -> None:
         if (now := time.monotonic()) - self._refreshed < _REFRESH_S and not at_once:
@@ -62,24 +66,22 @@ class Roster:
             if fault and address not in self._named:
                 self._named.add(address)
                 self._say(f"The worker {address} is not used: it {fault}.")
-        if any(worker.has_gpu for worker in self.fit):
-            self._last_gpu = now
-        if self.fit:
+        self._needs_gpu |= self._runs_networks and any(map(_has_gpu, workers.values()))
+        needed = [at for at, about in workers.items() if _has_gpu(about) or not self._needs_gpu]
+        self._require_one({at: faults.get(at, "") for at in needed}, now)
+
+    def _require_one(self, faults: dict[str, str | None], now: float) -> None:
+        """Wait for one of these workers, or stop. A fault is None for a fit one, and "" until it answers."""
+        kind = "GPU's worker" if self._needs_gpu else "worker"
+        if None in faults.values():
             self._last_staffed = now
-        elif faults and len(faults) == len(workers):
-            raise _stop("no worker can do the work", *(f"{at} {fault}." for at, fault in faults.items()))
+        elif faults and all(faults.values()):
+            raise _stop(f"no {kind} can do the work", *(f"{at} {fault}." for at, fault in faults.items()))
         elif now - self._last_staffed > self._wait_s:
-            raise _stop(f"no worker joined and answered within [cluster] wait_s = {self._wait_s:g}")
-        lacking = (
-            "a worker"
-            if not self.fit
-            else "a GPU's worker"
-            if 0 < now - self._last_gpu <= self._wait_s
-            else ""
-        )
-        if lacking and now - self._reminded > _REMIND_S:
+            raise _stop(f"no {kind} joined and answered within [cluster] wait_s = {self._wait_s:g}")
+        elif now - self._reminded > _REMIND_S:
             self._reminded = now
-            self._say(f"Waiting for {lacking} to join the cluster and answer.")
+            self._say(f"Waiting for a {kind} to join the cluster and answer.")
 
     def _ask_scheduler(self) -> dict[str, Any]:
         client = self._client
@@ -95,7 +97,7 @@ class Roster:
     def _check(self, address: str, about: dict[str, Any]) -> None:
         fault: str | None
         try:
-            arguments = release(), self._token, _has_gpu(about)
+            arguments = release(), self._token, self._runs_networks and _has_gpu(about)
             fault = self._client.run(own_fault, *arguments, workers=[address])[address]
         except (OSError, KeyError):  # If it has just died, it leaves the list, and nothing is said.
             time.sleep(_REFRESH_S * 2)
@@ -114,7 +116,7 @@ def release() -> dict[str, Any]:
     return {"surgtwin": version("surgtwin")} | {name: stage.version for name, stage in STAGES.items()}
 
 
-def own_fault(wanted: dict[str, Any], token: str, has_gpu: bool) -> str | None:
+def own_fault(wanted: dict[str, Any], token: str, needs_gpu: bool) -> str | None:
     """On a worker: why it cannot do this run's work, if it cannot."""
     if other := [
         f"{name} {own}, not {wanted[name]}" for name, own in release().items() if wanted.get(name, own) != own
@@ -124,11 +126,11 @@ def own_fault(wanted: dict[str, Any], token: str, has_gpu: bool) -> str | None:
         return "does not see the study under the same path"
     if not os.access(os.path.dirname(token), os.W_OK):  # noqa: PTH120
         return "cannot write to the store"
-    if has_gpu:
-        import torch
-
-        if not torch.cuda.is_available():
+    try:
+        if needs_gpu and choose_device().type != "cuda":
             return "offers the resource GPU, but torch finds none there"
+    except GpuError as error:
+        return f"reports that {error}".removesuffix(".")
     return None
 
 

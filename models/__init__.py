@@ -1,5 +1,11 @@
 """Networks and their maths. NumPy at the boundary, torch inside, and no knowledge of the store."""
 
+import os
+
+# On a GPU, torch would hand some matrix products to Triton, which needs a C compiler at run time.
+# torch reads this once, as it is imported. The command line and the workers import this package first.
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
+
 
 class ModelError(Exception):
     """A model cannot be had or cannot be used. The message says what to do."""

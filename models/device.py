@@ -10,12 +10,16 @@ from torch import Tensor
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2.functional import resize
 
+from surgtwin.models.gpus import choose_device
+
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 """The mean and the standard deviation of each colour."""
 
 
 @dataclass(frozen=True)
 class Placement:
+    """The device that a network runs on, and the precision that it computes in."""
+
     device: torch.device
     dtype: torch.dtype
     int8: bool = False
@@ -23,8 +27,8 @@ class Placement:
 
     @classmethod
     def choose(cls, precision: str = "auto", *, allow_int8: bool = False) -> Self:
-        """CUDA if there is one. `auto` takes bfloat16 only in hardware: emulated, it is very slow."""
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        """Choose the GPU if there is one. `auto` takes bfloat16 only in hardware: emulated, it is slow."""
+        device = choose_device()
         if precision != "auto":
             return cls(device, getattr(torch, precision))
         if device.type == "cuda":

@@ -11,6 +11,8 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, distributed
 
+from surgtwin.models.gpus import choose_device
+
 T = TypeVar("T")
 
 # The others wait while the leader extracts twins, which may take days.
@@ -31,9 +33,9 @@ class Team:
         if os.environ.get("LOCAL_WORLD_SIZE") == os.environ["WORLD_SIZE"] and sys.platform == "linux":
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-        if torch.cuda.is_available():
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        if (device := choose_device(int(os.environ["LOCAL_RANK"]))).type == "cuda":
+            torch.cuda.set_device(device)
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=_PATIENCE)
         yield cls(distributed.get_rank(), distributed.get_world_size())
         distributed.destroy_process_group()

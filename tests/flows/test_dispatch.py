@@ -1,6 +1,9 @@
 """What is worked on, in which order and where."""
 
+import subprocess
+import sys
 import time
+from threading import Event
 from types import SimpleNamespace
 
 import pytest
@@ -17,6 +20,22 @@ from surgtwin.flows.plan import State, Step, make_plan
 from surgtwin.flows.retries import due
 from surgtwin.inputs.study import Study
 from surgtwin.stages.contract import Need
+
+# A run's scheduler shares its process with Prefect, and so may be slow to answer just as the run ends.
+SLOW_SCHEDULER = """
+import asyncio, threading
+from surgtwin.flows.cluster import local_cluster
+
+async def slow_answer(**heartbeat):
+    heard.set()
+    await asyncio.sleep(1)
+    return cluster.scheduler.heartbeat_worker(**heartbeat)
+
+heard = threading.Event()
+with local_cluster(1) as cluster:
+    cluster.scheduler.handlers["heartbeat_worker"] = slow_answer
+    assert heard.wait(60)
+"""
 
 
 def step(stage, video, *upstream):
@@ -74,23 +93,49 @@ def test_workers_share_the_gpus_and_the_cores(workers, gpus, cores, gigabytes, e
     assert [(each["CUDA_VISIBLE_DEVICES"], each["OMP_NUM_THREADS"]) for each in environments] == expected
 
 
-def test_networks_go_to_the_gpu_and_wait_for_it_while_it_restarts():
-    def kinds(*present):
-        """With a stand-in for the scheduler, as there is no GPU to test on."""
-        workers = {name: {"resources": {"GPU": name == "gpu"}} for name in present}
-        client.sync = lambda *_, **__: {"workers": workers}
-        staff.refresh(at_once=True)
-        return [staff.kinds_for(worker) for worker in staff.fit]
+def kinds(staff, *present):
+    """With a stand-in for the scheduler, as there is no GPU to test on."""
+    workers = {name: {"resources": {"GPU": name.endswith("gpu")}} for name in present}
+    staff._client.sync = lambda *_, **__: {"workers": workers}
+    staff.refresh(at_once=True)
+    return [staff.kinds_for(worker) for worker in staff.fit]
 
+
+def stand_in_roster(fault_of=lambda address: None, runs_networks=True, wait_s=60, say=print):
     client = SimpleNamespace(status="running", scheduler=SimpleNamespace(identity=None))
-    client.run = lambda *_, workers: dict.fromkeys(workers)
-    staff = roster.Roster(client, "", True, wait_s=0.5, say=(said := []).append)
-    assert kinds("cpu") == kinds("gpu") == [(False, True)]
-    assert kinds("gpu", "cpu") == [(True,), (False,)]
-    assert kinds("cpu") == [(False,)]
+    client.run = lambda *_, workers: {address: fault_of(address) for address in workers}
+    return roster.Roster(client, "", runs_networks, wait_s, say)
+
+
+def test_networks_go_to_the_gpu_and_wait_for_it_while_it_restarts():
+    staff = stand_in_roster(wait_s=0.5, say=(said := []).append)
+    assert kinds(staff, "cpu") == kinds(staff, "gpu") == [(False, True)]
+    assert kinds(staff, "gpu", "cpu") == [(True,), (False,)]
+    assert kinds(staff, "cpu") == [(False,)]
     assert said == ["Waiting for a GPU's worker to join the cluster and answer."]
     time.sleep(0.5)
-    assert kinds("cpu") == [(False, True)]
+    with pytest.raises(Failure, match="No GPU's worker joined"):
+        kinds(staff, "cpu")
+
+
+def test_no_network_goes_to_a_cpu_while_the_gpu_is_still_being_checked():
+    checked = Event()
+    staff = stand_in_roster(lambda address: checked.wait() if address == "gpu" else None)
+    assert kinds(staff, "gpu", "cpu") == [(False,)]
+    checked.set()
+
+
+def test_a_gpu_that_cannot_be_used_stops_a_run_that_has_networks_and_no_other_gpu():
+    fault_of = {"old gpu": "has too old a driver"}.get
+    with pytest.raises(Failure, match=r"No GPU's worker can do the work\. old gpu has too old a driver"):
+        kinds(stand_in_roster(fault_of), "old gpu", "cpu")
+    assert kinds(stand_in_roster(fault_of), "old gpu", "gpu", "cpu") == [(True,), (False,)]
+    assert len(kinds(stand_in_roster(fault_of, runs_networks=False), "old gpu", "cpu")) == 1
+
+
+def test_a_cluster_that_closes_during_a_heartbeat_says_nothing():
+    closed = subprocess.run([sys.executable, "-P", "-c", SLOW_SCHEDULER], capture_output=True, text=True)
+    assert (closed.returncode, closed.stderr) == (0, "")
 
 
 def test_a_cluster_that_cannot_do_the_work_says_why(tmp_path, monkeypatch):

@@ -85,6 +85,7 @@ def test_a_run_killed_in_mid_tracking_leaves_no_process_and_resumes_offline_to_t
     assert set(hosts) <= {"127.0.0.1", "::1", "localhost"}
     assert len(set(processes)) >= 2
     assert resumed.returncode == 0, resumed.stderr
+    assert "Traceback" not in resumed.stderr
     assert f"seen: masks resumes at {position}/" in resumed.stderr
     xr.testing.assert_identical(result(copy, "seen", "masks"), expected)
 
