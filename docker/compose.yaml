@@ -1,8 +1,8 @@
 # See docs/docker.md. It needs STUDY and PASSWORD, from the environment or from docker/.env.
 name: surgtwin
 
+# No `image`: builds that run at once fail if they write one tag. Each service gets its own, on the same layers.
 x-surgtwin: &surgtwin
-  image: surgtwin:cpu
   build:
     context: ..
     dockerfile: docker/Dockerfile
@@ -108,6 +108,7 @@ services:
     <<: *worker
     profiles: [gpu]
     image: surgtwin:cuda
+    shm_size: 8gb  # Training hands its batches over in shared memory, of which Docker grants 64 MB.
     build: {context: .., dockerfile: docker/Dockerfile, target: cuda}
     command: >-
       dask worker tcp://scheduler:8786 --nthreads 1 --memory-limit 0 --resources GPU=1

@@ -66,6 +66,13 @@ def test_only_loopback_is_published_and_every_service_is_pinned_and_checked():
     assert all("build" in each or re.search(r":\d+\.\d+", each["image"]) for each in all_services)
 
 
+def test_no_two_services_build_one_tag_and_the_gpus_has_shared_memory_to_train_in():
+    all_services = yaml.safe_load(COMPOSE)["services"]
+    tags = [each.get("image", name) for name, each in all_services.items() if "build" in each]
+    assert len(set(tags)) == len(tags) == 5
+    assert int(all_services["gpu-worker"]["shm_size"].removesuffix("gb")) >= 4
+
+
 def test_prefect_yaml_has_the_deployments_that_serve_has():
     listed = yaml.safe_load((ROOT / "prefect.yaml").read_text())["deployments"]
     study = {"study": "{{ $SURGTWIN_STUDY }}"}
