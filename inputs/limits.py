@@ -6,6 +6,12 @@ MOST_PIXELS = 8192 * 8192
 MOST_HOURS = 24
 MOST_PICTURES = MOST_HOURS * 3600 * 60
 
+LEAST_FPS, MOST_FPS = 0.001, 1000
+"""Of any rate that frames are sampled or numbered at."""
+
+MOST_NUMBER = 2**53
+"""In any file. Up to here, a float holds every whole number."""
+
 MOST_BYTES = 128 * 10**6
 """Of a text file, or of an unpacked workbook."""
 
@@ -14,3 +20,6 @@ MOST_ROWS = 3_000_000
 
 MOST_ROW_LENGTH = 1_000_000
 MOST_CONCEPTS = 10_000
+
+MOST_FEATURES = 1_000_000
+"""Of one frame."""

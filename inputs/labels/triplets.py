@@ -6,12 +6,13 @@ The classes are those of CAMMA, University of Strasbourg. The wording is ours.
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, PositiveFloat, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from surgtwin.inputs import InputError
+from surgtwin.inputs.limits import LEAST_FPS, MOST_FPS, MOST_HOURS, MOST_PICTURES
 from surgtwin.inputs.text import Problems, first_problem, read_text, shown
 
 # In the order of the classes' numbers. A tool's idle class comes after all of these.
@@ -77,9 +78,9 @@ SENTENCES = tuple(triplet.sentence for triplet in TRIPLETS)
 
 
 class CholecT50File(BaseModel):
-    fps: PositiveFloat = 1
+    fps: float = Field(1, ge=LEAST_FPS, le=MOST_FPS)
     categories: dict[str, dict[int, str]] = {}
-    annotations: dict[int, list[list[float]]]
+    annotations: dict[Annotated[int, Field(ge=0, le=MOST_PICTURES)], list[list[float]]]
     """By frame, a row for each instrument: its triplet's number or −1, thirteen others, and the phase's."""
 
     @classmethod
@@ -134,7 +135,8 @@ def _rows(path: Path) -> dict[float, np.ndarray]:
         if cells := re.findall(r'[^\s,;"]+', line):
             try:
                 second, *flags = map(float, cells)
-                if not second.is_integer() or len(flags) != len(TRIPLETS) or not set(flags) <= {0, 1}:
+                is_second = second.is_integer() and 0 <= second <= MOST_HOURS * 3600
+                if not is_second or len(flags) != len(TRIPLETS) or not set(flags) <= {0, 1}:
                     raise ValueError
                 rows[second] = np.array(flags, bool)
             except ValueError:
