@@ -1,10 +1,11 @@
 """`prompts/NAME.csv`: where and when the user pointed at each instance."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from surgtwin.inputs.recording import Size, Source, Timeline
 from surgtwin.inputs.run_length import RunLength
 from surgtwin.inputs.tables import Row, read_table
 from surgtwin.inputs.text import Problems, choose
+from surgtwin.inputs.times import Reading, ambiguity, readings
 
 AXES = ("x", "y", "x2", "y2")
 KINDS = {"box": AXES, "point": AXES[:2], "negative": AXES[:2], "mask": (), "gone": (), "auto": ()}
@@ -38,6 +40,15 @@ class Mark:
     """The row's cells in the user's own columns."""
 
 
+class Rival(NamedTuple):
+    """Another reading of a file's times. They are ambiguous unless the recording is too short for it."""
+
+    last_s: float
+    """The latest time by that reading."""
+    line: int
+    problem: str
+
+
 @dataclass(frozen=True)
 class PromptFile:
     path: Path
@@ -45,6 +56,7 @@ class PromptFile:
     """What `Mark.when` counts: `time_s` or `frame`."""
     marks: tuple[Mark, ...]
     """Sorted and without repeats, so that the order of the rows does not matter."""
+    rivals: tuple[Rival, ...] = ()
 
     @property
     def hands_over(self) -> bool:
@@ -58,6 +70,10 @@ class PromptFile:
     def place(self, timeline: Timeline, size: Size, problems: Problems | None = None) -> list[int]:
         """The position in `timeline` of each mark's picture. Raises unless every prompt makes sense."""
         problems = problems or Problems(self.path)
+        if fitting := [
+            each for each in self.rivals if each.last_s <= timeline.time_s[-1] + _NEAREST_PICTURE_S
+        ]:
+            problems.add(fitting[0].line, fitting[0].problem)
         pictures = []
         for mark in self.marks:
             with problems.at(mark.line):
@@ -103,16 +119,18 @@ def read_prompts(
                     table.header_line,
                     f"the column {column!r} seems to hold kinds. Call it kind, and write point or negative.",
                 )
+    reading, *others = readings(table.rows, ["time_s"])
     marks = set()
     for row in table.rows:
         try:
-            marks.add(_mark(row, clocks[0], instances))
+            marks.add(_mark(row, clocks[0], reading, instances))
         except ValueError as problem:
             problems.add(row.line, problem)
     positions = [value for mark in marks for value in mark.position]
     if positions and all(0 <= value <= 1 for value in positions) and any(value % 1 for value in positions):
         problems.add(table.header_line, "x and y look like fractions of the picture. Give them in pixels.")
-    file = PromptFile(path, clocks[0], tuple(sorted(marks)))
+    rivals = () if problems.count or clocks == ["frame"] else tuple(_rivals(table.rows, reading, others))
+    file = PromptFile(path, clocks[0], tuple(sorted(marks)), rivals)
     if problems.count and source:
         with suppress(InputError):
             recording = source()
@@ -121,8 +139,14 @@ def read_prompts(
     return file
 
 
-def _mark(row: Row, clock: str, instances: Sequence[str]) -> Mark:
-    when = row.count(clock) if clock == "frame" else row.seconds(clock)
+def _rivals(rows: Sequence[Row], reading: Reading, others: Sequence[Reading]) -> Iterator[Rival]:
+    for other in others:
+        if doubt := ambiguity(rows, ["time_s"], reading, other):
+            yield Rival(max(other.seconds(row, "time_s") for row in rows), *doubt)
+
+
+def _mark(row: Row, clock: str, reading: Reading, instances: Sequence[str]) -> Mark:
+    when = row.count(clock) if clock == "frame" else reading.seconds(row, clock)
     if when < 0:
         raise ValueError(f"time_s = {when:g} lies before the recording.")
     kind = choose("kind", row.text("kind") or "point", KINDS)

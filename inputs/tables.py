@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.limits import MOST_HOURS, MOST_ROW_LENGTH, MOST_ROWS
+from surgtwin.inputs.limits import MOST_NUMBER, MOST_ROW_LENGTH, MOST_ROWS
 from surgtwin.inputs.text import Problems, plain, read_text, shown
 
 Record = tuple[int, list[str]]
@@ -16,8 +16,7 @@ Record = tuple[int, list[str]]
 
 _DELIMITERS = ",;\t "
 _HEADER_WITHIN = 200
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
-_CLOCK = re.compile(r"(?:(\d{1,4}):(?=[0-5]?\d:))?(\d{1,4}):([0-5]\d(?:[.,]\d+)?)")
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?")
 _LINE = re.compile(r".*\n|.+")
 
 
@@ -52,28 +51,15 @@ class Row:
             raise ValueError(f"{column} = {text!r} could be a decimal or thousands. Write {either}.")
         if not _NUMBER.fullmatch(decimal := text.replace(",", ".")):
             raise ValueError(f"{column} = {text!r} is not a number.")
-        return float(decimal) + 0.0
-
-    def seconds(self, column: str) -> float:
-        """A time as `00:12:30`, `12:30` or `750`."""
-        if ":" not in (text := self.text(column)):
-            return self.number(column)
-        if not (clock := _CLOCK.fullmatch(text)):
-            raise ValueError(f"{column} = {text!r} is not a time. Write it as 00:12:30, 12:30 or 750.")
-        hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
-        if hours >= MOST_HOURS and not seconds:  # Excel takes a typed 45:10 for hours, and shows 45:10:00.
-            return 60 * hours + minutes
-        return 3600 * hours + 60 * minutes + seconds
+        if abs(number := float(decimal)) >= MOST_NUMBER:
+            raise ValueError(f"{column} = {number:.3g} is too large to be meant.")
+        return number + 0.0
 
     def count(self, column: str) -> int:
         if (text := self.text(column)).isdecimal() and len(text) < 10:
             return int(text)
         number = self.number(column)
-        if (
-            not 0 <= number < 2**53
-            or not number.is_integer()
-            or re.fullmatch(r"[1-9]\d{0,2}[.,]000", self.text(column))
-        ):
+        if number < 0 or not number.is_integer() or re.fullmatch(r"[1-9]\d{0,2}[.,]000", self.text(column)):
             raise ValueError(f"{column} = {self.text(column)!r} is not a plain whole number from 0.")
         return int(number)
 
@@ -82,6 +68,7 @@ class Row:
 class Table:
     header: list[str]
     """Column names: the known ones in their proper spelling, the others as they were typed."""
+    typed_header: list[str]
     rows: list[Row]
     header_line: int
     notes: list[str]
@@ -106,7 +93,11 @@ def read_table(
     }
     readings = _readings(path)
 
-    def table(reading: _Sheet | _Delimited, header: list[str], header_line: int) -> Table:
+    def spelt(cells: list[str]) -> list[str]:
+        return [known.get(plain(cell), cell) for cell in cells]
+
+    def table(reading: _Sheet | _Delimited, typed: list[str], header_line: int) -> Table:
+        header = spelt(typed)
         for name in (*required, *optional):
             if header.count(name) > 1:
                 problems.add(header_line, f"there are two columns called {name}.")
@@ -117,12 +108,12 @@ def read_table(
                 problems.add(line, f"{len(values)} values stand under {len(header)} column names.")
             else:
                 rows.append(Row(line, dict(zip(header, values, strict=False)), reading.decimal_mark))
-        return Table(header, rows, header_line, reading.notes(header_line))
+        return Table(header, typed, rows, header_line, reading.notes(header_line))
 
     def named(reading: _Sheet | _Delimited) -> tuple[list[str], int] | None:
         for line, cells in islice(reading.records(), _HEADER_WITHIN):
-            if set(required) <= set(header := [known.get(plain(cell), cell) for cell in cells]):
-                return header, line
+            if set(required) <= set(spelt(cells)):
+                return cells, line
         return None
 
     fitting = ((reading, *header) for reading in readings if (header := named(reading)))

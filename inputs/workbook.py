@@ -3,14 +3,16 @@
 import datetime
 import warnings
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import openpyxl
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.limits import MOST_BYTES
+from surgtwin.inputs.limits import MOST_BYTES, MOST_ROWS
 from surgtwin.inputs.text import shown
+from surgtwin.inputs.times import HiddenSeconds
 
 _COLUMNS = 64
 
@@ -23,7 +25,9 @@ def read_sheets(path: Path) -> list[list[tuple[int, list[str]]]]:
                 raise InputError(f"{shown(path)} unpacks to more than the limit of {MOST_BYTES // 10**6} MB.")
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # About styles.
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            return [_rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            allowance = iter(range(MOST_ROWS))
+            visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+            return [list(_rows(path, sheet, allowance)) for sheet in visible]
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise.
@@ -32,10 +36,20 @@ def read_sheets(path: Path) -> list[list[tuple[int, list[str]]]]:
         ) from None
 
 
-def _rows(sheet: Any) -> list[tuple[int, list[str]]]:
+def _rows(path: Path, sheet: Any, allowance: Iterator[int]) -> Iterator[tuple[int, list[str]]]:
+    """Each row uses up one of the `allowance`, also those that openpyxl fills in before a distant one."""
     sheet.reset_dimensions()  # Some programs write a wrong extent, and later rows would be lost.
-    rows = enumerate(sheet.iter_rows(max_col=_COLUMNS), 1)
-    return [(n, list(map(_text, row))) for n, row in rows if any(cell.value is not None for cell in row)]
+    filler = None
+    for number, row in enumerate(sheet.iter_rows(max_col=_COLUMNS), 1):
+        if next(allowance, None) is None:
+            raise InputError(
+                f"{shown(path)} has more rows than the limit of {MOST_ROWS:,}. "
+                "Copy the table to a new workbook."
+            )
+        if row is filler or all(cell.value is None for cell in row):
+            filler = row
+        else:
+            yield number, list(map(_text, row))
 
 
 def _text(cell: Any) -> str:
@@ -46,5 +60,7 @@ def _text(cell: Any) -> str:
         return "" if value is None else str(value).strip()
     minutes, seconds = divmod(round(value.total_seconds(), 3), 60)
     clock = "{:.0f}:{:02.0f}".format(*divmod(minutes, 60))
-    # A typed 12:30 is kept as hours and minutes. It is read as it is shown.
-    return clock if not seconds and "s" not in cell.number_format.casefold() else f"{clock}:{seconds:06.3f}"
+    if "s" in cell.number_format.casefold():
+        return f"{clock}:{seconds:06.3f}"
+    # A typed 12:30 is kept as hours and minutes. It is passed on as it is shown.
+    return HiddenSeconds(f"{clock}:{seconds:06.3f}") if seconds else clock

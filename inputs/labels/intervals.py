@@ -10,8 +10,9 @@ import numpy as np
 from surgtwin.inputs import InputError
 from surgtwin.inputs.labels.rows import PhaseLabels, phase_position, spelling_in
 from surgtwin.inputs.recording import Timeline
-from surgtwin.inputs.tables import read_table
-from surgtwin.inputs.text import Problems, shown
+from surgtwin.inputs.tables import Row, read_table
+from surgtwin.inputs.text import Problems, plain, shown
+from surgtwin.inputs.times import Reading, ambiguity, as_clock, readings
 
 _UNITS = ("", "time", "s", "sec", "seconds", "time s", "mm:ss", "hh:mm:ss", "time mm:ss", "time hh:mm:ss")
 _SYNONYMS = {
@@ -19,6 +20,7 @@ _SYNONYMS = {
     "end": [f"{word} {unit}" for word in ("end", "stop", "to") for unit in _UNITS],
     "phase": ["phase", "phase name"],
 }
+_TIMES = ("start", "end")
 
 # Players show whole seconds, so one phase may end at 12:29 and the next start at 12:30.
 _SLACK_S = 1.0
@@ -27,35 +29,55 @@ _SLACK_S = 1.0
 class Interval(NamedTuple):
     start: float
     end: float
-    phase: int
     line: int
 
 
 def read_intervals(
     path: Path, phases: Sequence[str], first_phase: int | None, frames: Timeline
 ) -> PhaseLabels:
-    problems, intervals = Problems(path), []
+    """Read the phase of each of `frames` from a table of start and end times."""
+    problems, phase_on = Problems(path), dict[int, int]()
     table = read_table(path, list(_SYNONYMS), [], problems, synonyms=_SYNONYMS)
     rows = [row for row in table.rows if any(row.text(column) for column in _SYNONYMS)]
     if first_phase is None and any(row.text("phase") == "0" for row in rows):
         first_phase = 0
     for row in rows:
-        phase = 0
         with problems.at(row.line):
-            phase = phase_position(spelling_in(row, "phase"), phases, first_phase)
-        with problems.at(row.line):
-            start, end = row.seconds("start"), row.seconds("end")
-            if not 0 <= start <= end:
-                raise ValueError(f"it runs backwards, from {_clock(start)} to {_clock(end)}.")
-            intervals.append(Interval(start, end, phase, row.line))
-    if 0 < len(intervals) == len(rows):  # A row that cannot be read would be reported again, as a hole.
-        _check_cover(sorted(intervals), frames.time_s, problems)
+            phase_on[row.line] = phase_position(spelling_in(row, "phase"), phases, first_phase)
+
+    def fits(reading: Reading) -> bool:
+        _intervals(rows, reading, frames, faults := Problems(path))
+        return not faults.count
+
+    says_minutes = any(
+        plain(name).endswith("mmss") and "hh" not in plain(name) for name in table.typed_header
+    )
+    possible = readings(rows, _TIMES, says_minutes=says_minutes)
+    reading, *rivals = list(filter(fits, possible)) or possible[:1]
+    if doubt := next(filter(None, (ambiguity(rows, _TIMES, reading, rival) for rival in rivals)), None):
+        problems.add(*doubt)
+    intervals = _intervals(rows, reading, frames, problems)
     problems.raise_if_any()
     if not intervals:
         raise InputError(f"{shown(path)} has no rows.")
-    starts, _, phase_of, _ = np.array(sorted(intervals)).T
+    starts, phase_of = zip(*((each.start, phase_on[each.line]) for each in intervals), strict=True)
     current = np.searchsorted(starts, frames.ticks(1000) / 1000, side="right") - 1
-    return PhaseLabels(path, frames.number, phase_of[current.clip(0)].astype(int))
+    return PhaseLabels(path, frames.number, np.array(phase_of)[current.clip(0)])
+
+
+def _intervals(rows: Sequence[Row], reading: Reading, frames: Timeline, problems: Problems) -> list[Interval]:
+    """The rows in order of time. Wherever they do not fit the recording, a problem is added."""
+    intervals = []
+    for row in rows:
+        with problems.at(row.line):
+            start, end = (reading.seconds(row, column) for column in _TIMES)
+            if not 0 <= start <= end:
+                raise ValueError(f"it runs backwards, from {as_clock(start)} to {as_clock(end)}.")
+            intervals.append(Interval(start, end, row.line))
+    intervals.sort()
+    if 0 < len(intervals) == len(rows):  # A row that cannot be read would be reported again, as a hole.
+        _check_cover(intervals, frames.time_s, problems)
+    return intervals
 
 
 def _check_cover(intervals: Sequence[Interval], time_s: np.ndarray, problems: Problems) -> None:
@@ -65,7 +87,7 @@ def _check_cover(intervals: Sequence[Interval], time_s: np.ndarray, problems: Pr
         if end - start > _SLACK_S and ((start < time_s) & (time_s < end)).any():
             problems.add(
                 line,
-                f"nothing is labelled from {_clock(start)} to {_clock(end)}. "
+                f"nothing is labelled from {as_clock(start)} to {as_clock(end)}. "
                 "Extend a phase, or add one such as Idle to the file and to [procedure] phases.",
             )
 
@@ -74,17 +96,12 @@ def _check_cover(intervals: Sequence[Interval], time_s: np.ndarray, problems: Pr
     for before, after in pairwise(intervals):
         check_hole(after.line, before.end, after.start)
         if after.start < before.end:
-            problems.add(after.line, f"it starts before the phase before it ends, at {_clock(before.end)}.")
+            problems.add(after.line, f"it starts before the phase before it ends, at {as_clock(before.end)}.")
     check_hole(last.line, last.end, time_s[-1])
     step_s = np.median(np.diff(time_s)) if len(time_s) > 1 else 0
     if last.end > time_s[-1] + step_s + _SLACK_S:
         problems.add(
             last.line,
-            f"it ends at {_clock(last.end)}, but the recording's last frame is at {_clock(time_s[-1])}. "
+            f"it ends at {as_clock(last.end)}, but the recording's last frame is at {as_clock(time_s[-1])}. "
             "Times count from the recording's start, and 12:30 means 12 minutes and 30 seconds.",
         )
-
-
-def _clock(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds, 3), 60)
-    return "{:02.0f}:{:02.0f}:".format(*divmod(minutes, 60)) + f"{rest:06.3f}".removesuffix(".000")
