@@ -41,7 +41,7 @@ class RunLength:
     def of_counts(cls, size: Size, counts: str | Sequence[int]) -> Self:
         """Compressed to text, or not."""
         runs = _runs(counts) if isinstance(counts, str) else list(counts)
-        if not runs or min(runs) < 0 or sum(runs) != math.prod(_checked(size)):
+        if not runs or min(runs) < 0 or sum(runs) != math.prod(checked_size(size)):
             raise ValueError(f"the mask's runs do not add up to {size.width}×{size.height} pixels.")
         plain: Any = {"size": list(size[::-1]), "counts": runs}
         return cls._from(coco.frPyObjects(plain, size.height, size.width))
@@ -49,7 +49,7 @@ class RunLength:
     @classmethod
     def of_polygons(cls, size: Size, polygons: Sequence[Sequence[float]]) -> Self:
         """Each is x, y, x, y, ..."""
-        reach = 2 * max(_checked(size))
+        reach = 2 * max(checked_size(size))
         if any(len(each) < 6 or len(each) % 2 or not np.abs(each).max() <= reach for each in polygons):
             raise ValueError("a polygon needs three corners or more, near the picture.")
         outlines: Any = [list(each) for each in polygons]
@@ -77,7 +77,8 @@ class RunLength:
         return coco.toBbox(self.as_coco()).tolist()
 
 
-def _checked(size: Size) -> Size:
+def checked_size(size: Size) -> Size:
+    """Return `size`, or raise ValueError if no picture could have it."""
     if min(size) < 1 or math.prod(size) > MOST_PIXELS:
         raise ValueError(f"{size.width}×{size.height} is not the size of a picture.")
     return size

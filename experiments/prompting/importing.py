@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from surgtwin.inputs import InputError, SettingsError, collect
 from surgtwin.inputs.annotations.files import SUFFIXES, read_sheets, relabelled
 from surgtwin.inputs.annotations.sheet import Shape, Sheet
+from surgtwin.inputs.limits import LEAST_FPS, MOST_FPS
 from surgtwin.inputs.prompt_edits import Revision
 from surgtwin.inputs.prompts import Mark, picture_at
 from surgtwin.inputs.recording import PICTURE_SUFFIXES, visible
@@ -34,6 +35,8 @@ def import_prompts(
 ) -> dict[str, Imported]:
     """Adds to what the videos have. Nothing is written unless every file can be used."""
     study.require([video] if video else [])
+    if numbering_fps is not None and not LEAST_FPS <= numbering_fps <= MOST_FPS:
+        raise SettingsError(f"--numbering-fps must lie between {LEAST_FPS} and {MOST_FPS}.")
     files = [file for path in paths for file in (_in_folder(path) if path.is_dir() else [path])]
     instances = study.settings.procedure.instances
     known = list(dict.fromkeys([*instances, *categories(instances)]))
@@ -172,7 +175,8 @@ class _Video:
             new = [shape for shape in in_view if shape.label == family and shape.key not in names]
             names |= self._by_side(new, set(names.values()))
         if not any(sheet.is_complete for sheet in sheets):
-            self._tracks = names
+            untracked = {shape.key for shape in drawn if not shape.is_tracked}
+            self._tracks = {key: name for key, name in names.items() if key not in untracked}
 
         named: dict[str, Shape] = {}
         for shape in in_view:

@@ -1,45 +1,52 @@
 """CVAT for video 1.1: tracks of boxes, polygons, points or masks."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from surgtwin.inputs.annotations.sheet import Shape, Sheet, bounds, turned
 from surgtwin.inputs.recording import Size
-from surgtwin.inputs.run_length import RunLength
+from surgtwin.inputs.run_length import RunLength, checked_size
 
 
 def read_cvat(root: Element) -> list[Sheet]:
     """Only key frames are read: between them CVAT draws straight lines, and SAM 2 does better."""
     if root.find("image") is not None or len(root.findall("meta/project/tasks/task")) > 1:
         raise ValueError("export one task or job, in the format 'CVAT for video 1.1'.")
-    size = Size(*(int(_text(root, f"original_size/{side}")) for side in ("width", "height")))
+    size = checked_size(Size(*(int(_text(root, f"original_size/{side}")) for side in ("width", "height"))))
     source = root.findtext("meta//source") or root.findtext("meta/task/name") or ""
-    drawn = [(track, each) for track in root.iterfind("track") for each in track]
+    start = int(root.findtext("meta//start_frame") or 0)
+    every = re.search(r"step=([1-9]\d*)", root.findtext("meta//frame_filter") or "")
+    step, tracks = int(every[1]) if every else 1, root.findall("track")
     try:
-        frame = _numbering(root, [int(each.attrib["frame"]) for _, each in drawn])
+        numbers = [[int(each.attrib["frame"]) for each in track] for track in tracks]
+        # CVAT writes the video's own frame numbers. Numbers that miss the task's frames count those instead.
+        if not all(number >= start and (number - start) % step == 0 for each in numbers for number in each):
+            numbers = [[start + step * number for number in each] for each in numbers]
         return [
-            Sheet(source, size, [_shape(track, each, size)], "frame", frame(each), is_complete=False)
-            for track, each in drawn
-            if each.get("keyframe") != "0"
+            Sheet(source, size, [shape], "frame", frame, is_complete=False)
+            for track, frames in zip(tracks, numbers, strict=True)
+            for frame, shape in _key_frames(track, frames, step, size)
         ]
     except KeyError as name:
         raise ValueError(f"a track or a shape lacks the attribute {name}.") from None
 
 
-def _numbering(root: Element, numbers: Sequence[int]) -> Callable[[Element], int]:
-    """CVAT writes the video's own frame numbers. Numbers that miss the task's frames count those instead."""
-    start = int(root.findtext("meta//start_frame") or 0)
-    step = (
-        int(match[1])
-        if (match := re.search(r"step=([1-9]\d*)", root.findtext("meta//frame_filter") or ""))
-        else 1
-    )
-    if all(number >= start and (number - start) % step == 0 for number in numbers):
-        start, step = 0, 1
-    return lambda shape: start + step * int(shape.attrib["frame"])
+def _key_frames(track: Element, frames: Sequence[int], step: int, size: Size) -> Iterator[tuple[int, Shape]]:
+    """CVAT exports a shape that is no track as a track, and ends that one step later with a copy of it.
+
+    That end says nothing about the object, which is most likely still in view.
+    """
+    is_outside = [each.get("outside") == "1" for each in track]
+    if is_outside == [False] or (is_outside == [False, True] and frames[1] - frames[0] == step):
+        yield frames[0], replace(_shape(track, track[0], size), is_tracked=False)
+        return
+    for frame, each in zip(frames, track, strict=True):
+        if each.get("keyframe") != "0":
+            yield frame, _shape(track, each, size)
 
 
 def _shape(track: Element, shape: Element, size: Size) -> Shape:
@@ -55,7 +62,7 @@ def _shape(track: Element, shape: Element, size: Size) -> Shape:
         # Its runs go along the rows of its own box, and COCO's go down the columns.
         piece = RunLength.of_counts(Size(height, width), [int(run) for run in about["rle"].split(",")])
         margins = (top, size.height - top - height), (left, size.width - left - width)
-        if np.min(margins) < 0:
+        if min(*margins[0], *margins[1]) < 0:
             raise ValueError(f"the mask on frame {about['frame']} reaches outside the picture.")
         return Shape(*named, mask=RunLength.of(np.pad(piece.pixels().T, margins)))
     if shape.tag not in ("polygon", "points"):

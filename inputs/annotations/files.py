@@ -27,6 +27,8 @@ def read_sheets(path: Path) -> list[Sheet]:
         raise InputError(f"{shown(path)}: {first_problem(error)}.") from None
     except (json.JSONDecodeError, ElementTree.ParseError, RecursionError) as error:
         raise InputError(f"{shown(path)} is neither whole JSON nor whole XML: {error}.") from None
+    except OverflowError:
+        raise InputError(f"{shown(path)} has a position that lies far outside any picture.") from None
     except ValueError as problem:
         raise InputError(f"{shown(path)}: {problem}") from None
     return [replace(sheet, source=sheet.source.replace("\\", "/")) for sheet in sheets]

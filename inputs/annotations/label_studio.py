@@ -26,6 +26,8 @@ class _KeyFrame(BaseModel):
     width: FiniteFloat
     height: FiniteFloat
     rotation: FiniteFloat = 0
+    auto: bool = False
+    """Whether the export interpolated it between two that were drawn."""
 
 
 class _Region(BaseModel):
@@ -34,12 +36,20 @@ class _Region(BaseModel):
     framesCount: int | None = None
 
 
+class _Task(BaseModel):
+    """What a JSON export has. JSON-MIN puts the contents of both directly into the task."""
+
+    data: dict[str, Any]
+    annotations: list[dict[str, Any]]
+
+
 def read_label_studio(tasks: list[Any]) -> list[Sheet]:
     sheets = []
     for task in tasks:
-        fields = task.get("data", task).values()
+        full = _Task(data=task.get("data", task), annotations=task.get("annotations", [task]))
+        fields = full.data.values()
         source = next((str(v) for v in fields if str(v).lower().endswith(tuple(VIDEO_SUFFIXES))), "")
-        annotations = [each for each in task.get("annotations", [task]) if not each.get("was_cancelled")]
+        annotations = [each for each in full.annotations if not each.get("was_cancelled")]
         if len(annotations) > 1:
             raise ValueError(f"{source} has {len(annotations)} annotations. Export only the one to use.")
         for number, region in enumerate(_regions(annotations)):
@@ -59,8 +69,9 @@ def _regions(node: Any) -> Iterator[Any]:
 
 
 def _shapes(region: _Region, identity: object) -> Iterator[tuple[float, Shape]]:
-    (label,), keys = region.labels, {key.frame for key in region.sequence}
-    for key in region.sequence:
+    drawn = [key for key in region.sequence if not key.auto]
+    (label,), keys = region.labels, {key.frame for key in drawn}
+    for key in drawn:
         box = bounds([key.x, key.y, key.x + key.width, key.y + key.height])
         yield key.time * (1 - 1 / key.frame), Shape(label, identity, box, turn=key.rotation)
         if not key.enabled and key.frame + 1 not in keys and key.frame != region.framesCount:

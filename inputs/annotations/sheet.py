@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from surgtwin.inputs.limits import MOST_NUMBER
 from surgtwin.inputs.recording import Size
 from surgtwin.inputs.run_length import RunLength
 
@@ -25,6 +26,12 @@ class Shape:
     mask: RunLength | None = None
     turn: float = 0
     """Degrees by which the box is turned clockwise about its top left corner."""
+    is_tracked: bool = True
+    """False for a shape that a video format draws on one frame only, with no word of when it leaves."""
+
+    def __post_init__(self) -> None:
+        if not (np.abs([*self.box, *np.ravel(self.points)]) < MOST_NUMBER).all():
+            raise ValueError(f"a shape of {self.label} lies far outside the picture.")
 
     @property
     def key(self) -> object:
@@ -71,6 +78,10 @@ class Sheet:
     """Whether all that is in view is on it. A video format says instead when each object leaves."""
     is_relative: bool = False
     """Whether `size` is a unit for pictures of any size."""
+
+    def __post_init__(self) -> None:
+        if not abs(self.when) < MOST_NUMBER:
+            raise ValueError(f"a shape's {self.clock} lies outside any recording.")
 
 
 def turned(box: Sequence[float], degrees: float, about: complex) -> list[float]:

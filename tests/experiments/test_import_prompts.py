@@ -106,6 +106,32 @@ def test_cvat_gives_key_frames_and_outside_at_the_videos_own_frames(root, number
     assert np.argwhere(marks[0].mask.pixels()).tolist() == [[5, 8], [5, 9], [6, 7]]
 
 
+def cvat_shapes(*shapes):
+    """As CVAT exports what is not a track: as a track that is outside one step later."""
+    box = '<box frame="{}" keyframe="1" outside="{}" xtl="{}" ytl="40" xbr="{}" ybr="50"/>'
+    tracks = (
+        f'<track id="{n}" label="{label}">{box.format(frame, 0, *x)}{box.format(frame + 5, 1, *x)}</track>'
+        for n, (label, frame, *x) in enumerate(shapes)
+    )
+    return CVAT.partition("<track")[0] + "".join(tracks) + "</annotations>"
+
+
+def test_a_cvat_shape_starts_a_track_and_does_not_end_it(root):
+    assert rows(imported(root, cvat_shapes(("hook", 25, 10, 30)))) == [(1, "hook", "box", 10, 40, 30, 50)]
+
+
+def test_cvat_shapes_of_one_grasper_on_many_frames_are_one_instance(root):
+    marks = imported(root, cvat_shapes(*(("grasper", frame, 0, 70) for frame in range(10, 90, 10))))
+    assert [(mark.instance, mark.kind) for mark in marks] == [("left_grasper", "box")] * 8
+
+
+def test_label_studios_interpolated_frames_are_no_prompts(root):
+    box = {"x": 25, "y": 25, "width": 25, "height": 50}
+    sequence = [box | {"frame": n, "time": n / 25, "auto": 1 < n < 51} for n in range(1, 52)]
+    marks = imported(root, [{"video": "case.mp4", "box": [{"labels": ["hook"], "sequence": sequence}]}])
+    assert [mark.when for mark in marks] == [0, 2]
+
+
 @pytest.mark.parametrize("is_minimal", [False, True])
 def test_label_studio_is_mapped_through_time_and_not_through_its_own_frames(root, is_minimal):
     box = {"x": 25, "y": 25, "width": 25, "height": 50}
@@ -198,7 +224,15 @@ def test_real_coco_masks_are_tracked_as_drawn(data, tmp_path):
         (coco({"segmentation": [[0, 0, 1e12, 0, 5, 5]]}), {}, "near the picture"),
         (CVAT[:400], {}, "neither whole JSON nor whole XML"),
         ({"frames": []}, {}, "not an export of COCO"),
+        ([{"data": 7}], {}, "a.json: data"),
+        ([{"annotations": [7]}], {}, "a.json: annotations.0"),
+        (coco({"bbox": [1, 1, 9, 9]}), {"numbering_fps": 1e300}, "--numbering-fps must lie"),
+        (coco({"bbox": [1e308, 1, 1e308, 9]}), {}, "a.json: .*far outside"),
+        (cvat_shapes(("hook", 25, "nan", 30)), {}, "a.xml: .*far outside"),
+        (cvat_shapes(("hook", 10**400, 10, 30)), {}, "a.xml: .*outside any recording"),
+        (CVAT.format(25, 30, 35, 10).replace("192", "9" * 12), {}, "a.xml: .*not the size of a picture"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_what_cannot_be_used_is_refused_by_its_cause_and_nothing_is_written(root, content, options, message):
     with pytest.raises(InputError, match=message):
