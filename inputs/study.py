@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -12,8 +13,9 @@ from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.companions import LABELS, PROMPTS, Companions
 from surgtwin.inputs.recording import Recording
 from surgtwin.inputs.settings import TEMPLATE, Settings, read_settings
-from surgtwin.inputs.text import SETTINGS_FILE, folded, unknown
+from surgtwin.inputs.text import SETTINGS_FILE, composed, folded, unknown
 from surgtwin.inputs.video.archive import Found, find_recordings
+from surgtwin.inputs.video.parts import check_cuts
 from surgtwin.storage_schema.store import Store
 
 UNDER = "@"
@@ -70,7 +72,28 @@ class Study:
         return [video for video in self.videos if _matches(video, pattern)]
 
     def recording(self, video: str) -> Recording:
-        path, problem = self._sources[video]
+        """Return a video's recording. Files that are merely numbered must run on, to be one."""
+        recording = self._as_named(video)
+        if self._sources[video].is_presumed:
+            check_cuts(list(recording.files().values()), self.store.digests)
+        return recording
+
+    def changed_s(self, video: str) -> float:
+        """Return when one of a video's files last changed, without reading any."""
+        return self._as_named(video).changed_s
+
+    def joined_files(self) -> dict[str, list[str]]:
+        """Return, for each video that is joined from several files, their names in order."""
+        joined = {}
+        for video in self.videos:
+            with suppress(InputError):  # The frames stage reports it.
+                recording = self.recording(video)
+                if recording.numbering_fps is None and len(parts := recording.files()) > 1:
+                    joined[video] = [composed(part.name) for part in parts.values()]
+        return joined
+
+    def _as_named(self, video: str) -> Recording:
+        path, problem, _ = self._sources[video]
         if problem:
             raise InputError(problem)
         frames = self.settings.frames

@@ -16,7 +16,9 @@ from surgtwin.inputs.recording import in_order, is_picture_file, is_video_file
 from surgtwin.inputs.settings import Frames
 from surgtwin.inputs.text import composed, folded, plain, shown
 
-_PART = re.compile(r"^pt$|(part|teil|partie|parte|deel|segment|seg|chapter|kapitel|split)$")
+_PART_WORDS = "part|teil|partie|parte|deel|segment|seg|chapter|kapitel|split"
+_PART = re.compile(rf"^pt$|({_PART_WORDS})$")
+_PART_NUMBER = re.compile(rf"(?:{_PART_WORDS})[\W_]*(\d+)")  # Not `pt`, which is also short for patient.
 _OPERATION = re.compile(r"(case|patient|pat|op|operation|surgery|procedure|fall|cas|caso)(id|no|nr)?")
 _SYSTEM_FOLDERS = {
     "@eaDir",
@@ -32,6 +34,8 @@ _LONGEST_NAME = 200
 class Found(NamedTuple):
     path: Path
     problem: str | None = None
+    is_presumed: bool = False
+    """Whether it is a folder of files whose names count up, but do not say that they are parts."""
 
 
 def find_recordings(videos: Path, settings: Frames) -> dict[str, Found]:
@@ -51,7 +55,7 @@ def _checked(found: Found, *others: Found) -> Found:
         problem = f"{shown(found.path)} and {shown(others[0].path)} share a name. Rename one."
     elif len(name) > _LONGEST_NAME or name.decode(errors="ignore") != found.path.name:
         problem = f"The name of {shown(found.path)} must be UTF-8 of up to {_LONGEST_NAME} bytes. Rename it."
-    return Found(found.path, problem)
+    return found._replace(problem=problem)
 
 
 def _walk(
@@ -90,14 +94,25 @@ def _operations(folder: Path, videos: Sequence[Path], settings: Frames) -> list[
     if len(videos) == 1 and not (names[0].is_part and (names[0].words or names[0].numbers[0] <= 1)):
         return [Found(videos[0])]
     if is_series and all(name.is_part for name in names) and len(_counters(names)) == 1:
-        return [Found(folder, _fault_in_parts(videos, names))]
+        # In `01_part1` and `02_part1`, what counts up is not the part.
+        is_presumed = len({_part_number(video) for video in videos}) < len(videos)
+        return [Found(folder, _fault_in_parts(videos, names), is_presumed)]
     if not is_series and not any(name.is_part for name in names):
         return list(map(Found, videos))
-    problem = (
-        f"{shown(folder)} holds {videos[0].name} and {videos[1].name}, which could be parts of one operation "
-        'or two operations. Set [frames] subfolders to "parts" or "operations", or call parts part1, part2, …'
+    return [Found(folder, parts_or_operations(videos[0], videos[1]))]
+
+
+def parts_or_operations(first: Path, second: Path) -> str:
+    """Return the question of what two files in one folder are, with the ways to answer it."""
+    return (
+        f"{shown(first.parent)} holds {first.name} and {second.name}, which could be parts of one operation "
+        'or two operations. Set [frames] subfolders to "parts" or "operations", or call parts part1, part2, '
+        "…, or move operations directly into videos/."
     )
-    return [Found(folder, problem)]
+
+
+def _part_number(video: Path) -> int | None:
+    return next(map(int, reversed(_PART_NUMBER.findall(folded(video.stem)))), None)
 
 
 class _Name(NamedTuple):
