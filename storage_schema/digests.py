@@ -32,7 +32,9 @@ class Digests:
     folder: Path
 
     def memos_of(self, digests: Set[str]) -> list[Path]:
-        return [memo for memo in self.folder.glob("*.json") if digests & set(read_json(memo).values())]
+        return [
+            memo for memo in self.folder.glob("*.json") if digests & set(map(str, read_json(memo).values()))
+        ]
 
     def of(self, owner: Path, files: Mapping[str, Path]) -> str:
         """One digest of the labels and contents of `files`, remembered under the path that holds them."""
@@ -40,12 +42,17 @@ class Digests:
             str(owner), files, lambda: fingerprint({label: sha256(path) for label, path in files.items()})
         )
 
-    def remembered(self, question: str, files: Mapping[str, Path], answer: Callable[[], str]) -> str:
-        """Return the answer to a question about `files`, which is worked out again only if they change."""
+    def remembered(
+        self, question: str, files: Mapping[str, Path], answer: Callable[[], str], *, afresh: bool = False
+    ) -> str:
+        """Return the answer to a question about `files`, which is worked out again only if they change.
+
+        A failing disk changes bytes and no times, so a check of the bytes asks `afresh`.
+        """
         stamps = {label: stamp(path) for label, path in files.items()}
         signature = fingerprint(stamps)
         memo = self.folder / f"{fingerprint(question)}.json"
-        if known := read_json(memo).get(signature):
+        if not afresh and (known := read_json(memo).get(signature)):
             return known
         settled = all(abs(time.time_ns() - changed) > _SETTLED_NS for *_, changed in stamps.values())
         found = answer()

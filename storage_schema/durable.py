@@ -44,10 +44,19 @@ def write_json(path: Path, value: Any) -> None:
     replace_file(path, (json.dumps(value, indent=1) + "\n").encode())
 
 
-def read_json(path: Path | str) -> dict[str, Any]:
-    """The object in a file that `write_json` wrote; empty if the file is absent or damaged."""
+def read_json(path: Path | str, **fields: type) -> dict[str, Any]:
+    """Return the object in a file that `write_json` wrote.
+
+    It is empty if the file is absent or damaged, or lacks one of the `fields` of the given type.
+    """
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            return json.loads(file.read())
-    except (FileNotFoundError, ValueError):
+            found = json.loads(file.read())
+    except (FileNotFoundError, ValueError, RecursionError):
         return {}
+    return found if has_fields(found, **fields) else {}
+
+
+def has_fields(value: object, **fields: type) -> bool:
+    """Say whether a JSON value is an object with these fields, each of the given type."""
+    return isinstance(value, dict) and all(isinstance(value.get(name), kind) for name, kind in fields.items())

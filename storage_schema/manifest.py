@@ -12,7 +12,7 @@ from typing import Any
 
 from surgtwin.storage_schema import FORMAT_VERSION, check_format
 from surgtwin.storage_schema.digests import sha256
-from surgtwin.storage_schema.durable import read_json, write_json
+from surgtwin.storage_schema.durable import has_fields, read_json, write_json
 from surgtwin.storage_schema.keys import Recipe
 
 # The manifest is the attributes of an empty group, because Zarr warns about any other file in a group.
@@ -36,12 +36,11 @@ def write_manifest(result: Path, recipe: Recipe, provenance: dict[str, Any]) -> 
 
 def read_manifest(result: Path | str) -> dict[str, Any] | None:
     """The manifest, or None if it is lost or unreadable."""
-    try:
-        manifest = read_json(f"{result}/{MANIFEST}")["attributes"]
-    except KeyError:
+    manifest: Any = read_json(f"{result}/{MANIFEST}").get("attributes")
+    if not has_fields(manifest, format_version=int):
         return None
     check_format(result, manifest["format_version"])
-    return manifest
+    return manifest if has_fields(manifest, recipe=dict, provenance=dict, files=dict) else None
 
 
 def damage(result: Path | str, manifest: dict[str, Any] | None = None) -> str | None:

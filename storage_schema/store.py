@@ -1,6 +1,7 @@
 """The folders of a store, and the index files that say which results belong to which video."""
 
 import os
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Set
@@ -10,12 +11,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 
 from surgtwin.storage_schema import FORMAT_VERSION, StoreError, check_format
 from surgtwin.storage_schema.digests import Digests
 from surgtwin.storage_schema.durable import read_json, remove, replace_file, write_json
 from surgtwin.storage_schema.keys import STUDY, Address, Recipe, fingerprint
+from surgtwin.storage_schema.locks import file_lock
 from surgtwin.storage_schema.manifest import damage, read_manifest
 
 NOTES = ("drafts", "waypoints", "failures", "evicted")
@@ -23,6 +25,7 @@ FORMER_NAMES = "-former-names"
 """Indexes that are kept as an experiment's are. No model can have this name."""
 
 _MARKER = "format.json"
+_RESULT = re.compile(r"results/\w+/[\w-]+\.zarr")
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,11 @@ class Store:
     """An experiment shares the results, and has index files of its own."""
 
     def checked(self) -> Self:
-        check_format(self.root, read_json(self.root / _MARKER).get("format_version", FORMAT_VERSION))
+        """Return the store, unless this release cannot read it."""
+        if (file := self.root / _MARKER).exists():
+            if not (marker := read_json(file, format_version=int)):
+                raise StoreError(f"{file} is damaged. Delete it, and the next run writes it again.")
+            check_format(self.root, marker["format_version"])
         return self
 
     @cached_property
@@ -93,7 +100,7 @@ class Store:
 
     def failure(self, address: Address) -> dict[str, Any]:
         """The `reason`, `time` and number of failed `attempts` since the last success; empty if none."""
-        return read_json(self.note("failures", address))
+        return read_json(self.note("failures", address), reason=str, attempts=int, time=float)
 
     def record_failure(self, address: Address, reason: str, traceback: str) -> None:
         attempts = self.failure(address).get("attempts", 0) + 1
@@ -102,9 +109,9 @@ class Store:
 
     # Locks
 
-    def lock(self, name: str) -> FileLock:
+    def lock(self, name: str) -> BaseFileLock:
         """A lock across processes. The system frees it when its holder dies."""
-        return FileLock(self.work / "locks" / f"{name}.lock")
+        return file_lock(self.work / "locks" / f"{name}.lock")
 
     def waiting_for(self, name: str, on_wait: Callable[[], None]) -> AbstractContextManager[object]:
         """Takes a lock, and first calls `on_wait` if that is not a matter of a moment."""
@@ -158,7 +165,10 @@ class Store:
         return [replace(self, experiment=name) for name in (None, *names)]
 
     def index(self, video: str | None) -> dict[str, Address]:
-        return {stage: Address.parse(path) for stage, path in read_json(self.index_file(video)).items()}
+        """Return a video's results by stage. The index is empty if its file is absent or damaged."""
+        paths = read_json(self.index_file(video))
+        index = {stage: Address.parse(path) for stage, path in paths.items() if _RESULT.fullmatch(str(path))}
+        return index if [address.stage for address in index.values()] == list(paths) else {}
 
     def index_file(self, video: str | None) -> Path:
         if video is not None and "/" in video:
@@ -186,6 +196,13 @@ class Store:
         else:
             self.index_file(video).unlink(missing_ok=True)
 
+    def unlist_other_recordings(self, video: str, content: str) -> None:
+        """Empty every index of a video that lists the results of a recording that has been replaced."""
+        for each in self.with_experiments():
+            listed = {address.content for address in each.index(video).values()}
+            if each.experiment != FORMER_NAMES and listed - {content, STUDY}:
+                each.set_index(video, [])
+
     def retire(self, video: str, relisted: Set[Address]) -> None:
         """Its recording has turned up under another name. That may be a mere copy, so nothing is let go."""
         if not (entries := set(self.index(video).values())) <= relisted:
@@ -193,7 +210,7 @@ class Store:
         self.set_index(video, [])
 
     def contents_once_called(self, video: str) -> list[str]:
-        return read_json(self.name_file(video)).get("contents", [])
+        return read_json(self.name_file(video), contents=list).get("contents", [])
 
     def note_name(self, video: str, content: str) -> None:
         """So that forgetting a video also finds what was made of a file that it has replaced."""
@@ -241,5 +258,5 @@ class Store:
             write_json(self.root / "outputs" / f"{fingerprint(place)}.json", {"folder": place})
 
     def outputs(self) -> list[Path]:
-        notes = map(read_json, sorted(self.root.glob("outputs/*.json")))
+        notes = (read_json(note, folder=str) for note in sorted(self.root.glob("outputs/*.json")))
         return [self.root.parent / note["folder"] for note in notes if note]
