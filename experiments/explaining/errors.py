@@ -9,6 +9,7 @@ import pandas as pd
 
 from surgtwin.inputs.labels.rows import PhaseLabels
 from surgtwin.stages.contract import Inputs
+from surgtwin.stages.explanation import citable_concepts
 
 _CONFUSIONS = 5
 _CAUSES = 2
@@ -17,7 +18,8 @@ _COLUMNS = ["confusion", "frames", "videos", "involved", "kind", "when wrong", "
 
 
 def causes_of_error(videos: Mapping[str, Inputs], labels: Mapping[str, PhaseLabels]) -> pd.DataFrame:
-    """A concept is involved if an important neuron carries it; an instance, if the explanation says so.
+    """A concept is involved where an important neuron carries it and it may be cited; an instance, where the
+    explanation says so.
 
     The shares are of the true phase's frames that were mistaken so, and of those that were recognised.
     """
@@ -28,7 +30,7 @@ def causes_of_error(videos: Mapping[str, Inputs], labels: Mapping[str, PhaseLabe
         numbers, truth = phase["source_frame"].to_numpy(), labels[video]
         pairs = np.c_[truth.phase_at(numbers), phase["predicted"]][truth.covers(numbers)]
         carried = explanation["important"].to_numpy() @ concepts["assigned"].to_numpy().astype(np.float32) > 0
-        flags = np.c_[explanation["involved"], carried][truth.covers(numbers)]
+        flags = np.c_[explanation["involved"], carried & citable_concepts(inputs)][truth.covers(numbers)]
         for true, predicted in np.unique(pairs, axis=0).tolist():
             here = (pairs == (true, predicted)).all(1)
             frames[true, predicted] += int(here.sum())
