@@ -1,85 +1,75 @@
 """`surgtwin export`: predictions in Cholec80's format with the phases' durations, or masks as COCO."""
 
-from collections.abc import Collection, Sequence
+import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from surgtwin.experiments.leaks import part_of_training
+from surgtwin.experiments.outputs import DURATIONS, RECORD, SIGNATURE
+from surgtwin.experiments.outputs.folder import OutputFolder
 from surgtwin.experiments.prompting.coco_export import as_coco
 from surgtwin.experiments.results_of import Results
-from surgtwin.inputs import SettingsError
-from surgtwin.inputs.recording import GAP, visible
+from surgtwin.inputs.recording import GAP
 from surgtwin.inputs.spreadsheet import as_text, to_csv
 from surgtwin.inputs.study import Experiment, Study
+from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Inputs
 from surgtwin.stages.model_card import Card, trained_models
 from surgtwin.stages.model_input import ModelInput
-from surgtwin.storage_schema.durable import PARTIAL, read_json, replace_file, write_json
-from surgtwin.storage_schema.keys import Address
-
-_RECORD = "export.json"
-_DURATIONS = "durations.csv"
 
 
-class Export:
-    """A folder of files for each video. An earlier export there is replaced whole, never mixed in."""
+class Export(OutputFolder):
+    """A folder with a file for each video. An earlier export there is replaced whole, never mixed in."""
 
-    def __init__(self, folder: Path, ending: str) -> None:
-        self._folder, self._ending = folder, ending
-        self._earlier = read_json(folder / _RECORD)
-        if visible(folder) and self._earlier.get("ending") != ending:  # They could be the true labels.
-            raise SettingsError(f"{folder} holds other files. Export to a new or empty folder.")
+    def __init__(self, folder: Path, study: Study, form: str, ending: str) -> None:
+        super().__init__(folder, f"{form} export", study.store, is_handed_on=True)
+        self._ending = ending
 
-    def begin(self, results: Results, stage: str, **about: str | None) -> dict[str, Path]:
-        """The file to write for each video."""
-        if not results.addresses:
-            return {}
-        results.store.note_output(self._folder)
-        for path in visible(self._folder):
-            if path.name.removesuffix(self._ending) in self._earlier["results"]:
-                path.unlink()
-        sources = {video: stages[stage].path for video, stages in results.addresses.items()}
-        record = {"stand_in": results.stand_in, **about, "ending": self._ending, "results": sources}
-        write_json(self._folder / _RECORD, record)
-        return {video: self._folder / f"{video}{self._ending}" for video in sources}
+    def begin(self, sources: dict[str, str], others: Iterable[str] = (), **about: Any) -> None:
+        """Remove the earlier export, and write the record of this one.
 
-
-def withdraw(folder: Path, contents: Collection[str]) -> bool:
-    """Take these recordings out of an export. Returns whether it had any."""
-    record = read_json(folder / _RECORD)
-    sources = record.get("results", {})
-    if not (names := [name for name, path in sources.items() if Address.parse(path).content in contents]):
-        return False
-    for name in names:
-        (folder / f"{Path(name).name}{record['ending']}").unlink(missing_ok=True)
-    for file in (folder / _DURATIONS, *folder.glob(f".*{PARTIAL}")):
-        file.unlink(missing_ok=True)
-    write_json(folder / _RECORD, record | {"results": {n: at for n, at in sources.items() if n not in names}})
-    return True
+        `sources` has the path of the result behind each file, by the file's name without its ending.
+        """
+        if sources:
+            self.check([RECORD, *others, *(stem + self._ending for stem in sources)])
+            self.sweep()
+            record = about | {"ending": self._ending, "results": sources} | SIGNATURE
+            self.write(RECORD, json.dumps(record, indent=1).encode())
 
 
 def export_phases(study: Study, model: str, videos: Sequence[str], folder: Path) -> Results:
+    """Write a model's predictions. The record and the durations say which videos it has learnt from."""
     trained_models(study, [model])
-    export = Export(folder, "-phase.txt")
+    export = Export(folder, study, "phases", "-phase.txt")
     results = Results.compute(study.trying(Experiment.of(model)), ["phase"], videos)
-    stand_in = results.stand_in or Card.read(study.model_folder(model)).stand_in
+    card, context = Card.read(study.model_folder(model)), Context(study)
+    stand_in, sources = results.stand_in or card.stand_in, results.paths("phase")
+    learnt = {video: part for video in sources if (part := part_of_training(context, card, video))}
+    export.begin(sources, [DURATIONS], stand_in=stand_in, model=model, learnt_from=learnt)
     durations = {}
-    for video, file in export.begin(results, "phase", model=model, stand_in=stand_in).items():
+    for video in sources:
         frames = _frames(results.open(video))
-        replace_file(file, as_text(frames[["Frame", "Phase"]]).to_csv(sep="\t", index=False).encode())
-        durations[video] = _durations(frames)
+        table = as_text(frames[["Frame", "Phase"]]).to_csv(sep="\t", index=False)
+        export.write(f"{video}-phase.txt", table.encode(), results.content(video))
+        split = learnt.get(video, "test" if video in study.settings.split.test else "")
+        durations[video] = _durations(frames).assign(stand_in=bool(stand_in), split=split)
     if durations:
-        joined = pd.concat(durations, names=["video", "phase"]).assign(stand_in=bool(stand_in))
-        replace_file(folder / _DURATIONS, to_csv(joined.reset_index()))
+        export.write(DURATIONS, to_csv(pd.concat(durations, names=["video", "phase"]).reset_index()))
     return results
 
 
 def export_masks(study: Study, videos: Sequence[str], folder: Path) -> Results:
-    export = Export(folder, ".coco.json")
+    """Write each video's masks as COCO."""
+    export = Export(folder, study, "coco", ".coco.json")
     results = Results.compute(study, ["prompts", "masks"], videos)
-    for video, file in export.begin(results, "masks").items():
-        replace_file(file, as_coco(video, study.recording(video), results.open(video)))
+    export.begin(results.paths("masks"), stand_in=results.stand_in)
+    for video in results.addresses:
+        coco = as_coco(video, study.recording(video), results.open(video))
+        export.write(f"{video}.coco.json", coco, results.content(video))
     return results
 
 

@@ -53,6 +53,14 @@ class Results:
             raise InputError("\n".join([purpose, *self.reasons]))
         return self
 
+    def content(self, video: str) -> str:
+        """Return a video's content ID."""
+        return next(iter(self.addresses[video].values())).content
+
+    def paths(self, stage: str) -> dict[str, str]:
+        """Return where each video's result of a stage lies in the store."""
+        return {video: stages[stage].path for video, stages in self.addresses.items()}
+
     def keys(self, video: str) -> list[str]:
         return [address.key for address in self.addresses[video].values()]
 

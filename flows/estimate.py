@@ -42,6 +42,7 @@ _TYPICAL = {
     ("depth", "reference"): Cost(2, 100e3),
     ("features", None): Cost(0.07, 2e3),
     ("embeddings", None): Cost(0.3, 3e3),
+    ("redaction", None): Cost(0.015, 300),
     ("counterfactual", None): Cost(0.08, 300),
     ("phase", None): Cost(0.03, 1e3),
 }

@@ -13,6 +13,7 @@ from surgtwin.stages.outside import Outside
 from surgtwin.stages.phase import Phase
 from surgtwin.stages.prompts import Prompts
 from surgtwin.stages.quality import Quality
+from surgtwin.stages.redaction import Redaction
 from surgtwin.stages.relief import Relief
 from surgtwin.stages.scene import Scene
 from surgtwin.stages.sightings import Sightings
@@ -29,6 +30,7 @@ _IN_ORDER: tuple[type[Stage], ...] = (
     Features,
     Embeddings,
     Outside,
+    Redaction,
     Phase,
     Counterfactual,
     Concepts,

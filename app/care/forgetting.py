@@ -4,28 +4,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from surgtwin.experiments.export import withdraw
+from surgtwin.experiments.outputs.folder import withdraw
+from surgtwin.experiments.outputs.pseudonyms import forget_pseudonyms
 from surgtwin.experiments.training.shelf import scratch_holding
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import Study
 from surgtwin.inputs.text import shown, unknown
-from surgtwin.report.folder import clear_report
 from surgtwin.stages.context import Context
 from surgtwin.storage_schema.durable import PARTIAL, read_json, remove
 from surgtwin.storage_schema.keys import STUDY, Address
 from surgtwin.storage_schema.store import NOTES, Store
-
-_TABLES = (
-    "scores.json",
-    "scores.md",
-    "scores-*.csv",
-    "robustness.json",
-    "robustness.md",
-    "robustness-*.csv",
-    "explanations-*.json",
-    "explanations-*.md",
-    "explanations-*.csv",
-)
 
 
 class Traces:
@@ -72,14 +60,15 @@ class Traces:
             each for each in self._store.outputs() if not each.exists() and not each.is_relative_to(inside)
         ]
 
-    def erase(self) -> list[Path]:
-        """Returns the folders of reports, exports and tables that it changed.
+    def erase(self) -> tuple[list[Path], list[Path]]:
+        """Returns the folders that it removed outputs from, and the outputs left because a user changed them.
 
         Whatever leads to the video's results goes last, so that a killed call can be repeated.
         """
         store = self._store
         with store.alone():
-            changed = [folder for folder in store.outputs() if self._erase_output(folder)]
+            outputs = {folder: withdraw(folder, self._contents) for folder in store.outputs()}
+            forget_pseudonyms(store, self._contents)
             shared = self._shared_results()
             for content in self._contents:
                 store.note_name(self._video, content)
@@ -96,7 +85,8 @@ class Traces:
                 remove(path)
             for name in self.names:
                 store.name_file(name).unlink(missing_ok=True)
-        return changed
+        changed = [folder for folder, (removed, _) in outputs.items() if removed]
+        return changed, [folder / name for folder, (_, left) in outputs.items() for name in left]
 
     def _shared_results(self) -> set[Address]:
         """Study-wide results that it went into, as a neuron's example, and all that was made of those."""
@@ -120,13 +110,6 @@ class Traces:
         yield store.work / "last-error.txt"
         yield from store.digests.memos_of(self._contents)
         yield from scratch_holding(store, self._contents)
-
-    def _erase_output(self, folder: Path) -> bool:
-        """Pages and tables mix the videos, so they go whole. They can be made again."""
-        tables = [file for pattern in _TABLES for file in folder.glob(pattern)]
-        for file in tables:
-            file.unlink()
-        return any([tables, clear_report(folder), withdraw(folder, self._contents)])
 
 
 def _contents(store: Store, video: str) -> set[str]:

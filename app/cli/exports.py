@@ -26,6 +26,7 @@ def report(
 
     for problem in dict.fromkeys(write_report(loaded, model or (), folder)):
         typer.echo(problem, err=True)
+    _say_where_the_key_is(loaded)
     typer.echo(f"Open {(folder / 'index.html').resolve().as_uri()}")
 
 
@@ -66,6 +67,15 @@ def export(
     if not results.addresses:
         raise InputError(f"There are no {what} to export.")
     typer.echo(f"Wrote the {what} of {len(results.addresses)} of {len(videos)} videos to {folder}.")
+    if form == "mp4":
+        _say_where_the_key_is(loaded)
     if results.stand_in:
         typer.echo(f"They rest on a stand-in: {results.stand_in}")
     raise typer.Exit(1 if results.failed else 0)
+
+
+def _say_where_the_key_is(study: Study) -> None:
+    from surgtwin.experiments.outputs.pseudonyms import key_file
+
+    if not study.settings.privacy.show_names:
+        typer.echo(f"The videos have pseudonyms. Their key is {key_file(study.store)}; keep it to yourself.")

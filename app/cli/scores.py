@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from surgtwin.cli.arguments import AsJson, StudyFolder, rate
+from surgtwin.experiments.outputs.folder import OutputFolder
 from surgtwin.experiments.scoring.protocol import ABSENT, AVERAGES, Absent, Average, Protocol, Relaxed
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import Study
@@ -63,7 +64,7 @@ def score(
     scores, notes = score_files(truth, predicted, protocol, fps, first_phase, phase or ())
     sheets = Sheets({predicted.resolve().stem: scores}, notes)
     if out:
-        sheets.write(out, by_model=False)
+        OutputFolder(out, "scores").replace(sheets.files(by_model=False))
     if as_json:
         typer.echo(sheets.as_json(by_model=False))
     else:
@@ -120,13 +121,12 @@ def evaluate(
     if robustness:
         found = measure(loaded, model or (), split, protocol, grid(corruption or (), severity or ()), first)
         problems, text, show = found.problems, found.as_json(), partial(print_robustness, found)
-        write = found.write
+        kind, files = "robustness", found.files()
     else:
         sheets, problems = evaluation.evaluate(loaded, model or (), split, protocol)
         text, show = sheets.as_json(by_model=True), partial(print_sheets, sheets)
-        write = partial(sheets.write, by_model=True)
-    loaded.store.note_output(folder)
-    write(folder)
+        kind, files = "scores", sheets.files(by_model=True)
+    OutputFolder(folder, kind, loaded.store).replace(files)
     if as_json:
         typer.echo(text)
     else:
@@ -143,9 +143,8 @@ def _audit(
     from surgtwin.terminal.scores import print_audit
 
     audits = audit(study, models, part)
-    study.store.note_output(folder)
     for each in audits:
-        each.write(folder)
+        OutputFolder(folder, each.stem, study.store).replace(each.files())
     if as_json:
         typer.echo(json.dumps({"models": {each.model: each.plain() for each in audits}}, indent=1))
         return

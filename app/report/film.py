@@ -10,12 +10,12 @@ from PIL import Image, ImageDraw, ImageFont
 from surgtwin.experiments.explaining.narration import Narrator, Neurons
 from surgtwin.experiments.explaining.subject import Subject
 from surgtwin.experiments.export import Export
+from surgtwin.experiments.outputs.pseudonyms import Pseudonyms
 from surgtwin.experiments.results_of import Results
 from surgtwin.inputs.study import Study
 from surgtwin.painting import clock, colours
 from surgtwin.report.footage import Archive, Footage
 from surgtwin.stages.model_card import trained_models
-from surgtwin.storage_schema.durable import PARTIAL, rename
 
 _RATE = 2
 """Frames a second: slow enough to see the masks. Each frame carries its own time."""
@@ -27,7 +27,8 @@ _LINE = 21
 
 def export_films(study: Study, model: str | None, videos: Sequence[str], folder: Path) -> Results:
     """Without a model, they show the masks alone."""
-    export = Export(folder, ".mp4")
+    export = Export(folder, study, "mp4", ".mp4")
+    names = Pseudonyms(study)
     if model:
         subject = Subject.compute(study, trained_models(study, [model])[0], videos)
     results = subject.results if model else Results.compute(study, ["masks"], videos)
@@ -36,25 +37,25 @@ def export_films(study: Study, model: str | None, videos: Sequence[str], folder:
     archive = Archive.screen(study, list(results.addresses))
     archive.screened.whole("The videos could not be screened for frames shot outside the body.")
     neurons = Neurons(subject) if model else None
-    for video, file in export.begin(results, "explanation" if model else "masks", model=model).items():
-        _write(
-            file,
-            archive.footage(video),
-            Narrator(neurons, subject.open(video)) if neurons else None,
-            results.stand_in,
-        )
+    sources = results.paths("explanation" if model else "masks")
+    export.begin(
+        {names.stem(video): at for video, at in sources.items()}, stand_in=results.stand_in, model=model
+    )
+    names.write_key()
+    for video in sources:
+        narrator = Narrator(neurons, subject.open(video)) if neurons else None
+        with export.writing(f"{names.stem(video)}.mp4", results.content(video)) as file:
+            _write(file, archive.footage(video), narrator, results.stand_in)
     return results
 
 
 def _write(file: Path, footage: Footage, narrator: Narrator | None, stand_in: str | None) -> None:
-    partial = file.with_name(f".{file.name}{PARTIAL}")
-    with av.open(partial, "w", "mp4", container_options={"movflags": "faststart"}) as container:
+    with av.open(file, "w", "mp4", container_options={"movflags": "faststart"}) as container:
         stream = container.add_stream("libx264", _RATE, {"crf": "21", "preset": "veryfast"})
         stream.width, stream.height = _WIDTH, footage.size(_WIDTH)[1] + _CAPTION
         for row in range(len(footage.time_s)):
             container.mux(stream.encode(av.VideoFrame.from_image(_picture(footage, row, narrator, stand_in))))
         container.mux(stream.encode())
-    rename(partial, file)
 
 
 def _picture(footage: Footage, row: int, narrator: Narrator | None, stand_in: str | None) -> Image.Image:

@@ -1,4 +1,4 @@
-"""The only way that a video's pictures leave the store. Frames shot outside the body come out blank."""
+"""The only way that a video's pictures leave the store. What could identify a patient comes out blank."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -10,8 +10,10 @@ from surgtwin.experiments.results_of import Results
 from surgtwin.flows.plan import Plan, State, make_plan
 from surgtwin.inputs.study import Study
 from surgtwin.painting import heat, overlaid
+from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Inputs, Need
 from surgtwin.stages.outside import Outside, blanked
+from surgtwin.stages.redaction import Redaction
 from surgtwin.storage_schema.keys import fingerprint
 from surgtwin.storage_schema.reader import open_result
 
@@ -19,34 +21,47 @@ _SHOWN = ("frames", "prompts", "masks", "depth")
 
 
 class Footage:
-    def __init__(self, inputs: Inputs, blanks: bool) -> None:
+    """One video's pictures, blanked by whichever of the stages `outside` and `redaction` are in `inputs`."""
+
+    def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.time_s = inputs, inputs["frames"]["time_s"].to_numpy()
-        self.blank = blanked(inputs) if blanks else np.zeros(len(self.time_s), bool)
+        self.blank = blanked(inputs) if Outside.name in inputs else np.zeros(len(self.time_s), bool)
         self.key = fingerprint({stage: result.attrs["key"] for stage, result in inputs.items()})
         """Changes whenever a picture would."""
 
     def frame(self, row: int, width: int) -> Image.Image:
-        if self.blank[row]:
-            return self._blank(width)
-        picture = Image.fromarray(self.inputs["frames"]["rgb"][row].to_numpy())
-        return picture.resize(self.size(width), Image.Resampling.BICUBIC)
+        return self._shown(self._rgb(row), row, width)
 
     def with_masks(self, row: int, width: int) -> Image.Image:
-        picture = self.frame(row, width)
         if self.blank[row] or "masks" not in self.inputs:
-            return picture
-        return overlaid(picture, self.inputs["masks"]["mask"][row].to_numpy())
+            return self.frame(row, width)
+        masks = self.inputs["masks"]["mask"][row].to_numpy() & self._visible(row)
+        return overlaid(self.frame(row, width), masks)
 
     def depth(self, row: int, width: int) -> Image.Image:
-        """A face can be recognised by its depth too."""
-        if self.blank[row]:
-            return self._blank(width)
-        return heat(self.inputs["depth"]["disparity"][row].to_numpy()).resize(self.size(width))
+        """A face or a name can be recognised by its depth too."""
+        return self._shown(heat(self.inputs["depth"]["disparity"][row].to_numpy()), row, width)
 
     def size(self, width: int) -> tuple[int, int]:
         """The height is even, as video encoders need."""
         sizes = self.inputs["frames"].sizes
         return width, 2 * max(1, round(width * sizes["y"] / sizes["x"] / 2))
+
+    def _rgb(self, row: int) -> Image.Image:
+        return Image.fromarray(self.inputs["frames"]["rgb"][row].to_numpy())
+
+    def _visible(self, row: int) -> np.ndarray:
+        if Redaction.name not in self.inputs:
+            return np.ones(self.inputs["frames"]["rgb"].shape[1:3], bool)
+        return self.inputs[Redaction.name]["visible"][row].to_numpy()
+
+    def _shown(self, picture: Image.Image, row: int, width: int) -> Image.Image:
+        """It is blacked out before it is scaled, so that nothing bleeds into what stays."""
+        if self.blank[row]:
+            return self._blank(width)
+        hidden = Image.fromarray(~self._visible(row))
+        (picture := picture.resize(hidden.size)).paste(0, mask=hidden)
+        return picture.resize(self.size(width), Image.Resampling.BICUBIC)
 
     def _blank(self, width: int) -> Image.Image:
         picture, font = Image.new("RGB", self.size(width), "#39404d"), ImageFont.load_default(width / 20)
@@ -63,7 +78,8 @@ class Archive:
 
     @classmethod
     def screen(cls, study: Study, videos: Sequence[str]) -> Self:
-        stages = ["frames", *[Outside.name] * study.settings.privacy.blank_outside]
+        context = Context(study)
+        stages = ["frames", *(stage.name for stage in (Outside, Redaction) if stage.applies(context))]
         return cls(study, Results.compute(study, stages, videos), make_plan(study, _SHOWN, videos))
 
     def __contains__(self, video: str) -> bool:
@@ -75,4 +91,4 @@ class Archive:
         for step in (self._plan.steps[Need(stage, video)] for stage in _SHOWN):
             if step.job and step.state == State.CURRENT:
                 inputs[step.need.stage] = open_result(self._study.store.path(step.job.recipe.address))
-        return Footage(inputs, self._study.settings.privacy.blank_outside)
+        return Footage(inputs)

@@ -8,6 +8,7 @@ from PIL import Image
 
 from surgtwin.experiments.explaining.narration import Neurons
 from surgtwin.experiments.explaining.subject import Subject
+from surgtwin.experiments.outputs.pseudonyms import Pseudonyms
 from surgtwin.models.windows import look_back
 from surgtwin.report.folder import Folder
 from surgtwin.report.footage import Archive, Footage
@@ -19,7 +20,12 @@ _WIDTH = 150
 
 
 def neuron_entries(
-    folder: Folder, subject: Subject, neurons: Neurons, counts: np.ndarray, archive: Archive
+    folder: Folder,
+    subject: Subject,
+    neurons: Neurons,
+    counts: np.ndarray,
+    archive: Archive,
+    names: Pseudonyms,
 ) -> list[dict[str, Any]]:
     """Those that count most in the most frames come first, and have pictures. Dead ones are left out."""
     concepts, method = subject.concepts, subject.stage.method
@@ -38,7 +44,7 @@ def neuron_entries(
         picture = folder.strip(footage.key, "s" + "-".join(map(str, rows)), partial(_sequence, footage, rows))
         shape = footage.size(_WIDTH)
         return {
-            "video": videos[probe],
+            "video": names.title(videos[probe]),
             "times": footage.time_s[rows].tolist(),
             "picture": picture,
             "shape": shape,

@@ -1,12 +1,11 @@
 """`surgtwin report`: pages that need no server and no network."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from surgtwin.experiments.evaluation import evaluate
 from surgtwin.experiments.explaining import audit
 from surgtwin.experiments.explaining.narration import Narrator, Neurons
 from surgtwin.experiments.explaining.subject import Subject
+from surgtwin.experiments.outputs.pseudonyms import Pseudonyms
 from surgtwin.experiments.robustness.measuring import recall
 from surgtwin.experiments.robustness.tables import Robustness
 from surgtwin.experiments.scoring.protocol import Protocol
@@ -41,10 +41,16 @@ _STATES = ("frames", "prompts", "masks", "depth", "phase", "explanation")
 
 def write_report(study: Study, models: Sequence[str], root: Path) -> list[str]:
     """Of the results that there are: it computes explanations, but no new twin. Returns the problems."""
-    report = _Report(study, _chosen(study, models), Folder(root))
-    study.store.note_output(root)
+    report = _Report(study, _chosen(study, models), root)
     report.write()
-    return report.problems
+    return [f"{what} {why}" for what, why in report.problems]
+
+
+class _Problem(NamedTuple):
+    what: str
+    """For the page too, so it has no name and no path."""
+    why: str
+    """Only for whoever makes the report."""
 
 
 def _chosen(study: Study, wanted: Sequence[str]) -> Sequence[str]:
@@ -58,26 +64,30 @@ def _chosen(study: Study, wanted: Sequence[str]) -> Sequence[str]:
 
 
 class _Report:
-    def __init__(self, study: Study, models: Sequence[str], folder: Folder) -> None:
-        self._study, self._folder, self.problems = study, folder, list[str]()
+    def __init__(self, study: Study, models: Sequence[str], root: Path) -> None:
+        self._study, self._names, self.problems = study, Pseudonyms(study), list[_Problem]()
         self._subjects: dict[str, Subject] = {}
         plan = make_plan(study, ["frames"])
         frames = {video: plan.steps[Need("frames", video)] for video in study.videos}
         decoded = [video for video, step in frames.items() if step.computed or step.is_evicted]
         if not decoded:
             raise InputError("There are no results to report yet. `surgtwin run` makes them.")
+        self._folder = Folder(root, study.store)
         for model in models:
             if ready := self._ready(model, decoded):
                 subject = Subject.compute(study, model, ready)
-                self.problems += [f"{model}: {reason}" for reason in subject.results.reasons]
+                self._note(f"{model} could not explain every video.", *subject.results.reasons)
                 self._subjects |= {model: subject} if subject.results.addresses else {}
         self._neurons = {model: Neurons(subject) for model, subject in self._subjects.items()}
         self._archive = Archive.screen(study, decoded)
-        self.problems += [f"Not shown: {reason}" for reason in self._archive.screened.reasons]
+        self._note("A video that could not be screened is not shown.", *self._archive.screened.reasons)
         self._video_pages = {
-            name: f"video-{n}.html" for n, name in enumerate(study.videos, 1) if name in self._archive
+            name: f"video-{self._names.stem(name)}.html" for name in study.videos if name in self._archive
         }
         self._model_pages = {model: f"neurons-{n}.html" for n, model in enumerate(self._subjects, 1)}
+
+    def _note(self, what: str, *reasons: object) -> None:
+        self.problems += [_Problem(what, str(why)) for why in reasons]
 
     def _ready(self, model: str, videos: Sequence[str]) -> list[str]:
         """Those that can be explained without a new twin."""
@@ -91,7 +101,7 @@ class _Report:
 
         lacks = {video: lack(plan.steps[Need("explanation", video)]) for video in videos}
         if all(lacks.values()):
-            self.problems.append(f"{model} is not shown: {lacks[videos[0]]}")
+            self._note(f"{model} is not shown.", lacks[videos[0]])
         return [video for video in videos if not lacks[video]]
 
     def write(self) -> None:
@@ -99,7 +109,12 @@ class _Report:
             model: np.zeros(each.concepts.sizes["neuron"], int) for model, each in self._subjects.items()
         }
         most = int(np.clip(_MOMENTS_IN_ALL // max(1, len(self._video_pages)), *_MOMENTS))
-        links = {"study": self._study.root.name, "model_pages": self._model_pages}
+        links = {
+            "study": self._study.root.name if self._names.shows_names else "Report",
+            "model_pages": self._model_pages,
+        }
+        self._folder.check([*self._video_pages.values(), *self._model_pages.values()])
+        self._names.write_key()
         with Display(1) as display:
             display.start("report")
             for done, (video, file) in enumerate(self._video_pages.items()):
@@ -110,7 +125,7 @@ class _Report:
                     np.add.at(counts[model], narrator.top_neuron[narrator.top_neuron >= 0], 1)
             for model, subject in self._subjects.items():
                 entries = neuron_entries(
-                    self._folder, subject, self._neurons[model], counts[model], self._archive
+                    self._folder, subject, self._neurons[model], counts[model], self._archive, self._names
                 )
                 about = subject.concepts.attrs
                 self._folder.page(
@@ -132,9 +147,8 @@ class _Report:
             for model, subject in self._subjects.items()
             if video in subject.results.addresses
         }
-        return VideoPage(
-            video, footage, self._study.settings.procedure.phases, self._truth(video, footage), narrators
-        )
+        phases, truth = self._study.settings.procedure.phases, self._truth(video, footage)
+        return VideoPage(self._names.title(video), footage, phases, truth, narrators)
 
     def _truth(self, video: str, footage: Footage) -> np.ndarray | None:
         frames = timeline_of(footage.inputs["frames"])
@@ -143,7 +157,7 @@ class _Report:
                 return None
             return LabelReader.of(self._study.settings).read_phases(file, frames).phase_at(frames.number)
         except InputError as error:
-            self.problems.append(str(error))
+            self._note(f"The true phases of {self._names.title(video)} are not shown.", error)
             return None
 
     def _overview(self) -> dict[str, Any]:
@@ -152,41 +166,41 @@ class _Report:
             try:
                 audits[model] = audit.Audit.of(subject, ablates=False)
             except InputError as error:
-                self.problems.append(f"{model}: {error}")
+                self._note(f"The explanations of {model} are not tested.", error)
         plan, split = make_plan(study, _STATES), study.settings.split
         part_of = {name: part for part in ("train", "val", "test") for name in getattr(split, part)}
         return {
             "today": date.today().isoformat(),
-            "blanks": study.settings.privacy.blank_outside,
+            "privacy": study.settings.privacy,
             "stages": _STATES,
-            "videos": [
+            "videos": sorted(
                 (
-                    name,
+                    self._names.title(name),
                     self._video_pages.get(name),
                     part_of.get(name, ""),
-                    [plan.steps[Need(s, name)] for s in _STATES],
+                    [plan.steps[Need(stage, name)].state for stage in _STATES],
                 )
                 for name in study.videos
-            ],
+                if name in self._names
+            ),
             "sheets": sheets,
             "robustness": robustness,
             "plots": robustness and severity_plots(robustness.figures),
             "audits": audits,
             "titles": audit.TITLES,
             "cells": cells,
-            # Reasons can hold paths of this machine, which are no business of a colleague's.
-            "problems": [
-                re.sub(r"(?<![\w.])[/~][^'\"\n:]*/", "…/", text) for text in dict.fromkeys(self.problems)
-            ],
+            "problems": list(dict.fromkeys(what for what, _ in self.problems)),
         }
 
     def _robustness(self) -> Robustness | None:
         try:
             found = recall(self._study)
         except InputError as error:
-            self.problems.append(str(error))
+            self._note("The scores on corrupted videos and groups are not shown.", error)
             return None
-        self.problems += found.problems if found else []
+        self._note(
+            "Some scores on corrupted videos or groups are lacking.", *(found.problems if found else ())
+        )
         return found
 
     def _scores(self) -> Sheets | None:
@@ -196,7 +210,9 @@ class _Report:
         ):
             return None
         try:
-            return evaluate(self._study, models, "test", Protocol())[0]
+            sheets, problems = evaluate(self._study, models, "test", Protocol())
         except InputError as error:
-            self.problems.append(str(error))
+            self._note("The models are not scored.", error)
             return None
+        self._note("Not every model is scored.", *problems)
+        return sheets

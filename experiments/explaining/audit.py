@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,12 +12,12 @@ from surgtwin.experiments.explaining.ablation import ablation_tables
 from surgtwin.experiments.explaining.errors import causes_of_error
 from surgtwin.experiments.explaining.faithfulness import faithfulness
 from surgtwin.experiments.explaining.subject import Subject
+from surgtwin.experiments.outputs import SIGNATURE
 from surgtwin.experiments.scoring.sheets import escaped, markdown
 from surgtwin.experiments.split import read_labels
 from surgtwin.inputs.spreadsheet import to_csv
 from surgtwin.models.cues import FOLLOWS
 from surgtwin.stages.context import Context
-from surgtwin.storage_schema.durable import replace_file
 
 TITLES = {
     "encoder": "The encoder's AUC for each caption, with its 95% interval",
@@ -78,17 +77,21 @@ class Audit:
         }
         return {"notes": self.notes} | tables
 
-    def write(self, folder: Path) -> None:
-        parts = [f"# Explanations of {escaped(self.model)}", *map(escaped, self.notes)]
-        for name, title in TITLES.items():
-            file = folder / f"explanations-{self.model}-{name}.csv"
-            if name in self.tables:
-                parts += [f"## {title}", markdown(self.tables[name], DIGITS)]
-                replace_file(file, to_csv(self.tables[name].reset_index()))
-            else:
-                file.unlink(missing_ok=True)
-        replace_file(folder / f"explanations-{self.model}.md", ("\n\n".join(parts) + "\n").encode())
-        replace_file(folder / f"explanations-{self.model}.json", json.dumps(self.plain(), indent=1).encode())
+    @property
+    def stem(self) -> str:
+        """Return what the names of its files start with."""
+        return f"explanations-{self.model}"
+
+    def files(self) -> dict[str, bytes]:
+        """Return every table in every form, by file name."""
+        parts, files = [f"# Explanations of {escaped(self.model)}", *map(escaped, self.notes)], {}
+        for name in filter(self.tables.__contains__, TITLES):
+            parts += [f"## {TITLES[name]}", markdown(self.tables[name], DIGITS)]
+            files[f"{self.stem}-{name}.csv"] = to_csv(self.tables[name].reset_index())
+        return files | {
+            f"{self.stem}.md": ("\n\n".join(parts) + "\n").encode(),
+            f"{self.stem}.json": json.dumps(self.plain() | SIGNATURE, indent=1).encode(),
+        }
 
 
 def _scored(subject: Subject) -> list[str]:

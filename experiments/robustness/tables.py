@@ -3,19 +3,18 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from surgtwin.experiments.outputs import SIGNATURE
 from surgtwin.experiments.robustness import drift
 from surgtwin.experiments.robustness.trials import Trial
 from surgtwin.experiments.scoring.scores import Scores
 from surgtwin.experiments.scoring.sheets import Sheets, escaped, markdown, with_interval
 from surgtwin.inputs.spreadsheet import to_csv
 from surgtwin.models.corruptions import HELD_OUT
-from surgtwin.storage_schema.durable import replace_file
 
 CONSTANT = "constant answer"
 SECTIONS = {
@@ -78,19 +77,22 @@ class Robustness:
         return tables | ({DRIFT: self.drift} if self.drift.size else {})
 
     def as_json(self) -> str:
-        about = {"protocol": self.caption, "notes": self.notes, "problems": self.problems}
+        about = {"protocol": self.caption, "notes": self.notes, "problems": self.problems} | SIGNATURE
         figures, moved = self.figures.to_json(orient="records"), self.drift.to_json(orient="index")
         return json.dumps(about | {"figures": json.loads(figures), "drift": json.loads(moved)}, indent=1)
 
-    def write(self, folder: Path) -> None:
+    def files(self) -> dict[str, bytes]:
+        """Return every table in every form, by file name."""
         parts = ["# Robustness", self.caption, *map(escaped, self.notes + self.problems)]
         for title, table in self.printed().items():
             parts += [f"## {title}", markdown(table)]
-        replace_file(folder / "robustness.md", ("\n\n".join(parts) + "\n").encode())
-        replace_file(folder / "robustness.json", self.as_json().encode())
         about = {"protocol": self.caption, "notes": " ".join(self.notes)}
-        replace_file(folder / "robustness-figures.csv", to_csv(self.figures.assign(**about)))
-        replace_file(folder / "robustness-drift.csv", to_csv(self.drift.reset_index()))
+        return {
+            "robustness.md": ("\n\n".join(parts) + "\n").encode(),
+            "robustness.json": self.as_json().encode(),
+            "robustness-figures.csv": to_csv(self.figures.assign(**about)),
+            "robustness-drift.csv": to_csv(self.drift.reset_index()),
+        }
 
     @property
     def _clean(self) -> Sheets:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from surgtwin.experiments.outputs import DURATIONS, RECORD
 from surgtwin.experiments.scoring.frame_metrics import segments
 from surgtwin.experiments.scoring.phase_names import HOW_TO_NAME, phases_in
 from surgtwin.experiments.scoring.protocol import TOLERANCE_S, Protocol
@@ -16,10 +17,11 @@ from surgtwin.inputs import InputError, SettingsError, collect
 from surgtwin.inputs.labels.rows import PhaseFile, PhaseLabels
 from surgtwin.inputs.recording import GAP, visible
 from surgtwin.inputs.text import plain, shown, unknown
+from surgtwin.storage_schema.durable import read_json
 
 _SUFFIXES = (".txt", ".csv", ".tsv")
 _ENDING = re.compile(r"([-_](phases?|pred|predicted|predictions?))+$", re.IGNORECASE)
-_OUR_TABLES = {"durations.csv", *(f"scores-{name}.csv" for name in TITLES)}
+_OUR_TABLES = {DURATIONS, *(f"scores-{name}.csv" for name in TITLES)}
 _LONGEST_USUAL_PHASE_S = 1800
 
 
@@ -37,6 +39,7 @@ def score_files(
     phases: Sequence[str] = (),
 ) -> Scored:
     paths, unscored = _match(truth, predicted)
+    paths, remarks = _without_training_videos(paths)
     true_files, predicted_files = (
         collect(PhaseFile.read, side) for side in zip(*paths.values(), strict=True)
     )
@@ -60,6 +63,7 @@ def score_files(
     if first_phase is None:
         _check_counting(pairs)
     notes = [f"Not scored, for lack of a prediction: {', '.join(unscored)}."] if unscored else []
+    notes += remarks
     if protocol.relaxed and fps and _usual_phase_s(pairs) < TOLERANCE_S:
         notes.append(
             f"At --fps {fps:g}, most true phases are shorter than the {TOLERANCE_S} s that are forgiven. "
@@ -79,6 +83,24 @@ def _match(truth: Path, predicted: Path) -> tuple[dict[str, tuple[Path, Path]], 
     ]:
         raise InputError("\n".join(lacking))
     return {video: (true[video], path) for video, path in found.items()}, sorted(true.keys() - found.keys())
+
+
+def _without_training_videos(
+    paths: dict[str, tuple[Path, Path]],
+) -> tuple[dict[str, tuple[Path, Path]], list[str]]:
+    """An export of ours records what its model has learnt from. Those videos never mix with the others."""
+    record = read_json(next(iter(paths.values()))[1].with_name(RECORD), learnt_from=dict)
+    learnt = [
+        video
+        for video, (_, file) in paths.items()
+        if file.name.removesuffix("-phase.txt") in record.get("learnt_from", ())
+    ]
+    if not learnt:
+        return paths, []
+    if len(learnt) == len(paths):
+        return paths, ["The model has learnt from every one of these videos, so this is no test of it."]
+    held_out = {video: pair for video, pair in paths.items() if video not in learnt}
+    return held_out, [f"Not scored, because the model has learnt from them: {', '.join(learnt)}."]
 
 
 def _video(path: Path) -> str:

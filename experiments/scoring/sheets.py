@@ -4,15 +4,14 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from surgtwin.experiments.outputs import SIGNATURE
 from surgtwin.experiments.scoring.protocol import ABSENT, Protocol
 from surgtwin.experiments.scoring.scores import RATES, Scores
 from surgtwin.inputs.spreadsheet import to_csv
-from surgtwin.storage_schema.durable import replace_file
 
 TITLES = {
     "summary": "Summary, with 95% intervals from resampling the videos",
@@ -53,7 +52,7 @@ class Sheets:
     def as_json(self, *, by_model: bool) -> str:
         models = {model: _plain_values(scores) for model, scores in self.models.items()}
         body = {"models": models} if by_model else next(iter(models.values()))
-        return json.dumps(body | {"notes": list(self.notes)}, indent=1, allow_nan=False)
+        return json.dumps(body | {"notes": list(self.notes)} | SIGNATURE, indent=1, allow_nan=False)
 
     def as_markdown(self) -> str:
         parts = ["# Scores", self.caption, *map(escaped, self.notes), markdown(self.comparison)]
@@ -63,16 +62,20 @@ class Sheets:
                 parts += [f"### {title}", markdown(getattr(scores, name))]
         return "\n\n".join(parts) + "\n"
 
-    def write(self, folder: Path, *, by_model: bool) -> None:
-        replace_file(folder / "scores.json", self.as_json(by_model=by_model).encode())
-        replace_file(folder / "scores.md", self.as_markdown().encode())
+    def files(self, *, by_model: bool) -> dict[str, bytes]:
+        """Return every table in every form, by file name."""
+        files = {
+            "scores.json": self.as_json(by_model=by_model).encode(),
+            "scores.md": self.as_markdown().encode(),
+        }
         protocol = next(iter(self.models.values())).protocol
         for name in TITLES:
             table = pd.concat(
                 {model: getattr(each, name) for model, each in self.models.items()}, names=["model"]
             )
             table = table.assign(protocol=_protocol_of(name, protocol), notes=" ".join(self.notes))
-            replace_file(folder / f"scores-{name}.csv", to_csv(table.reset_index()))
+            files[f"scores-{name}.csv"] = to_csv(table.reset_index())
+        return files
 
 
 def with_interval(figure: pd.Series) -> str:

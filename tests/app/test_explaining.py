@@ -12,11 +12,14 @@ import xarray as xr
 from PIL import Image
 from playwright.sync_api import expect
 
+import surgtwin as package
 from support import add_settings, edit, new_study, result, steps, surgtwin, work_through, write_lossless
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
 from surgtwin.demo.study import write_operation
 from surgtwin.experiments.evaluation import audit
+from surgtwin.experiments.explaining.narration import Narrator, Neurons
+from surgtwin.experiments.explaining.subject import Subject
 from surgtwin.experiments.training.shelf import put_model, weights_name
 from surgtwin.inputs import SettingsError
 from surgtwin.inputs.settings import Procedure
@@ -35,6 +38,7 @@ from surgtwin.stages.model_card import Card
 ODD = "<b>c & d"
 SETTINGS = f"""
 features.folder = 'own'
+privacy.show_names = true
 phase.model = 'planted'
 models.planted = 'planted.py:Planted'
 split = {{train = ['a', 'b'], test = ['{ODD}']}}
@@ -60,7 +64,7 @@ def plant(root, name, hook_means):
         inputs=context.meaning(["features"]),
         train={video: context.content(video) for video in "ab"},
     )
-    put_model(root / "models" / name, card, weights)
+    put_model(root / "models" / name, card, weights, context.store.digests)
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +82,7 @@ def planted(tmp_path_factory):
         np.save(root / f"own/{name}.npy", tools.to_numpy())
     plant(root, "planted", hook_means=1)
     plant(root, "rival", hook_means=3)
-    work_through(root, ["explanation", "outside"])
+    work_through(root, ["explanation", "outside", "redaction"])
     work_through(root, ["explanation"], experiment=Experiment("rival", "rival"))
     return root
 
@@ -127,10 +131,44 @@ def test_an_encoder_that_fails_its_check_gives_no_concept_and_says_why(own_copy)
     assert "concepts" not in audit(Study.load(own_copy), ["planted"], "test")[0].tables
 
 
+def everything_said(root):
+    """The report's pages, the tables of the audit, and the concepts of `table`."""
+    work_through(root, ["explanation"])
+    assert write_report(Study.load(root), ["planted"], root / "report") == []
+    tables = audit(Study.load(root), ["planted"], "test")[0].files().values()
+    pages = [file.read_text() for file in root.glob("report/*.html")]
+    return " ".join([*pages, *(table.decode() for table in tables), *package.table(root)["concept"]])
+
+
+def test_an_unchecked_concept_of_a_general_encoder_is_said_nowhere(own_copy, without_prefect):
+    (own_copy / "mine.txt").write_text("a hole made by the hook\nthe clipper\n")
+    add_settings(own_copy, "file = 'mine.txt'")
+    said, concepts = everything_said(own_copy), result(own_copy, ODD, "concepts")
+    assert concepts["assigned"][0].to_numpy().tolist() == [True, False]
+    assert ("a hole" in said, "the clipper" in said) == (False, True)
+
+
+def test_no_instrument_is_cited_where_the_twin_does_not_show_it(own_copy, without_prefect):
+    """The hook's neuron fires all the time here, while the hook is in view in two phases."""
+    np.save(own_copy / f"own/{ODD}.npy", np.tile([1, 0], (21, 1)))
+    work_through(own_copy, ["explanation"])
+    rows = package.table(own_copy).query("video == @ODD")
+    in_view = rows["present_hook"].tolist()
+    assert 0 < sum(in_view) < 9
+    assert (rows["concept"] == "hook").tolist() == in_view
+
+    subject = Subject.compute(Study.load(own_copy), "planted", [ODD])
+    narrator = Narrator(Neurons(subject), subject.open(ODD))
+    assert ["hook" in " ".join(narrator.reasons(row)) for row in range(21)] == in_view
+    errors = audit(Study.load(own_copy), ["planted"], "test")[0].tables["errors"]
+    cited = errors[errors["involved"] == "hook"].index
+    assert set(cited) == {"GallbladderDissection taken for CalotTriangleDissection"}
+
+
 def test_the_report_tracks_nothing(own_copy):
     edit(own_copy / "prompts/a.csv", "y2\n", "y2\n0,scissors,point,50,50\n")
     problems = write_report(Study.load(own_copy), ["planted"], own_copy / "report")
-    assert problems[0].startswith("planted is not shown: a: masks is stale.")
+    assert problems[0].startswith("planted is not shown. a: masks is stale.")
     assert steps(own_copy, ["masks"])["a: masks"].state == "stale"
 
 
@@ -147,7 +185,7 @@ def test_the_page_of_a_two_hour_operation_stays_small_and_quick(tmp_path, page):
         coordinates,
         {"key": "k", "origin": "user"},
     )
-    footage = Footage(dict.fromkeys(["frames", "prompts", "masks"], results), blanks=False)
+    footage = Footage(dict.fromkeys(["frames", "prompts", "masks"], results))
     long = VideoPage("long", footage, Procedure().phases, flickering[:, 0], {})
     long.write(Folder(tmp_path), "long.html", 240, study="s", model_pages={})
 
@@ -159,7 +197,7 @@ def test_the_page_of_a_two_hour_operation_stays_small_and_quick(tmp_path, page):
     assert page.evaluate("performance.getEntriesByType('navigation')[0].domComplete") < 2000
 
 
-def test_the_audit_has_the_three_tables_with_controls_and_finds_the_cause_of_the_error(planted, tmp_path):
+def test_the_audit_has_the_three_tables_with_controls_and_finds_the_cause_of_the_error(planted):
     (found,) = audit(Study.load(planted), ["planted"], "test")
     tables = found.tables
     assert [len(tables[name]) for name in ("concepts", "selection", "sequence")] == [3, 4, 5]
@@ -172,8 +210,7 @@ def test_the_audit_has_the_three_tables_with_controls_and_finds_the_cause_of_the
         ["hook", "instance", 1],
         ["hook", "concept", 1],
     ]
-    found.write(tmp_path)
-    assert "interpretability: shuffled" in (tmp_path / "explanations-planted.md").read_text()
+    assert b"interpretability: shuffled" in found.files()["explanations-planted.md"]
 
 
 def test_the_report_shows_two_models_side_by_side_without_a_network(planted, tmp_path, page):
@@ -236,14 +273,14 @@ def test_a_face_is_blank_in_the_report_and_the_film_unless_the_settings_say_othe
     assert report() == {0: False, 1: False, 2: True, 3: True, 4: True}
     assert len(list(root.glob("report/pictures/*/*"))) == 5
     export_films(Study.load(root), None, ["v"], root / "films")
-    with av.open(root / "films/v.mp4") as film:
+    with av.open(next(root.glob("films/*.mp4"))) as film:
         assert [greyness(frame.to_image()) > 0.9 for frame in film.decode(video=0)] == [False] * 2 + [
             True
         ] * 3
 
     # What cannot be screened is not shown.
     add_settings(root, "privacy.model = './absent'")
-    assert "Not shown" in write_report(Study.load(root), (), root / "report")[0]
+    assert "could not be screened" in write_report(Study.load(root), (), root / "report")[0]
     assert not list(root.glob("report/pictures/*"))
     with pytest.raises(SettingsError, match="holds other files"):
         write_report(Study.load(root), (), root / "videos")

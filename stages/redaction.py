@@ -1,0 +1,55 @@
+"""Which pixels a report or a film may show: the endoscope's picture, and nothing that is drawn on it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from surgtwin.models.content_box import window
+from surgtwin.stages.context import Context
+from surgtwin.stages.contract import Block, Inputs, Stage, carried, spans
+from surgtwin.stages.frames import content_fractions
+from surgtwin.storage_schema.arrays import GRID, TIMELINE, Array, Values
+
+_BLOCK = 128
+
+
+@dataclass(frozen=True)
+class Redaction(Stage):
+    """Finds the border, fixed text and insets. It looks ahead, and no model reads it."""
+
+    name = "redaction"
+    version = 1
+    reads = ("frames",)
+    arrays = (
+        Array("visible", ("frame", "y", "x"), "bool", "Whether it may be shown", pictures_per_file=1024),
+        *TIMELINE,
+        *GRID,
+    )
+
+    @classmethod
+    def applies(cls, context: Context) -> bool:
+        return context.settings.privacy.blank_overlays
+
+    @classmethod
+    def configure(cls, context: Context, video: str) -> Self:
+        return cls()
+
+    def recipe(self) -> dict[str, Any]:
+        return {}
+
+    def header(self, inputs: Inputs) -> Values:
+        return carried(inputs["frames"], "y", "x")
+
+    def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
+        from surgtwin.models.redaction import visible_pixels
+
+        rgb, boxes = inputs["frames"]["rgb"], content_fractions(inputs["frames"])
+        masks = visible_pixels(lambda row: rgb[row].to_numpy(), rgb["time_s"].to_numpy(), start)
+        for span in spans(start, len(boxes), _BLOCK):
+            visible = np.zeros((len(span), *rgb.shape[1:3]), bool)
+            for frame, box, mask in zip(visible, boxes[span], masks, strict=False):
+                screened = window(box, mask.shape)  # The screen for faces has seen no more than this.
+                frame[screened] = mask[screened]
+            yield Block({"visible": visible})
