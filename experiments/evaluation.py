@@ -5,6 +5,7 @@ from typing import Literal
 
 from surgtwin.experiments.explaining.audit import Audit
 from surgtwin.experiments.explaining.subject import Subject
+from surgtwin.experiments.leaks import part_of_training
 from surgtwin.experiments.results_of import Results
 from surgtwin.experiments.scoring.protocol import Protocol
 from surgtwin.experiments.scoring.scores import Pair, Scores
@@ -17,9 +18,12 @@ from surgtwin.inputs.study import Experiment, Study
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Waiting
 from surgtwin.stages.model_card import Card, trained_models
+from surgtwin.stages.model_checks import why_out_of_date
 from surgtwin.stages.model_input import ModelInput
 
 Part = Literal["test", "val"]
+
+_REMEDY = "Train it again on this split. If a file has only the name of a training video, rename it."
 
 
 @keeping_workers()
@@ -47,18 +51,21 @@ def evaluate(
             raise
         except (InputError, Waiting) as error:
             problems.append(f"{model} is not scored. {error}")
+            notes.append(f"{model} is not scored.")  # Notes reach the report, and the reason may name videos.
             continue
         if stand_in := results.stand_in or card.stand_in:
             notes.append(f"{model} rests on a stand-in: {stand_in}")
         if "masks" in card.architecture.reads:
             notes.append(f"{model} reads masks. {_prompting(context, videos)}")
+        if why_out_of_date(context, card):
+            notes.append(f"{model} is out of date. `surgtwin status` says why.")
         if card.imported:
             notes.append(f"{model} was imported, so it may have been trained on these videos.")
     if not scores:
         raise InputError("\n".join(problems))
     if part == "val":
         notes.append("These videos chose the models' epochs, so the figures are development figures.")
-    return Sheets(scores, notes + [problem.splitlines()[0] for problem in problems]), problems
+    return Sheets(scores, notes), problems
 
 
 def audit(study: Study, models: Sequence[str], part: Part) -> list[Audit]:
@@ -83,14 +90,14 @@ def videos_of(context: Context, part: Part) -> tuple[str, ...]:
 def _check_fair(context: Context, card: Card, videos: Sequence[str], part: Part) -> None:
     if not card.knows(context.settings.procedure.phases):
         raise InputError("It was trained with other [procedure] phases.")
-    seen = {*card.train.values(), *(card.val.values() if part == "test" else ())}
-    if leaked := [video for video in videos if context.content(video) in seen]:
-        raise InputError(f"Its training used {', '.join(leaked)}. Train it again on this split.")
+    unfair = ("train", "val") if part == "test" else ("train",)
+    if leaked := [video for video in videos if part_of_training(context, card, video) in unfair]:
+        raise InputError(f"Its training used {', '.join(leaked)}. {_REMEDY}")
     proposed = [
         video for video in videos if "masks" in card.architecture.reads and context.is_proposed(video)
     ]
-    if leaked := [video for video in proposed if context.content(video) in context.prompter.train.values()]:
-        raise InputError(f"The prompter has learnt from {', '.join(leaked)}. Train it again on this split.")
+    if leaked := [video for video in proposed if part_of_training(context, context.prompter, video)]:
+        raise InputError(f"The prompter has learnt from {', '.join(leaked)}. {_REMEDY}")
 
 
 def _prompting(context: Context, videos: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from surgtwin.experiments.leaks import operation_of
 from surgtwin.inputs import InputError, SettingsError, collect
 from surgtwin.inputs.labels.reader import LabelReader
 from surgtwin.inputs.labels.rows import PhaseLabels, ToolLabels
@@ -21,6 +22,11 @@ def check_split(context: Context, needed: Sequence[str]) -> None:
     for name in (name for name in split.train + split.val + split.test if name in study.videos):
         if (first := first_name.setdefault(context.content(name), name)) != name:
             raise SettingsError(f"surgtwin.toml: [split] lists {first} and {name}, which are one recording.")
+        if (first := first_name.setdefault(operation_of(name), name)) != name:
+            raise SettingsError(
+                f"surgtwin.toml: [split] lists {first} and {name}, which in Cholec80 and CholecT50 are one "
+                "operation. Leave one out, or rename it if it is another."
+            )
 
 
 def read_labels(context: Context, videos: Sequence[str]) -> dict[str, PhaseLabels]:

@@ -139,6 +139,14 @@ class Recording:
         source = self.open()
         return len(source.timeline.sample(fps)), source.size
 
+    def length_s(self) -> float:
+        """Return about how long it is, from its headers or its pictures' numbers; 0 if they do not say."""
+        from surgtwin.inputs.video.file import announced
+
+        if self.numbering_fps is None:
+            return sum(announced(path)[0] for path in self.files().values())
+        return float(np.ptp(list(map(int, self.files()))) / self.numbering_fps)
+
     def open(self) -> Source:
         from surgtwin.inputs.video.file import VideoFile
         from surgtwin.inputs.video.picture_folder import PictureFolder

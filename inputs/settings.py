@@ -2,6 +2,7 @@
 
 import tomllib
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,13 +10,15 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.labels.formats import CHOLEC80, FORMATS, FormatName
+from surgtwin.inputs.limits import LEAST_FPS, MOST_FPS
 from surgtwin.inputs.text import plain, read_text, unknown
 
 TEMPLATE = Path(__file__).with_name("surgtwin.toml")
 MODEL_NAME = r"^\w[\w.-]*$"
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
-Count = Annotated[int, Field(gt=0, strict=True)]
+Rate = Annotated[float, Field(ge=LEAST_FPS, le=MOST_FPS, strict=True)]
+Count = Annotated[int, Field(gt=0, le=10**6, strict=True)]
 Name = Annotated[str, Field(min_length=1)]
 Origin = Annotated[int, Field(ge=0, le=1, strict=True)]
 Eye = Literal["left", "right"]
@@ -55,9 +58,9 @@ class Procedure(Section):
 
 
 class Frames(Section):
-    fps: Positive = 1.0
-    numbering_fps: Positive | None = None
-    longest_side: Annotated[int, Field(ge=64, strict=True)] = 1024
+    fps: Rate = 1.0
+    numbering_fps: Rate | None = None
+    longest_side: Annotated[Count, Field(ge=64)] = 1024
     subfolders: Literal["auto", "parts", "operations"] = "auto"
     eye: Eye | None = None
     stereo: tuple[Name, ...] = ("*",)
@@ -73,8 +76,8 @@ class Labels(Section):
     """Whatever is left unset comes from the format."""
 
     format: FormatName = "cholec80"
-    fps: Positive | None = None
-    tool_fps: Positive | None = None
+    fps: Rate | None = None
+    tool_fps: Rate | None = None
     first_frame: Origin | None = None
     first_phase: Origin | None = None
 
@@ -110,6 +113,8 @@ class Embeddings(Section):
 
 class Privacy(Section):
     blank_outside: Annotated[bool, Field(strict=True)] = True
+    blank_overlays: Annotated[bool, Field(strict=True)] = True
+    show_names: Annotated[bool, Field(strict=True)] = False
     model: Name = Embeddings().model
 
 
@@ -124,7 +129,7 @@ class Concepts(Section):
     adapt: Annotated[bool, Field(strict=True)] = True
     phase_texts: Name | None = None
     selection: Literal["video-threshold", "video-top", "global-threshold", "global-top"] = "video-threshold"
-    sequence_frames: Count = 10
+    sequence_frames: Annotated[Count, Field(le=1000)] = 10
     sequence_step_s: Positive = 5.0
 
 
@@ -153,21 +158,44 @@ class Split(Section):
         return self
 
 
-class Training(Section):
-    """Whatever is left unset comes from the recipe."""
+class Recipe(Section):
+    """What the settings change of a training recipe."""
 
-    width: Count | None = None
-    depth: Count | None = None
+    width: Annotated[Count, Field(le=2**14)] | None = None
+    depth: Annotated[Count, Field(le=48)] | None = None
     heads: Count | None = None
     kca: Annotated[bool, Field(strict=True)] | None = None
     epochs: Count | None = None
     backbone: Name | None = None
     chunk: Count | None = None
-    seed: Annotated[int, Field(ge=0, strict=True)] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
+
+
+class ModelRecipe(Recipe):
+    """`[training.MODEL]`."""
+
+    learning_rate: Positive | None = None
+    batch_size: Count | None = None
+
+
+class Training(Recipe):
+    """`[training]`, and under it a table for each model that has its own."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, ModelRecipe] = Field(init=False)
+
+    @property
+    def by_model(self) -> dict[str, ModelRecipe]:
+        return self.__pydantic_extra__
+
+    def of(self, model: str, shared: Collection[str] = ("seed",)) -> ModelRecipe:
+        """Return a model's own table, filled up with the `shared` keys of `[training]`."""
+        own = self.by_model.get(model, ModelRecipe()).model_dump(exclude_unset=True)
+        return ModelRecipe(**self.model_dump(include=set(shared), exclude_unset=True) | own)
 
 
 class Cluster(Section):
-    workers: Count | None = None
+    workers: Annotated[Count, Field(le=1024)] | None = None
     address: Annotated[str, Field(pattern=r"^(tcp|tls)://\S+:\d+$")] | None = None
     wait_s: Positive = 600.0
 
@@ -213,16 +241,26 @@ def read_settings(path: Path) -> Settings:
         return Settings.model_validate(tomllib.loads(read_text(path)))
     except InputError as error:
         raise SettingsError(str(error)) from None
-    except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{path.name} is not valid TOML: {error}.") from None
     except ValidationError as error:
         raise SettingsError(
             "\n".join(f"{path.name}: {_sentence(found)}" for found in error.errors())
         ) from None
+    except ValueError as error:
+        raise SettingsError(f"{path.name} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise SettingsError(f"{path.name} has brackets nested far deeper than any setting needs.") from None
 
 
 def _sentence(problem: Any) -> str:
     section, *keys = problem["loc"]
+    if section == "training" and keys and keys[0] not in Recipe.model_fields:
+        if len(keys) == 1 and keys[0] in ModelRecipe.model_fields:
+            return f"[training] {keys[0]} differs from model to model. Set it under [training.MODEL]."
+        if len(keys) == 1:
+            return unknown("key of [training]", keys[0], Recipe.model_fields)
+        section, keys = f"training.{keys[0]}", keys[1:]
+        if problem["type"] == "extra_forbidden":
+            return unknown(f"key of [{section}]", keys[0], ModelRecipe.model_fields)
     if problem["type"] == "extra_forbidden":
         if not keys:
             return unknown("section", section, Settings.model_fields)
@@ -233,4 +271,6 @@ def _sentence(problem: Any) -> str:
     if section == "groups" and keys:
         return f'[groups] {keys[0]}: write a list of videos, such as ["video41", "lyon_*"].'
     message = problem["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list in [ ]")
-    return f"[{section}] {keys[0]} = {problem['input']!r}: {message}." if keys else f"[{section}]: {message}."
+    if not keys:
+        return f"[{section}]: {message}."
+    return f"[{section}] {keys[0]} = {repr(problem['input'])[:200]}: {message}."

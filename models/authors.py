@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,12 +13,14 @@ from surgtwin.models import ModelError
 from surgtwin.models.architecture import ClipArchitecture, TeCNOArchitecture
 from surgtwin.models.backbone import timm_files
 from surgtwin.models.dt_former import DTFormer
-from surgtwin.models.weight_files import read_checkpoint
+from surgtwin.models.weight_files import load_checkpoint, options_of, tensors_of
 
 Weights = dict[str, Tensor]
 
 TECNO_COLOURS = (0.3456, 0.2281, 0.2233), (0.2528, 0.2135, 0.2104)
 _HEAD_WIDTH = 64
+_FEWEST_ACTIONS = 100
+"""The published TimeSformers tell 174 actions apart, or more."""
 _TELLING_NAMES = {
     "surgformer": "blocks.0.temporal_attn.qkv_16.weight",
     "timesformer": "blocks.0.temporal_attn.qkv.weight",
@@ -28,18 +31,34 @@ _TELLING_NAMES = {
 
 def read(path: Path) -> tuple[str, Weights]:
     """Which of the four layouts a file has, and its weights without the training script's prefix."""
-    found = read_checkpoint(path, "module", "model", "model_state", "state_dict")
+    saved = load_checkpoint(path)
+    found = tensors_of(saved, path, "module", "model", "model_state", "state_dict")
     weights = {
         name.removeprefix("model.").replace("stage1_phase.", "stage1."): value
         for name, value in found.items()
     }
     for layout, name in _TELLING_NAMES.items():
         if name in weights:
+            _check_supported(path, layout, weights, options_of(saved, "hyper_parameters", "hparams"))
             return layout, weights
     raise ModelError(
         f"{path.name} is not a checkpoint of Surgformer, TeCNO or TimeSformer: "
         f"its first weight is called {next(iter(found))}."
     )
+
+
+def _check_supported(path: Path, layout: str, weights: Weights, options: Mapping[str, Any]) -> None:
+    """Two other networks have the same names for their weights, and would run and be wrong."""
+    if layout == "tecno" and not options.get("mstcn_causal_conv", True):
+        raise ModelError(
+            f"{path.name} is a TeCNO that was trained to look ahead: its mstcn_causal_conv is off. "
+            "surgtwin's TeCNO is causal, and would misread its weights."
+        )
+    if layout == "timesformer" and 0 < (outputs := len(weights.get("head.weight", ()))) < _FEWEST_ACTIONS:
+        raise ModelError(
+            f"{path.name} has TimeSformer's layers but only {outputs} outputs, so it is a phase model "
+            "such as surgformer_base. Import Surgformer's HTA model, or TimeSformer's own weights."
+        )
 
 
 def surgformer(weights: Weights, fps: float) -> tuple[ClipArchitecture, Weights]:

@@ -34,13 +34,15 @@ def restore(network: Network, weights: Path) -> Network:
 
 
 class _Inert:
-    """Stands for a class or a function that a checkpoint names. It accepts anything and does nothing."""
+    """Stands for a class or a function that a checkpoint names. It keeps its state and runs nothing."""
+
+    state: object = None
 
     def __init__(self, *arguments: object) -> None:
         pass
 
     def __setstate__(self, state: object) -> None:
-        pass
+        self.state = state
 
 
 class _InertDict:
@@ -51,19 +53,34 @@ class _InertDict:
 
 
 def read_checkpoint(path: Path, *entries: str) -> dict[str, Tensor]:
-    """The tensors of a `torch.save` file: those under the first of `entries` that it has, or its own.
+    """The tensors of a `torch.save` file: those under the first of `entries` that it has, or its own."""
+    return tensors_of(load_checkpoint(path), path, *entries)
 
-    Training scripts save their options and optimisers beside the weights. Those objects are left out.
-    """
+
+def load_checkpoint(path: Path) -> object:
+    """Return what a `torch.save` file holds, with its objects made inert; None if it is unreadable."""
     try:
         # Only the zip format, of torch 1.6 and later, can be asked what it names.
         is_zip = zipfile.is_zipfile(path)
         named = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else _USUAL_IN_OLD_FILES
         inert: list[Any] = [(_InertDict if name.lower().endswith("dict") else _Inert, name) for name in named]
         with torch.serialization.safe_globals(inert):
-            saved = torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, EOFError, IndexError, KeyError, OSError, RuntimeError, ValueError):
-        saved = None
+        return None
+
+
+def options_of(saved: object, *entries: str) -> dict[str, Any]:
+    """Return the training script's options under the first of `entries`, also from inside a Namespace."""
+    fields = saved.state if isinstance(saved, _Inert) else saved
+    if not isinstance(fields, dict):
+        return {}
+    inner = next((fields[entry] for entry in entries if entry in fields), None)
+    return fields | options_of(inner, *entries) if inner is not saved else fields
+
+
+def tensors_of(saved: object, path: Path, *entries: str) -> dict[str, Tensor]:
+    """Return the weights in what `load_checkpoint` gave, without the options and optimisers beside them."""
     if isinstance(saved, dict):
         saved = next((saved[entry] for entry in entries if entry in saved), saved)
     if isinstance(saved, dict) and (tensors := {k: v for k, v in saved.items() if isinstance(v, Tensor)}):

@@ -21,6 +21,8 @@ from surgtwin.storage_schema.keys import Address, fingerprint
 
 T = TypeVar("T")
 
+LONGEST_SIDE = "[frames] longest_side"
+
 
 class Context:
     def __init__(self, study: Study, *, download: bool = False, settle_s: float = 0) -> None:
@@ -36,10 +38,9 @@ class Context:
         self.pinned = cache(partial(PinnedFile.at, store=self.store))
 
     def _recording(self, video: str) -> Recording:
-        recording = self.study.recording(video)
-        if self._settle_s and time.time() - recording.changed_s < self._settle_s:
-            raise Waiting(f"{shown(recording.path)} may still be being copied.")
-        return recording
+        if self._settle_s and time.time() - self.study.changed_s(video) < self._settle_s:
+            raise Waiting(f"{shown(self.study.files_of(video)[0])} may still be being copied.")
+        return self.study.recording(video)
 
     def _content(self, video: str) -> str:
         recording = self.recording(video)
@@ -47,6 +48,10 @@ class Context:
             return self.store.digests.of(recording.path, recording.files())
         except OSError as error:
             raise InputError(f"{shown(recording.path)} cannot be read: {error.strerror}.") from None
+
+    def length_s(self, video: str) -> float:
+        """Return about how long a video is, from its headers; 0 if they do not say."""
+        return round(self.recording(video).length_s(), 1)
 
     def _weights(self, section: str) -> Weights:
         name = self.backbone if section == "features" else getattr(self.settings, section).model
@@ -66,7 +71,7 @@ class Context:
         folder = self.model_folder
         if not (folder / Card.file).exists():
             raise Waiting(f"There is no trained model in models/{folder.name}. `surgtwin train` makes one.")
-        return Card.read(folder)
+        return Card.read_whole(folder, self.store.digests)
 
     @cached_property
     def backbone(self) -> str | None:
@@ -92,7 +97,7 @@ class Context:
     def prompter(self) -> PrompterCard:
         if not self.has_prompter:
             raise Waiting("There is no prompter yet. `surgtwin train STUDY prompter` makes one.")
-        return PrompterCard.read(self.study.model_folder(PROMPTER))
+        return PrompterCard.read_whole(self.study.model_folder(PROMPTER), self.store.digests)
 
     def _prompts(self, video: str) -> PromptFile:
         """The user's own. A file that is not there has no marks."""
@@ -135,6 +140,8 @@ class Context:
         """The settings that give those stages' numbers their meaning. A model holds only under its own."""
         settings = self.settings
         meaning: dict[str, Any] = {"[frames] fps": settings.frames.fps}
+        if tuple(reads) != ("features",) or self.backbone:
+            meaning[LONGEST_SIDE] = settings.frames.longest_side
         if "masks" in reads:
             meaning["[procedure] instances"] = list(settings.procedure.instances)
         for stage in ("masks", "depth"):

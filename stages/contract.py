@@ -50,6 +50,8 @@ class Stage(ABC):
     name: ClassVar[str]
     version: ClassVar[int]
     """Raised by hand whenever equal inputs would give other values."""
+    alike_versions: ClassVar[tuple[int, ...]] = ()
+    """Earlier versions whose values meant the same, so that models trained on them go on working."""
     arrays: ClassVar[tuple[Array, ...]]
     reads: ClassVar[tuple[str, ...]] = ()
     per_video: ClassVar[bool] = True
@@ -61,6 +63,11 @@ class Stage(ABC):
     def applies(cls, context: Context) -> bool:
         """Whether a study has any use for it. If not, it is planned only when asked for by name."""
         return True
+
+    @classmethod
+    def means_the_same(cls, version: int) -> bool:
+        """Say whether a model that was trained on that version's values may read this one's."""
+        return version in (cls.version, *cls.alike_versions)
 
     @classmethod
     def needs(cls, context: Context, video: Any) -> dict[str, Need]:

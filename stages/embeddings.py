@@ -40,6 +40,10 @@ class Embeddings(Stage):
     )
 
     @classmethod
+    def applies(cls, context: Context) -> bool:
+        return False  # It comes with the stages that read it.
+
+    @classmethod
     def configure(cls, context: Context, video: str | None) -> Self:
         return cls(context.weights("embeddings"), context.settings.embeddings.precision)
 

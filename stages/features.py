@@ -42,6 +42,10 @@ class Features(Stage):
     arrays = (Array("vector", ("frame", "feature"), "float32", "What a sequence model reads"), *TIMELINE)
 
     @classmethod
+    def applies(cls, context: Context) -> bool:
+        return False  # It comes with the models that read it.
+
+    @classmethod
     def configure(cls, context: Context, video: str) -> Self:
         settings = context.settings.features
         if context.backbone:

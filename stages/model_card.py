@@ -1,6 +1,9 @@
 """The card in a folder under `models/`: what a trained model is, and what it was trained on."""
 
-from collections.abc import Sequence
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,10 +14,21 @@ from surgtwin.inputs.study import Study
 from surgtwin.inputs.text import first_problem, plain, read_text, shown, unknown
 from surgtwin.models.architecture import Architecture, Shape
 from surgtwin.models.prompter.spots import Taught
+from surgtwin.storage_schema.digests import Digests
+from surgtwin.storage_schema.durable import read_json
 
 PROMPTER = "prompter"
 PREVIOUS = "-previous"
 """Ends the name of the model that a new one replaced."""
+DIGITS = 12
+"""Of the digest that ends the name of a model's weights, and of its backbone."""
+
+_FORMAT = 2
+_VERSIONS_OF_FORMAT_1 = {"frames": 2, "masks": 3, "depth": 2, "scene": 1, "relief": 1, "features": 1}
+
+
+class NewerCard(InputError):
+    """A later release of surgtwin has written the model."""
 
 
 class Epoch(BaseModel):
@@ -35,29 +49,61 @@ class AnyCard(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
     file: ClassVar[str]
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     weights: str = Field(pattern=r"^[\w-]+\.safetensors$")
     train: dict[str, str] = {}
     """Names and content IDs of the training videos."""
+    val: dict[str, str] = {}
+    lengths_s: dict[str, float] = {}
+    """Of those videos, by name."""
+    labels: dict[str, str] = {}
+    """Digests of their labels."""
+    prompts: dict[str, str] = {}
+    """Digests of their prompts, if it learnt from their masks."""
+    example_operations: tuple[str, ...] = ()
+    """The operations that other examples were of, as far as their names tell."""
     training: Fit | None = None
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Read the card in a model's folder."""
+        if (found := read_json(folder / cls.file, format_version=int).get("format_version", 0)) > _FORMAT:
+            raise NewerCard(
+                f"models/{folder.name} has format {found}, and this surgtwin reads formats up to {_FORMAT}. "
+                "Upgrade surgtwin."
+            )
         try:
             return cls.model_validate_json(read_text(folder / cls.file))
         except ValidationError as error:
             file = f"models/{shown(folder / cls.file)}"
             raise InputError(f"{file} is not a model card: {first_problem(error)}.") from None
 
+    @classmethod
+    def read_whole(cls, folder: Path, digests: Digests, *, afresh: bool = False) -> Self:
+        """Read the card, and raise unless each part of the model has the bytes that its name says."""
+        card = cls.read(folder)
+        for part in (folder / name for name in card.parts):
+            files = (
+                sorted([*part.glob("[!.]*.json"), *part.glob("[!.]*.safetensors")])
+                if part.is_dir()
+                else [part]
+            )
+            if not part.exists():
+                raise InputError(f"models/{shown(part)} is missing. Copy the model's whole folder.")
+            if named := re.search(rf"-([0-9a-f]{{{DIGITS}}})$", part.stem):
+                digest = partial(digest_of, map(Path.read_bytes, files))
+                by_name = {file.name: file for file in files}
+                if digests.remembered(f"name of {part}", by_name, digest, afresh=afresh) != named[1]:
+                    raise InputError(
+                        f"models/{shown(part)} is damaged: it has other bytes than were written. "
+                        "Restore it from a copy, or train the model again."
+                    )
+        return card
+
     @property
     def parts(self) -> list[str]:
         """The files and folders that belong to the model."""
         return [self.weights]
-
-    def weights_in(self, folder: Path) -> Path:
-        if not (weights := folder / self.weights).is_file():
-            raise InputError(f"models/{shown(weights)} is missing. Copy the model's whole folder.")
-        return weights
 
 
 class PrompterCard(AnyCard):
@@ -86,10 +132,22 @@ class Card(AnyCard):
     inputs: dict[str, Any]
     """The settings under which its inputs mean what they meant in training."""
     stand_in: str | None = None
-    val: dict[str, str] = {}
+    stage_versions: dict[str, int] = {}
+    """Of the stages that it read."""
+    prompter: str | None = None
+    """The weights of the prompter, if that had a say in the training videos."""
+    code: str | None = None
+    """The digest of a user's own module."""
     fine_tuning: Fit | None = None
     imported: str | None = None
     """The SHA-256 of the checkpoint that it came from. Its training videos are then unknown."""
+
+    @property
+    def versions_read(self) -> dict[str, int]:
+        """Return the versions of the stages that it was trained on. Format 1 did not record them."""
+        if self.format_version > 1:
+            return self.stage_versions
+        return {stage: _VERSIONS_OF_FORMAT_1[stage] for stage in ("frames", *self.architecture.reads)}
 
     def knows(self, phases: Sequence[str]) -> bool:
         """Whether its outputs are these, in this order."""
@@ -98,6 +156,22 @@ class Card(AnyCard):
     @property
     def parts(self) -> list[str]:
         return [self.weights, *filter(None, [self.backbone])]
+
+
+def digest_of(contents: Iterable[bytes]) -> str:
+    """Return the digest that names a part of a model, from its files in the order of their names."""
+    digest = hashlib.sha256()
+    for content in contents:
+        digest.update(content)
+    return digest.hexdigest()[:DIGITS]
+
+
+def cards_in(study: Study) -> list[tuple[Path, type[AnyCard]]]:
+    """Return the folder of each trained model of a study, with its kind of card."""
+    kinds: tuple[type[AnyCard], ...] = (PrompterCard, Card)
+    return [
+        (file.parent, kind) for kind in kinds for file in sorted(study.root.glob(f"models/[!.]*/{kind.file}"))
+    ]
 
 
 def trained_models(study: Study, wanted: Sequence[str] = ()) -> Sequence[str]:

@@ -15,6 +15,7 @@ from surgtwin.models import surgx
 from surgtwin.models.architecture import Architecture, ClipArchitecture, OwnArchitecture, Shape
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans, stack
+from surgtwin.stages.model_checks import check_readable
 from surgtwin.stages.model_input import Frame, ModelInput, clip, needed
 from surgtwin.stages.pinned import PinnedFile
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
@@ -56,13 +57,8 @@ class Phase(Stage):
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
         card, folder = context.card, context.model_folder
-        now = context.meaning(card.architecture.reads)
-        if changed := [setting for setting, value in now.items() if card.inputs.get(setting) != value]:
-            raise InputError(
-                f"models/{folder.name} was trained with another {' and '.join(changed)}, so it would misread "
-                "this video. Restore the setting, or train the model again."
-            )
-        weights, code = card.weights_in(folder), None
+        check_readable(context, card, folder.name)
+        weights, code = folder / card.weights, None
         if isinstance(card.architecture, OwnArchitecture):
             file, class_name = context.study.own_module(card.architecture.name)
             code = context.pinned(file), class_name

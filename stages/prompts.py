@@ -80,8 +80,7 @@ class Prompts(Stage):
         return cls(Sampler.of(context, video), file, context.settings.procedure.instances, prompter)
 
     def recipe(self) -> dict[str, Any]:
-        marks = [(m.when, m.instance, m.kind, m.position, str(m.mask or "")) for m in self.file.marks]
-        return {"prompts": fingerprint([self.file.clock, marks]), "instances": list(self.instances)}
+        return {"prompts": prompts_digest(self.file), "instances": list(self.instances)}
 
     @cached_property
     def _placed(self) -> tuple[np.ndarray, np.ndarray]:
@@ -158,3 +157,9 @@ class Prompts(Stage):
 
     def provenance(self) -> dict[str, str]:
         return self.sampler.provenance()
+
+
+def prompts_digest(file: PromptFile) -> str:
+    """Digest what a prompts file says, whatever the order of its rows and its remarks."""
+    marks = [(m.when, m.instance, m.kind, m.position, str(m.mask or "")) for m in file.marks]
+    return fingerprint([file.clock, marks, *(rival.last_s for rival in file.rivals)])

@@ -64,7 +64,7 @@ class Sightings(Stage):
                 f"models/{PROMPTER} was trained with another [prompter] model. "
                 "Restore the setting, or train the prompter again."
             )
-        head = context.pinned(card.weights_in(context.study.model_folder(PROMPTER)))
+        head = context.pinned(context.study.model_folder(PROMPTER) / card.weights)
         return cls(encoder, settings.prompter.precision, head, card.taught, settings.procedure.instances)
 
     def recipe(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,14 @@ def clickless_copy(clickless, tmp_path):
     root = shutil.copytree(clickless, tmp_path / "copy")
     yield root
     shutil.rmtree(root)
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A tiny study with every stage and five models, as surgtwin 0.1.0 stored it."""
+    with tarfile.open(Path(__file__).parent / "released/study-0.1.0.tar.xz") as archive:
+        archive.extractall(tmp_path / "study", filter="data")
+    return tmp_path / "study"
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,10 @@ from surgtwin.storage_schema.arrays import Array
 ROOT = Path(__file__).parents[1]
 SURGTWIN = [sys.executable, "-P", "-m", "surgtwin"]
 BITS = 12
+SMALL = "epochs = 2\nwidth = 8\ndepth = 1\nheads = 2\n" + "\n".join(
+    f"{model} = {{width = 8, depth = 1}}" for model in ("tecno", "asformer")
+)
+"""For `[training]`."""
 
 
 def numbered(number, width=192, height=96):

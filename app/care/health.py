@@ -1,12 +1,44 @@
-"""`surgtwin verify`: every byte of every result against its manifest."""
+"""`surgtwin verify`: every byte of every result and every model against what was written."""
 
 from collections import defaultdict
 from collections.abc import Collection
+from typing import NamedTuple
 
 from surgtwin.flows.progress import Display
+from surgtwin.inputs import InputError
+from surgtwin.inputs.study import Study
+from surgtwin.stages.model_card import cards_in
+from surgtwin.stages.weights import verify_weights
 from surgtwin.storage_schema.keys import Address
 from surgtwin.storage_schema.manifest import verify
 from surgtwin.storage_schema.store import Store
+
+
+class Health(NamedTuple):
+    """What `verify` found."""
+
+    results: int
+    """How many were read."""
+    models: list[str]
+    """The trained models that are whole."""
+    faults: list[str]
+
+
+def verify_study(study: Study) -> Health:
+    """Read all results and weights. Whatever is found damaged is refused from then on."""
+    count, faults = verify_store(study.store)
+    if faults:
+        faults.append(
+            "`surgtwin run` computes again those that are needed, and `surgtwin gc` frees the others."
+        )
+    models = []
+    for folder, kind in cards_in(study):
+        try:
+            kind.read_whole(folder, study.store.digests, afresh=True)
+            models.append(folder.name)
+        except InputError as error:
+            faults.append(str(error))
+    return Health(count, models, faults + verify_weights(study.root, study.store))
 
 
 def listings(store: Store, without: Collection[str] = ()) -> tuple[dict[Address, set[str]], list[str]]:

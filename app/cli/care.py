@@ -7,7 +7,7 @@ from rich.filesize import decimal
 
 from surgtwin.care.fetching import fetch_all
 from surgtwin.care.garbage import collect
-from surgtwin.care.health import verify_store
+from surgtwin.care.health import verify_study
 from surgtwin.cli.arguments import StudyFolder
 from surgtwin.flows.environment import keep_private
 from surgtwin.inputs.study import Study
@@ -36,12 +36,13 @@ def fetch(
 
 @commands.command()
 def verify(study: StudyFolder) -> None:
-    """Check every byte of every result against its manifest."""
-    count, faults = verify_store(Study.load(study).store)
+    """Check every byte of every result, trained model and pretrained model."""
+    results, models, faults = verify_study(Study.load(study))
     if faults:
-        remedy = "`surgtwin run` computes again those that are needed, and `surgtwin gc` frees the others."
-        raise StoreError("\n".join([*faults, remedy]))
-    typer.echo(f"All {count} results are whole.")
+        raise StoreError("\n".join(faults))
+    typer.echo(f"All {results} results are whole.")
+    if models:
+        typer.echo(f"So are the models: {', '.join(models)}.")
 
 
 @commands.command()
@@ -90,8 +91,11 @@ def forget(
             f"Remove the results of {names}, its exports, and the study's reports and tables, for good?"
         )
         typer.confirm(question, abort=True)
-    for folder in traces.erase():
+    cleared, left = traces.erase()
+    for folder in cleared:
         typer.echo(f"Removed from {folder} what held it.")
+    for file in left:
+        typer.echo(f"{file} may hold it. It has been changed since it was written, so it was left.", err=True)
     typer.echo(f"The store holds nothing of {names} now.")
     if models := traces.models():
         typer.echo(f"These models learnt from it, and name it. Retrain or delete them: {', '.join(models)}.")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from surgtwin.cli.arguments import ClassNames, StudyFolder, class_names, rate
-from surgtwin.experiments.training.recipes import RECIPES, recipe_for
+from surgtwin.experiments.training.recipes import RECIPES, check_tables, recipe_for, unused_sizes
 from surgtwin.inputs import SettingsError
 from surgtwin.inputs.study import Study
 from surgtwin.models.sides import categories
@@ -42,6 +42,7 @@ def train(
     A phase model's training that was killed carries on where it stopped.
     """
     loaded, renamed = Study.load(study), class_names(mapping)
+    check_tables(loaded.settings)
     recipes = {model: recipe_for(model, recipe, loaded.settings) for model in models if model != PROMPTER}
     if name and len(recipes) != 1:
         raise SettingsError("--name goes with one phase model.")
@@ -54,6 +55,12 @@ def train(
         if PROMPTER in models:  # First, so that the phase models learn from the twins that it prompts.
             team.once(lambda: _train_prompter(loaded, examples or [], renamed))
         for model, chosen in recipes.items():
+            if team.leads and (sizes := unused_sizes(chosen, loaded.settings)):
+                typer.echo(
+                    f"[training] {', '.join(sizes)} is for Surgformer and DT Former. "
+                    f"To size {model}, set it under [training.{model}].",
+                    err=True,
+                )
             card = run.train(loaded, name or model, chosen, team)
             if team.leads:
                 _say_trained(study / "models" / (name or model), card)

@@ -12,8 +12,10 @@ from surgtwin.flows.estimate import estimate
 from surgtwin.flows.plan import State, make_plan
 from surgtwin.inputs.study import Study, create_study
 from surgtwin.inputs.text import SETTINGS_FILE
+from surgtwin.stages.context import Context
 from surgtwin.stages.graph import STAGES
-from surgtwin.terminal.plan import print_estimate, print_status, print_summary, status_json
+from surgtwin.stages.model_checks import model_states
+from surgtwin.terminal.plan import print_estimate, print_remarks, print_status, print_summary, status_json
 
 commands = typer.Typer()
 
@@ -64,10 +66,15 @@ def status(
     """Show the state of each stage of each video, and why. Estimate the time and disk still needed."""
     loaded = _load(study)
     plan = make_plan(loaded)
+    joined = loaded.joined_files()
+    models = {name: {"state": state, "reason": why} for name, state, why in model_states(Context(loaded))}
     if as_json:
-        typer.echo(json.dumps(status_json(plan, loaded.videos), indent=1))
+        typer.echo(
+            json.dumps(status_json(plan, loaded.videos) | {"joined": joined, "models": models}, indent=1)
+        )
     else:
         print_status(plan, loaded.videos, with_ids=ids)
+        print_remarks(joined, models)
         print_estimate(estimate(loaded, plan))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -24,7 +24,7 @@ _COLOURS = {
     State.FAILED: "bold red",
 }
 _MOST_NAMES = 5
-_MINOR = {"sightings", "scene", "relief", "quality", "outside", "counterfactual"}
+_MINOR = {"sightings", "scene", "relief", "quality", "outside", "redaction", "counterfactual"}
 """These get a column only if they have failed, so that the table fits a terminal."""
 
 
@@ -83,6 +83,17 @@ def print_summary(plan: Plan) -> None:
     counts = Counter(step.state for step in plan.steps.values())
     totals = ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
     console.print(totals or "There are no recordings in videos/ yet.")
+
+
+def print_remarks(joined: Mapping[str, Sequence[str]], models: Mapping[str, Mapping[str, str]]) -> None:
+    """Say which files were joined, and which models are not as they would be trained today."""
+    for video, parts in joined.items():
+        console.print(f"{video} is joined from {', '.join(parts)}.", soft_wrap=True)
+    for name, model in models.items():
+        if (state := State(model["state"])) != State.CURRENT:
+            advice = " It still works; `surgtwin train` brings it up to date." * (state == State.STALE)
+            line = Text.assemble((state, _COLOURS[state]), f" model {name}: {model['reason']}{advice}")
+            console.print(line, soft_wrap=True)
 
 
 def print_estimate(estimate: Estimate | None) -> None:

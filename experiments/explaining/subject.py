@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
+from surgtwin.experiments.leaks import part_of_training
 from surgtwin.experiments.results_of import Results
 from surgtwin.inputs.study import Experiment, Study
 from surgtwin.models.cues import best_cues
@@ -52,10 +53,12 @@ class Subject:
     @cached_property
     def held_out(self) -> dict[str, Inputs]:
         """Neither probed nor trained on."""
-        seen = {*self.stage.probe, *Context(self.study).card.train.values()}
-        addresses = self.results.addresses
+        context = Context(self.study)
         return {
-            video: self.open(video) for video in addresses if addresses[video]["phase"].content not in seen
+            video: self.open(video)
+            for video in self.results.addresses
+            if self.results.content(video) not in self.stage.probe
+            and part_of_training(context, context.card, video) != "train"
         }
 
     @cached_property

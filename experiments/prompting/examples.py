@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from surgtwin.experiments.leaks import operation_of, operations_in
 from surgtwin.experiments.prompting.importing import video_of
 from surgtwin.inputs import InputError
 from surgtwin.inputs.annotations.files import read_sheets, relabelled
@@ -32,27 +33,36 @@ class Example:
     """The categories that are drawn as masks, not as boxes."""
     video: str | None = None
     """The study's video that a COCO picture is of, by its name."""
+    operations: frozenset[str] = frozenset()
+    """The operations that a COCO picture's path names, whether or not the study has them."""
 
 
 def from_coco(study: Study, path: Path, mapping: Mapping[str, str]) -> tuple[list[Example], int]:
     """Also counts the pictures that are left out, because they are of validation or test videos."""
-    instances, split = study.settings.procedure.instances, study.settings.split
+    instances, settings = study.settings.procedure.instances, study.settings
     category_of = {
         member: name for name, members in categories(instances).items() for member in (name, *members)
     }
     sheets = relabelled(read_sheets(path), list(category_of), mapping)
     if not all(sheet.is_complete for sheet in sheets):
         raise InputError(f"{shown(path)} annotates a video. Bring it in with `surgtwin import-prompts`.")
-    held_out = split.val + split.test
-    videos = {sheet.source: video_of(sheet.source, (*study.videos, *held_out)) for sheet in sheets}
-    usable = [sheet for sheet in sheets if videos[sheet.source] not in held_out]
+    held_out = settings.split.val + settings.split.test
+    # Datasets often have a folder or a file for each video, with pictures that are only numbered.
+    places = {sheet.source: f"{path.resolve().parent.name}/{path.stem}/{sheet.source}" for sheet in sheets}
+    known = (*study.videos, *held_out)
+    videos = {source: video_of(source, known) or video_of(place, known) for source, place in places.items()}
+    operations = {source: operations_in(PurePosixPath(place)) for source, place in places.items()}
+    barred = set(map(operation_of, held_out))
+    usable = [
+        s for s in sheets if videos[s.source] not in held_out and barred.isdisjoint(operations[s.source])
+    ]
     named = {category_of[shape.label] for sheet in usable for shape in sheet.shapes}
     examples = []
     for sheet in usable:
-        places = (
+        files = (
             folder / sheet.source for folder in (path.parent, *map(path.with_name, ("images", "frames")))
         )
-        if not (file := next(filter(Path.is_file, places), None)):
+        if not (file := next(filter(Path.is_file, files), None)):
             raise InputError(f"{shown(path)} names the picture {sheet.source}, which is not beside it.")
         drawn = {category_of[shape.label] for shape in sheet.shapes}
         examples.append(
@@ -62,6 +72,7 @@ def from_coco(study: Study, path: Path, mapping: Mapping[str, str]) -> tuple[lis
                 partial(_shapes, sheet, category_of),
                 frozenset(category_of[shape.label] for shape in sheet.shapes if shape.mask),
                 videos[sheet.source],
+                frozenset(operations[sheet.source]),
             )
         )
     return examples, len(sheets) - len(usable)

@@ -17,7 +17,7 @@ from surgtwin.experiments.results_of import Results
 from surgtwin.experiments.split import check_split, read_tool_labels
 from surgtwin.experiments.training import shelf
 from surgtwin.experiments.training.fitting import fit
-from surgtwin.experiments.training.schedule import Schedule
+from surgtwin.experiments.training.schedule import Schedule, with_settings
 from surgtwin.experiments.training.team import Team
 from surgtwin.experiments.training.videos import unpack
 from surgtwin.flows.progress import Display, console
@@ -31,6 +31,7 @@ from surgtwin.models.weight_files import serialised
 from surgtwin.stages.context import Context
 from surgtwin.stages.contract import Waiting
 from surgtwin.stages.model_card import PROMPTER, Fit, PrompterCard
+from surgtwin.stages.model_checks import prompter_record
 from surgtwin.stages.sightings import Sightings
 from surgtwin.storage_schema.digests import sha256
 
@@ -56,17 +57,20 @@ def train_prompter(study: Study, files: Sequence[Path] = (), mapping: Mapping[st
                 "The prompter has nothing to learn from. List videos that have prompts or tool labels in "
                 "[split] train, or give --examples."
             )
+        record = prompter_record(context, list(by_video))
         weights, training = _learn(study, examples, list(counts), encoder.fetch())
         card = PrompterCard(
             weights=shelf.weights_name(weights),
             train={video: context.content(video) for video in sorted(videos)},
+            example_operations=tuple(sorted({name for each in examples for name in each.operations})),
             training=training,
             encoder=encoder.digest,
             examples=counts,
             taught={name: _taught(name, examples) for name in counts},
             example_files=tuple(map(sha256, files)),
+            **record,
         )
-        shelf.put_model(study.model_folder(PROMPTER), card, weights)
+        shelf.put_model(study.model_folder(PROMPTER), card, weights, study.store.digests)
     return card
 
 
@@ -118,7 +122,7 @@ def _learn(
     study: Study, examples: Sequence[Example], names: Sequence[str], encoder: Path
 ) -> tuple[bytes, Fit]:
     """It takes minutes, so after a kill it starts again."""
-    seed, scratch = study.settings.training.seed, study.store.work / "training" / PROMPTER
+    seed, scratch = study.settings.training.of(PROMPTER).seed, study.store.work / "training" / PROMPTER
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
     chosen, patches = choose_views(examples, seed), Patches(encoder, study.settings.prompter.precision)
@@ -137,6 +141,7 @@ def _learn(
         mixed_precision=True,
         seed=seed,
     )
+    schedule = with_settings(schedule, study.settings.training.of(PROMPTER))
     try:
         with Display(2) as display:
 

@@ -80,7 +80,8 @@ class Learner:
             self.optimiser = torch.optim.Adam(
                 groups, fused=True, decoupled_weight_decay=schedule.optimiser == "adamw"
             )
-        for parameter in lesson.parameters():  # A process with no chunk in a step still has zeros to add.
+        # A process with no chunk in a step still has zeros to add.
+        for parameter in (parameter for group in groups for parameter in group["params"]):
             parameter.grad = torch.zeros_like(parameter)
 
     def step(self, chunks: Sequence[Chunk], rate: float) -> float:
@@ -111,6 +112,8 @@ def parameter_groups(lesson: Lesson, schedule: Schedule) -> list[dict[str, Any]]
     """Earlier layers learn more slowly. AdamW spares norms, biases, and learned tokens and positions."""
     groups: dict[tuple[int, bool], list[torch.Tensor]] = {}
     for name, parameter in lesson.named_parameters():
+        if not parameter.requires_grad:  # Decay would shrink it all the same.
+            continue
         decays = schedule.optimiser != "adamw" or (parameter.ndim > 1 and "weight" in name)
         groups.setdefault((lesson.layers_below_top(name), decays), []).append(parameter)
     return [

@@ -12,8 +12,9 @@ from surgtwin.models.architecture import Architecture, Shape
 from surgtwin.models.backbone import Backbone
 from surgtwin.models.networks import build
 from surgtwin.models.weight_files import serialised
-from surgtwin.stages.context import Context
+from surgtwin.stages.context import LONGEST_SIDE, Context
 from surgtwin.stages.model_card import Card
+from surgtwin.stages.model_checks import stage_versions
 from surgtwin.storage_schema.digests import sha256
 from surgtwin.storage_schema.durable import replace_file
 
@@ -31,8 +32,7 @@ def import_model(study: Study, file: Path, name: str | None, fps: float, tecno: 
     """`fps` is the rate that the model was trained at. Returns what was written."""
     layout, weights = authors.read(file)
     if layout == "timesformer":
-        replace_file(study.root / TIMESFORMER, serialised(weights))
-        return study.root / TIMESFORMER
+        return _put_timesformer(study.root / TIMESFORMER, weights)
     if layout == "tecno-frames":
         raise SettingsError(
             f"{file.name} is TeCNO's frame model. Give it as --frame-model of the temporal one."
@@ -55,6 +55,7 @@ def import_model(study: Study, file: Path, name: str | None, fps: float, tecno: 
     backbone = _frame_model(study, folder, tecno.frame_model, shape) if layout == "tecno" else None
     experiment = Experiment(folder.name, None, backbone and f"models/{folder.name}/{backbone}")
     inputs = Context(study.trying(experiment)).meaning(architecture.reads) | {"[frames] fps": fps}
+    inputs.pop(LONGEST_SIDE, None)  # It was not trained here.
     content = serialised(network.state_dict())
     card = Card(
         weights=shelf.weights_name(content),
@@ -63,10 +64,19 @@ def import_model(study: Study, file: Path, name: str | None, fps: float, tecno: 
         shape=shape,
         phases=phases,
         inputs=inputs,
+        stage_versions=stage_versions(architecture.reads),
         imported=sha256(file),
     )
-    shelf.put_model(folder, card, content)
+    shelf.put_model(folder, card, content, study.store.digests)
     return folder
+
+
+def _put_timesformer(file: Path, weights: authors.Weights) -> Path:
+    content = serialised(weights)
+    if file.exists() and file.read_bytes() != content:
+        raise SettingsError(f"{TIMESFORMER} holds other weights. Move it away to import these.")
+    replace_file(file, content)
+    return file
 
 
 def _surgformer(weights: authors.Weights, phases: int, fps: float) -> tuple[Architecture, authors.Weights]:

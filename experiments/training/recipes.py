@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from surgtwin.experiments.training.schedule import Schedule
+from surgtwin.experiments.training.schedule import Schedule, with_settings
 from surgtwin.inputs import SettingsError
 from surgtwin.inputs.settings import Settings
 from surgtwin.inputs.text import unknown
@@ -15,6 +15,9 @@ from surgtwin.models.architecture import (
     TeCNOArchitecture,
     TwinArchitecture,
 )
+from surgtwin.stages.model_card import PROMPTER
+
+_SIZES = ("width", "depth", "heads", "kca")
 
 TIMESFORMER = "models/timesformer.safetensors"
 """Where `import-model` puts the weights that the paper recipes of the clip models start from."""
@@ -144,29 +147,53 @@ RECIPES: dict[str, dict[str, Recipe]] = {
 
 
 def recipe_for(model: str, name: str, settings: Settings) -> Recipe:
-    """With what `[training]` changes of it."""
-    if model in settings.models:
-        if model in RECIPES or name != "light":
-            raise SettingsError(f"[models] {model} needs a name of its own, and has only the light recipe.")
-        recipe: Recipe = _light_sequences(OwnArchitecture(model), rate=3e-3)
-    elif model in RECIPES:
-        if name not in RECIPES[model]:
-            raise SettingsError(f"{model} is from no paper, and has only the light recipe.")
-        recipe = RECIPES[model][name]
-    else:
-        raise SettingsError(unknown("model", model, [*RECIPES, *settings.models]))
-
-    given = settings.training
-    sizes = given.model_dump(
-        include={"width", "depth", "heads", "kca"} & vars(recipe.architecture).keys(), exclude_none=True
-    )
-    pace = given.model_dump(include={"epochs", "chunk", "seed"}, exclude_none=True)
+    """Return a model's recipe of that name, with what `[training]` and `[training.MODEL]` change of it."""
+    check_tables(settings)
+    recipe = _as_published(model, name, settings)
+    is_of_clips = isinstance(recipe, ClipRecipe)
+    given = settings.training.of(model, ("epochs", "backbone", "chunk", "seed", *_SIZES * is_of_clips))
+    sizes = given.model_dump(include=set(_SIZES), exclude_none=True)
     try:
         changes: dict[str, Any] = {"architecture": replace(recipe.architecture, **sizes)}
     except ValueError as error:
-        raise SettingsError(f"surgtwin.toml: [training] {error}.") from None
-    if isinstance(recipe, SequenceRecipe) and (first := recipe.fine_tuning):
-        changes["fine_tuning"] = FineTuning(
-            first.method, given.backbone or first.backbone, replace(first.schedule, **pace)
-        )
-    return replace(recipe, schedule=replace(recipe.schedule, **pace), **changes)
+        raise SettingsError(f"surgtwin.toml: [training] for {model}: {error}.") from None
+    schedule = with_settings(recipe.schedule, given)
+    if isinstance(recipe, SequenceRecipe):
+        schedule = replace(schedule, chunk=1)  # Operations differ in length, so they go through one by one.
+        if first := recipe.fine_tuning:
+            pace = given.model_copy(update={"learning_rate": None, "batch_size": None})
+            backbone = given.backbone or first.backbone
+            changes["fine_tuning"] = FineTuning(first.method, backbone, with_settings(first.schedule, pace))
+    return replace(recipe, schedule=schedule, **changes)
+
+
+def unused_sizes(recipe: Recipe, settings: Settings) -> list[str]:
+    """Return the sizes that stand directly under `[training]`, if the recipe does not take them.
+
+    They are for the clip models. A depth that suits those would leave the others a memory of seconds.
+    """
+    given = [size for size in _SIZES if getattr(settings.training, size) is not None]
+    return [] if isinstance(recipe, ClipRecipe) else given
+
+
+def check_tables(settings: Settings) -> None:
+    """Raise if a `[training.MODEL]` names no model, or a size that its model lacks."""
+    for model, given in settings.training.by_model.items():
+        try:
+            has = {} if model == PROMPTER else vars(_as_published(model, "light", settings).architecture)
+        except SettingsError as error:
+            raise SettingsError(f"surgtwin.toml: [training.{model}]: {error}") from None
+        if lacking := [size for size in _SIZES if size in given.model_fields_set and size not in has]:
+            raise SettingsError(f"surgtwin.toml: [training.{model}]: this model has no {lacking[0]} to set.")
+
+
+def _as_published(model: str, name: str, settings: Settings) -> Recipe:
+    if model in settings.models:
+        if model in RECIPES or name != "light":
+            raise SettingsError(f"[models] {model} needs a name of its own, and has only the light recipe.")
+        return _light_sequences(OwnArchitecture(model), rate=3e-3)
+    if model not in RECIPES:
+        raise SettingsError(unknown("model", model, [*RECIPES, *settings.models]))
+    if name not in RECIPES[model]:
+        raise SettingsError(f"{model} is from no paper, and has only the light recipe.")
+    return RECIPES[model][name]

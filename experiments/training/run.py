@@ -37,6 +37,7 @@ from surgtwin.models.phase_network import SequenceNetwork
 from surgtwin.models.weight_files import serialised
 from surgtwin.stages.context import Context
 from surgtwin.stages.model_card import Card, Fit
+from surgtwin.stages.model_checks import code_digest, training_record
 from surgtwin.stages.model_input import ModelInput, needed
 from surgtwin.stages.pinned import PinnedFile
 from surgtwin.storage_schema.keys import fingerprint
@@ -52,7 +53,7 @@ def train(study: Study, name: str, recipe: Recipe, team: Team = _ALONE) -> Card:
             held.enter_context(shelf.reserved(study, name))
         training = _Training(study.trying(Experiment(name, None)), folder, team)
         card, weights = training.learn(recipe)
-        team.once(partial(shelf.put_model, folder, card, weights))
+        team.once(partial(shelf.put_model, folder, card, weights, study.store.digests))
         team.once(partial(shutil.rmtree, training.scratch))
     return card
 
@@ -79,6 +80,8 @@ class _Training:
         code = study.own_module(architecture.name) if isinstance(architecture, OwnArchitecture) else None
         starts_from = [PinnedFile.at(code[0], study.store).digest, code[1]] if code else []
         results = self._compute(study, architecture.reads)
+        record = self._team.once(lambda: training_record(Context(study), self._names, architecture.reads))
+        record["code"] = code and code_digest(*code)
         shape = self._shape(results, architecture.reads)
         torch.manual_seed(recipe.schedule.seed)
         network = build(architecture, shape, code)
@@ -112,6 +115,7 @@ class _Training:
             val={name: context.content(name) for name in self._split.val},
             training=training,
             fine_tuning=fine_tuning,
+            **record,
         )
         return card, weights
 

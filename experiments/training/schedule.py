@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from surgtwin.inputs.settings import ModelRecipe
 from surgtwin.stages.model_card import Epoch
 
 _PATIENCE = 3
@@ -49,6 +50,20 @@ class Schedule:
             if scores.index(max(scores)) < len(scores) - _PATIENCE:
                 return True
         return len(curve) >= self.epochs
+
+
+def with_settings(schedule: Schedule, given: ModelRecipe) -> Schedule:
+    """Return a schedule with what a study's settings change of it."""
+    rate = given.learning_rate or schedule.rate
+    return replace(
+        schedule,
+        epochs=given.epochs or schedule.epochs,
+        rate=rate,
+        final_rate=schedule.final_rate and schedule.final_rate * (rate / schedule.rate),
+        batch=given.batch_size or schedule.batch,
+        chunk=given.chunk or schedule.chunk,
+        seed=given.seed,
+    )
 
 
 def best_epoch(curve: Sequence[Epoch]) -> int:

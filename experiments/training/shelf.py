@@ -1,10 +1,9 @@
 """Writes a folder under `models/`. Replacing its card is the commit: until then, the old model is whole."""
 
-import hashlib
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import Timeout
@@ -12,11 +11,10 @@ from filelock import Timeout
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.settings import MODEL_NAME
 from surgtwin.inputs.study import Study
-from surgtwin.stages.model_card import PREVIOUS, PROMPTER, AnyCard
+from surgtwin.stages.model_card import DIGITS, PREVIOUS, PROMPTER, AnyCard, NewerCard, digest_of
+from surgtwin.storage_schema.digests import Digests
 from surgtwin.storage_schema.durable import replace_file
 from surgtwin.storage_schema.store import Store
-
-_DIGITS = 12
 
 
 def folder_for(study: Study, name: str) -> Path:
@@ -54,40 +52,38 @@ def scratch_holding(store: Store, contents: Iterable[str]) -> set[Path]:
 
 
 def weights_name(weights: bytes) -> str:
-    return f"weights-{_digest(weights)}.safetensors"
+    return f"weights-{digest_of([weights])}.safetensors"
 
 
 def put_backbone(folder: Path, files: Mapping[str, bytes]) -> str:
     """Under a name of its own, which is returned, so that it leaves the old model's backbone alone."""
-    name = f"backbone-{_digest(*(files[file] for file in sorted(files)))}"
+    name = f"backbone-{digest_of(files[file] for file in sorted(files))}"
     for file, content in files.items():
         replace_file(folder / name / file, content)
     return name
 
 
-def put_model(folder: Path, card: AnyCard, weights: bytes) -> None:
-    """The model that is replaced may have taken days, so it is kept beside the new one."""
-    with suppress(InputError, FileNotFoundError):  # There is none, or it is not whole.
-        if (old := card.read(folder)).parts != card.parts:
-            kept = folder.with_name(folder.name + PREVIOUS)
-            for file in (file for part in old.parts for file in folder.glob(f"{part}/[!.]*")):
-                replace_file(kept / file.relative_to(folder), file.read_bytes())
-            _commit(kept, old, (folder / old.weights).read_bytes())
+def put_model(folder: Path, card: AnyCard, weights: bytes, digests: Digests) -> None:
+    """Write a model. The one that it replaces may have taken days, so it is kept beside the new one."""
+    try:
+        old = card.read_whole(folder, digests, afresh=True)
+    except NewerCard:
+        raise
+    except InputError:  # There is none, or it is not whole and must not displace one that is.
+        old = card
+    if old.parts != card.parts:
+        kept = folder.with_name(folder.name + PREVIOUS)
+        for file in (file for part in old.parts for file in folder.glob(f"{part}/[!.]*")):
+            replace_file(kept / file.relative_to(folder), file.read_bytes())
+        _commit(kept, old, (folder / old.weights).read_bytes())
     _commit(folder, card, weights)
 
 
 def _commit(folder: Path, card: AnyCard, weights: bytes) -> None:
     replace_file(folder / card.weights, weights)
     replace_file(folder / card.file, card.model_dump_json(indent=1).encode())
-    digest, kept = "[0-9a-f]" * _DIGITS, {folder / part for part in card.parts}
+    digest, kept = "[0-9a-f]" * DIGITS, {folder / part for part in card.parts}
     for superseded in set(folder.glob(f"weights-{digest}.safetensors")) - kept:
         superseded.unlink()
     for superseded in set(folder.glob(f"backbone-{digest}")) - kept:
         shutil.rmtree(superseded)
-
-
-def _digest(*contents: bytes) -> str:
-    digest = hashlib.sha256()
-    for content in contents:
-        digest.update(content)
-    return digest.hexdigest()[:_DIGITS]

@@ -54,7 +54,7 @@ def test_a_paper_recipe_fine_tunes_its_backbone_and_then_reads_it(toy, without_p
     edit(toy / "surgtwin.toml", "folder = 'own'", "model = 'start'")
     edit(toy / "surgtwin.toml", "'tecno'", f"'{model}'")
     edit(toy / "surgtwin.toml", "['a', 'b']", "['a']")
-    add_settings(toy, "backbone = 'start'\nwidth = 8\nepochs = 2")
+    add_settings(toy, "backbone = 'start'\nepochs = 2\ntecno.width = 8\nasformer.width = 8")
     frames = len((toy / "labels/a-phase.txt").read_text().splitlines()) - 1
     (toy / "labels/a-tool.txt").write_text(
         "Frame\tHook\n" + "".join(f"{n}\t{n % 2}\n" for n in range(frames))

@@ -84,6 +84,38 @@ def test_timesformer_fills_every_window_and_every_input_channel(toy, reads):
     assert found["patch_embed.proj.weight"][:, :3].equal(rgb) == ("frames" in reads)
 
 
+def test_a_phase_model_with_timesformers_layers_does_not_replace_timesformer(toy):
+    def saved(outputs, value=1):
+        return {
+            "blocks.0.temporal_attn.qkv.weight": torch.ones(2) * value,
+            "head.weight": torch.ones(outputs, 2),
+        }
+
+    before = (file := imported(toy, saved(400))).read_bytes()
+    with pytest.raises(ModelError, match="surgformer_base"):
+        imported(toy, {"model": saved(7)})
+    with pytest.raises(SettingsError, match="holds other weights"):
+        imported(toy, saved(400, value=2))
+    assert imported(toy, saved(400)).read_bytes() == file.read_bytes() == before
+
+
+class AttributeDict(dict):
+    """As Lightning keeps hyper-parameters."""
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [dict, AttributeDict, argparse.Namespace, lambda **flags: {"hparams": argparse.Namespace(**flags)}],
+)
+def test_a_tecno_that_was_trained_to_look_ahead_is_refused(toy, kept, monkeypatch):
+    monkeypatch.setattr(AttributeDict, "__module__", "argparse")  # So that it can be saved.
+    monkeypatch.setattr(argparse, "AttributeDict", AttributeDict, raising=False)
+    weights = dict(build(TeCNOArchitecture(8, 2, relu=False), Shape(7, feature=8)).named_parameters())
+    with pytest.raises(ModelError, match="trained to look ahead"):
+        imported(toy, {"state_dict": weights, "hyper_parameters": kept(mstcn_causal_conv=False)})
+    assert imported(toy, {"state_dict": weights, "hyper_parameters": kept(mstcn_causal_conv=True)}).exists()
+
+
 def test_the_real_tecno_checkpoint_gives_the_logits_of_its_description(toy, data):
     file = data / "formats/tecno/TeCNO50_epoch_24.pth"
     refused = surgtwin("import-model", toy, file)

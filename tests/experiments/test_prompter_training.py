@@ -1,4 +1,5 @@
 import json
+from pathlib import PurePosixPath
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
 from surgtwin.demo.tour import mask_iou
 from surgtwin.experiments.evaluation import evaluate
+from surgtwin.experiments.leaks import operations_in
 from surgtwin.experiments.prompting.examples import Example, from_coco, from_video
 from surgtwin.experiments.prompting.lesson import choose_views
 from surgtwin.experiments.prompting.training import train_prompter
@@ -109,6 +111,29 @@ def test_coco_examples_of_test_videos_are_left_out(data, tmp_path):
     assert (len(examples), left_out) == (86 + 100, 87 + 80)
     assert "gallbladder" not in examples[0].in_view
     assert examples[0].picture().shape == (328, 586, 3)
+
+
+def test_cholect50s_examples_are_left_out_where_cholec80_tests_on_their_operation(data, tmp_path):
+    examples, left_out = from_coco(
+        Study.load(new_study(tmp_path, "split.name = '40/40'")), data / "cholect50-boxes/boxes.coco.json", {}
+    )
+    assert (len(examples), left_out) == (0, 353)
+    examples, _ = from_coco(Study.load(new_study(tmp_path)), data / "cholect50-boxes/boxes.coco.json", {})
+    assert examples[0].operations == {"video68"}
+
+
+@pytest.mark.parametrize(
+    ("picture", "operations"),
+    [
+        ("VID68/000016.jpg", {"video68"}),
+        ("img/t50_VID01_000123.png", {"video1"}),
+        ("video01/video01_00080/frame_80_endo.png", {"video1"}),
+        ("frames/video_000123.jpg", set()),
+        ("covid19/7.jpg", set()),
+    ],
+)
+def test_a_pictures_path_tells_its_operation(picture, operations):
+    assert operations_in(PurePosixPath(picture)) == operations
 
 
 def test_rare_categories_get_more_views():

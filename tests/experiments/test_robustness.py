@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from support import add_settings, edit, result, surgtwin, train, work_through
+from support import SMALL, add_settings, edit, result, surgtwin, train, work_through
 from surgtwin import results
 from surgtwin.care.garbage import collect
 from surgtwin.care.health import verify_store
@@ -109,7 +109,7 @@ def test_a_small_trial_does_not_shrink_the_reports_tables_and_the_report_compute
 
 @pytest.fixture
 def grouped(toy, without_prefect):
-    add_settings(toy, "width = 8\ndepth = 1\nepochs = 2\n[groups]\n'=Lyon' = ['D*']")
+    add_settings(toy, f"{SMALL}\n[groups]\n'=Lyon' = ['D*']")
     train(toy, "tecno")
     return toy
 
@@ -124,8 +124,7 @@ def test_a_group_of_one_phase_gets_accuracy_and_recall_beside_the_constant_answe
     share = 100 * np.mean(result(grouped, "d", "phase")["predicted"].to_numpy() == 2)
     assert rows["tecno"].to_dict() == pytest.approx({"accuracy": share, "recall": share})
     assert rows["constant answer"].to_dict() == {"accuracy": 100, "recall": 100}
-    found.write(grouped / "tables")
-    assert ",'=Lyon," in (grouped / "tables/robustness-figures.csv").read_text()
+    assert b",'=Lyon," in found.files()["robustness-figures.csv"]
 
 
 def test_what_cannot_be_scored_fairly_is_named_and_has_no_figure(grouped):

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import xarray as xr
 
-from support import add_settings, edit, result, steps, train, work_through, write_video
+from support import SMALL, add_settings, edit, result, steps, train, work_through, write_video
 from surgtwin.experiments.evaluation import evaluate
 from surgtwin.experiments.scoring.protocol import Protocol
-from surgtwin.experiments.training import checkpoint, fitting, shelf
-from surgtwin.experiments.training.recipes import RECIPES
+from surgtwin.experiments.training import augmentation, checkpoint, fitting, shelf
+from surgtwin.experiments.training.recipes import RECIPES, recipe_for
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import Study
 from surgtwin.stages import counterfactual
@@ -20,8 +21,6 @@ from surgtwin.stages.model_card import Card
 from surgtwin.stages.model_input import ModelInput
 
 pytestmark = pytest.mark.usefixtures("without_prefect")
-
-SMALL = "width = 8\ndepth = 1\nheads = 2\nepochs = 2"
 
 
 def accuracy(root, model, part="test"):
@@ -44,7 +43,12 @@ def test_every_model_learns_the_phantom_and_is_explained(copy, model):
     assert accuracy(copy, model) > 40
     edit(copy / "surgtwin.toml", 'model = "dt-former"', f'model = "{model}"')
     work_through(copy)
-    assert result(copy, "unseen", "explanation")["important"].any("neuron").all()
+    # The neuron that is named is the one whose silence costs the network's own answer most.
+    phase, important = result(copy, "unseen", "phase"), result(copy, "unseen", "explanation")["important"]
+    bias = phase["logit"] - xr.dot(phase["activation"], phase["weight"], dim="neuron")
+    assert bias.std("frame").max() < 1e-3
+    cost = abs(phase["activation"] * phase["weight"][phase["predicted"]])
+    np.testing.assert_array_equal(important, cost >= 0.9 * cost.max("neuron"))
 
 
 def test_twin_tcn_needs_no_clicks_and_its_counterfactual_is_its_answer_without_the_instance(
@@ -204,18 +208,69 @@ def test_a_users_own_module_is_trained_and_its_code_is_part_of_the_key(toy):
     assert accuracy(toy, "gru") > 60
     work_through(toy, ["phase"])
     assert result(toy, "d", "phase").sizes["neuron"] == 64
-    edit(toy / "gru.py", "[0]", "[0] * 2")
+    edit(toy / "gru.py", "import torch", "import torch  # A remark.")
     assert steps(toy, ["phase"])["d: phase"].state == "stale"
+    edit(toy / "gru.py", "[0]", "[0] * 2")
+    assert "The code of gru.py:Gru has changed" in steps(toy, ["phase"])["d: phase"].reason
+
+
+def test_a_frozen_layer_stays_as_it_was(toy):
+    (toy / "net.py").write_text(
+        "import torch\n\nclass Net(torch.nn.Linear):\n    def __init__(self, width):\n"
+        "        super().__init__(width, 8)\n        self.weight.requires_grad_(False).fill_(1)\n"
+    )
+    add_settings(toy, "epochs = 2\n[models]\nnet = 'net.py:Net'")
+    train(toy, "net")
+    assert weights(toy, "net")["module.weight"].unique().tolist() == [1]
+
+
+def test_a_size_reaches_only_the_models_that_it_is_meant_for(toy):
+    add_settings(
+        toy, "depth = 4\nepochs = 3\n[training.tecno]\nwidth = 8\nlearning_rate = 0.06\nbatch_size = 5"
+    )
+    settings = Study.load(toy).settings
+    depths = {model: recipe_for(model, "light", settings).architecture.depth for model in RECIPES}
+    assert [depths[model] for model in ("dt-former", "twin-tcn", "tecno", "asformer")] == [4, 13, 11, 11]
+    assert recipe_for("asformer", "light", settings).schedule.rate == 3e-3
+    card = train(toy, "tecno")
+    assert (card.architecture.width, len(card.training.curve)) == (8, 3)
+    assert [card.training.recipe[key] for key in ("rate", "final_rate", "batch")] == pytest.approx(
+        [0.06, 1e-4, 5]
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("[training.twin-tnc]\nepochs = 1", "Did you mean 'twin-tcn'"),
+        ("[training.tecno]\nheads = 2", "has no heads"),
+        ("[training.tecno]\nbatch = 2", r"key of \[training.tecno\]. Did you mean 'batch_size'"),
+        ("learning_rate = 0.1", r"Set it under \[training.MODEL\]"),
+        ("epoch = 1", "Did you mean 'epochs'"),
+    ],
+)
+def test_a_training_setting_that_would_do_nothing_is_refused(toy, lines, message):
+    add_settings(toy, lines)
+    with pytest.raises(SettingsError, match=message):
+        train(toy, "tecno")
 
 
 def test_the_paper_recipes_of_the_clip_models_augment_and_start_from_random_weights_aloud(
     copy, monkeypatch, capfd
 ):
-    edit(copy / "surgtwin.toml", "[training]", f"[training]\n{SMALL}")
-    for model in ("surgformer", "surgformer-dt"):
+    edit(copy / "surgtwin.toml", "[training]\n", f"[training]\n{SMALL}\n")
+    used = set()
+    for name in ("rand_augment", "flip", "erase", "mix"):
+        change = getattr(augmentation, name)
+        monkeypatch.setattr(augmentation, name, lambda *a, f=change, **k: used.add(f.__name__) or f(*a, **k))
+    # Beside a twin, the pixels must stay where the masks are.
+    expected = {"surgformer": {"rand_augment", "flip", "erase", "mix"}, "surgformer-dt": {"rand_augment"}}
+    for model, changes in expected.items():
         paper = RECIPES[model]["paper"]
         monkeypatch.setitem(
             RECIPES[model], "paper", replace(paper, architecture=replace(paper.architecture, side=32))
         )
-        assert train(copy, model, "paper").training.curve[-1].loss == pytest.approx(np.log(7), abs=0.3)
+        used.clear()
+        train(copy, model, "paper")
+        assert used == changes
         assert "starts from random weights" in capfd.readouterr().err

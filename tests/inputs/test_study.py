@@ -4,18 +4,21 @@ import pytest
 
 from support import new_study, surgtwin
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.settings import TEMPLATE, Settings
+from surgtwin.inputs.settings import TEMPLATE, ModelRecipe, Settings
 from surgtwin.inputs.study import Study, create_study
 from surgtwin.storage_schema import StoreError
 
 
 def test_the_template_shows_every_key_and_the_true_defaults(tmp_path):
     lines = TEMPLATE.read_text().splitlines()
-    uncommented = [re.sub(r"^# (\w+ = )", r"\1", line) for line in lines]
-    defaults = [line for line in uncommented if not re.search(r"= .*for example", line)]
+    uncommented = [re.sub(r"^# (\w+ = |\[\S+\] )", r"\1", line) for line in lines]
+    defaults = [line for line in uncommented if not re.search(r"[=\]] .*for example", line)]
     assert Study.load(new_study(tmp_path, "\n".join(defaults))).settings == Settings()
     everything = Study.load(new_study(tmp_path, "\n".join(uncommented))).settings
-    assert everything.model_dump(exclude_unset=True) == everything.model_dump()
+    shown, every = (everything.model_dump(exclude_unset=only) for only in (True, False))
+    training = shown.pop("training")
+    assert {*training, *training["dt-former"]} >= set(ModelRecipe.model_fields)
+    assert shown == {section: keys for section, keys in every.items() if section != "training"}
 
 
 @pytest.mark.parametrize(
@@ -34,7 +37,11 @@ def test_cholec80s_splits_are_known_by_name(tmp_path, name, ends):
         ("[masks]\nprofil = 'fast'", r"not a known key of \[masks\]. Did you mean 'profile'"),
         ("[mask]", "Did you mean 'masks'"),
         ("[masks]\nprofile = 'quick'", "'fast' or 'reference'"),
-        ("[frames]\nfps = 0", r"\[frames\] fps = 0: .*greater than 0"),
+        ("[frames]\nfps = 0", r"\[frames\] fps = 0: .*greater than or equal to 0.001"),
+        ("[frames]\nfps = 1e300", "less than or equal to 1000"),
+        ("[frames]\nnumbering_fps = 1e-300", "greater than"),
+        pytest.param("x = " + "[" * 5000 + "]" * 5000, "nested far deeper", id="deep"),
+        pytest.param("[training]\nseed = " + "9" * 5000, "not valid TOML", id="long"),
         ("[frames]\nfps = true", r"\[frames\] fps = True"),
         ("[frames]\nfps = 0,5", "not valid TOML.*line 2"),
         ("[split]\ntrain = 'a'", "a list"),
@@ -75,8 +82,8 @@ def operations(root, files, settings=""):
         ("2024/a/case1.mp4|2024/a/case2.mp4", {"case1": ["case1.mp4"], "case2": ["case2.mp4"]}),
         ("site/left.mp4|site/right.mp4|site/IMG1.jpg", {"left": ["left.mp4"], "right": ["right.mp4"]}),
         ("2024/op/Teil 2.MPG|2024/op/Teil 1.MPG|2024/op/Thumbs.db", {"op": ["Teil 1.MPG", "Teil 2.MPG"]}),
-        ("case7/case7_1.mp4|case7/case7_2.mp4", {"case7": ["case7_1.mp4", "case7_2.mp4"]}),
-        ("|".join(f"op/{n}.ts" for n in range(1, 11)), {"op": [f"{n}.ts" for n in range(1, 11)]}),
+        ("case7/case7_part1.mp4|case7/case7_part2.mp4", {"case7": ["case7_part1.mp4", "case7_part2.mp4"]}),
+        ("|".join(f"op/part{n}.ts" for n in range(1, 11)), {"op": [f"part{n}.ts" for n in range(1, 11)]}),
         ("op/part1.mp4", {"op": ["part1.mp4"]}),
         ("case7/case7_1.mp4|case7/Photos/IMG1.jpg", {"case7": ["case7_1.mp4"]}),
         ("op/17.mp4", {"17": ["17.mp4"]}),

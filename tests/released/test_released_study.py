@@ -1,0 +1,91 @@
+"""A study that surgtwin 0.1.0 stored must open whole, and its models must work, in every later release.
+
+It has three 128×72 phantom operations with results of every stage, a prompter and four phase models. Depth is
+a stand-in with random weights. Its tables, exports and report are there too, less most of the pictures.
+Never make it again with a later release: add another archive.
+"""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import surgtwin
+from support import result, result_path, steps, work_through
+from surgtwin.care.forgetting import Traces
+from surgtwin.care.health import verify_study
+from surgtwin.inputs.study import Experiment, Study
+from surgtwin.report.site import write_report
+from surgtwin.storage_schema.keys import Recipe
+from surgtwin.storage_schema.manifest import read_manifest, write_manifest
+
+VIDEOS = ("first", "second", "unseen")
+
+
+@pytest.mark.filterwarnings("ignore:.*stale")
+def test_every_array_opens_with_the_values_that_were_stored(released):
+    assert verify_study(Study.load(released)).faults == []
+    for video in VIDEOS:
+        tree = surgtwin.open(released, video)
+        assert len(tree.children) == 15
+        for stage, opened in tree.children.items():
+            stored = result(released, video, stage)
+            assert set(opened.variables) == set(stored.variables)
+            for name, values in stored.variables.items():
+                xr.testing.assert_equal(opened[name].variable.to_base_variable(), values.to_base_variable())
+    assert surgtwin.table(released).groupby("video")["phase"].count().tolist() == [14, 9, 10]
+
+
+def test_only_what_has_been_mended_since_needs_computing(released):
+    due = {(step.need.stage, step.state) for step in steps(released).values() if step.state != "current"}
+    assert due == {("explanation", "stale"), ("redaction", "missing")}
+
+
+@pytest.mark.parametrize("model", ["twin-tcn", "tecno", "dt-former-depth", "gru"])
+def test_a_phase_model_predicts_what_it_did(released, model):
+    index = json.loads((released / f"store/experiments/{model}/videos/unseen.json").read_text())
+    before = xr.open_zarr(path := released / "store" / index["phase"])["logit"].load()
+    shutil.rmtree(path)
+    assert work_through(released, ["phase"], ["unseen"], Experiment.of(model)) == ["unseen: phase"]
+    np.testing.assert_allclose(xr.open_zarr(path)["logit"], before, atol=1e-4)
+
+
+def test_the_prompter_sees_what_it_did(released):
+    """Another processor has another precision, so the probabilities are only close."""
+    before = result(released, "unseen", "sightings")["probability"]
+    shutil.rmtree(result_path(released, "unseen", "sightings"))
+    assert work_through(released, ["sightings"], ["unseen"]) == ["unseen: sightings"]
+    assert (before > 0.8).sum() > 10
+    assert abs(result(released, "unseen", "sightings")["probability"] - before).mean() < 0.02
+
+
+def test_its_unchecked_explanations_reach_no_table(released):
+    path = result_path(released, "unseen", "explanation")
+    recipe = Recipe(**read_manifest(path)["recipe"])
+    zarr.open_array(path / "concept", mode="r+")[:] = "a hole in the gallbladder"
+    shutil.rmtree(path / "manifest")
+    write_manifest(path, recipe, {})
+    with pytest.warns(match="stale rows"):
+        assert set(surgtwin.table(released)["concept"]) == {""}
+
+
+def test_its_report_is_replaced_and_its_outputs_are_forgotten_but_not_a_users_files(
+    released, without_prefect
+):
+    def outputs():
+        files = (
+            path for top in ("report", "export", "evaluation") for path in released.glob(f"{top}/**/[!.]*")
+        )
+        return {path.relative_to(released).as_posix() for path in files if path.is_file()}
+
+    theirs = {"report/video-notes.html", "evaluation/scores-by-surgeon.csv"}
+    for name in theirs:
+        (released / name).write_text("theirs")
+    old_pages = {name for name in outputs() if "/video-" in name or "/pictures/" in name} - theirs
+    write_report(Study.load(released), ["twin-tcn"], released / "report")
+    assert len(old_pages) > 3 and old_pages.isdisjoint(outputs())
+    Traces(Study.load(released), "unseen").erase()
+    assert outputs() == theirs | {f"export/twin-tcn/{video}-phase.txt" for video in VIDEOS[:2]}
