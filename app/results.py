@@ -1,16 +1,26 @@
 """A study's results as xarray and pandas objects. Nothing here imports torch or Prefect."""
 
 import os
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from surgtwin.inputs.text import unknown
+from surgtwin.flows.staleness import Index, Staleness, find_stale
+from surgtwin.inputs import SettingsError
+from surgtwin.inputs.settings import Settings
+from surgtwin.inputs.study import UNDER, Experiment, Study
+from surgtwin.inputs.text import SETTINGS_FILE, unknown
 from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.reader import open_result
 from surgtwin.storage_schema.store import Store
+
+_FIRST_CHECKED_EXPLANATION = 3
+"""Earlier versions of the stage ranked unchecked concepts too."""
+_MOST_NAMES = 5
 
 
 def open(study: str | os.PathLike[str], name: str, experiment: str | None = None) -> xr.DataTree:
@@ -18,6 +28,7 @@ def open(study: str | os.PathLike[str], name: str, experiment: str | None = None
 
     `isel(frame=...)` selects from all stages at once. Within a stage, `sel(time_s=...)` selects by time.
     `experiment` opens what `evaluate` computed instead: `"MODEL"`, or `"MODEL@smoke-3"`.
+    A child that a run would compute again says why in its attribute `stale`.
     """
     store = _store(study)
     if experiment:
@@ -29,10 +40,19 @@ def open(study: str | os.PathLike[str], name: str, experiment: str | None = None
         raise StoreError(f"{unknown('video', name, videos)} A video has results after `surgtwin run`.")
     if not (index := store.index(name)):
         raise StoreError(f"store/videos/{name}.json is damaged. `surgtwin run` writes it again.")
-    stages = {}
+    staleness, stages = _staleness(store, {name: index}), {}
+    if staleness.replaced:
+        raise StoreError(
+            f"The recording of {name} has been replaced, and its results are of the one before. "
+            "`surgtwin run` makes those of the new one."
+        )
+    stale = staleness.reasons.get(name, {})
     for stage, address in index.items():
         result = open_result(store.path(address), chunked=True)
+        result.attrs |= {"stale": stale[stage]} if stage in stale else {}
         stages[stage] = result.set_xindex("time_s") if "time_s" in result.coords else result
+    if stale:
+        _warn(f"These results of {name} are stale: {', '.join(stale)}. {next(iter(stale.values()))}")
     return xr.DataTree.from_dict(stages)
 
 
@@ -41,19 +61,35 @@ def table(study: str | os.PathLike[str]) -> pd.DataFrame:
 
     The columns are `video`, `time_s` and `source_frame`, then whichever of these have been computed:
     `phase`, `concept` (the best), and `present_NAME` for each instance. `stand_in` is true where a row
-    rests on a stand-in model.
+    rests on a stand-in model, and `stale` where a run would compute it again.
     """
     store = _store(study)
-    videos = [rows for name in store.videos() if (rows := _rows(store, name)) is not None]
-    return (
-        pd.concat(videos, ignore_index=True)
-        if videos
-        else pd.DataFrame(columns=["video", "time_s", "source_frame"])
-    )
+    indexes = {name: store.index(name) for name in store.videos()}
+    staleness = _staleness(store, indexes)
+    tables = {
+        name: rows
+        for name, index in indexes.items()
+        if name not in staleness.replaced
+        and (rows := _rows(store, name, index, staleness.reasons.get(name, {}))) is not None
+    }
+    for names, what in (
+        (sorted(staleness.replaced), "are left out, because their recordings have been replaced"),
+        (
+            [name for name, index in indexes.items() if not index],
+            "are left out, because their index is damaged",
+        ),
+        ([name for name, rows in tables.items() if rows["stale"].any()], "have stale rows"),
+    ):
+        if names:
+            _warn(
+                f"These videos {what}: {', '.join(names[:_MOST_NAMES])}{', …' * (len(names) > _MOST_NAMES)}."
+            )
+    if not tables:
+        return pd.DataFrame(columns=["video", "time_s", "source_frame"])
+    return pd.concat(tables.values(), ignore_index=True)
 
 
-def _rows(store: Store, name: str) -> pd.DataFrame | None:
-    index = store.index(name)
+def _rows(store: Store, name: str, index: Index, stale: Mapping[str, str]) -> pd.DataFrame | None:
     wanted = [stage for stage in ("frames", "masks", "phase", "explanation") if stage in index]
     results = {stage: open_result(store.path(index[stage])) for stage in wanted}
     if not (timed := [stage for stage in index if stage not in ("prompts", "concepts")]):
@@ -66,14 +102,33 @@ def _rows(store: Store, name: str) -> pd.DataFrame | None:
             phase["predicted"].to_numpy(), pd.Index(phase["phase"].to_numpy().tolist())
         )
     if explanation := results.get("explanation"):
-        columns["concept"] = explanation["concept"][:, 0].to_numpy().tolist()
+        recipe = store.recipe(index["explanation"])
+        is_checked = recipe and recipe.version >= _FIRST_CHECKED_EXPLANATION
+        columns["concept"] = explanation["concept"][:, 0].to_numpy().tolist() if is_checked else ""
     if masks := results.get("masks"):
         for instance, present in zip(
             masks["instance"].to_numpy(), masks["present"].to_numpy().T, strict=True
         ):
             columns[f"present_{instance}"] = pd.array(present, dtype="boolean")
     columns["stand_in"] = any("stand_in" in result.attrs for result in results.values())
+    columns["stale"] = any(stage in stale for stage in wanted or timed)
     return pd.DataFrame(columns)
+
+
+def _staleness(store: Store, indexes: Mapping[str, Index]) -> Staleness:
+    if not (store.root.parent / SETTINGS_FILE).exists():  # A store that was handed over alone.
+        return Staleness()
+    model, _, corruption = (store.experiment or "").partition(UNDER)
+    try:
+        study = Study.load(store.root.parent)
+    except SettingsError as error:
+        warnings.warn(f"Whether the results are stale cannot be told. {error}", stacklevel=3)
+        return Staleness(find_stale(Study(store.root.parent, Settings()), indexes).replaced)
+    return find_stale(study.trying(Experiment.of(model, corruption or None) if model else None), indexes)
+
+
+def _warn(problem: str) -> None:
+    warnings.warn(f"{problem} `surgtwin run` brings them up to date.", stacklevel=3)
 
 
 def _store(study: str | os.PathLike[str]) -> Store:

@@ -105,6 +105,7 @@ class Plan:
             (s.need.video, s.address.content) for s in (*unlisted, *self.pending) if s.need.video
         }:
             store.note_name(video, content)
+            store.unlist_other_recordings(video, content)
         for step in unlisted:
             step.publish(store)
         # A renamed video must not be counted under both names. One that is merely absent keeps its index.
@@ -174,7 +175,7 @@ class _Planner:
         upstream = {name: self.step(each) for name, each in kind.needs(self._context, need.video).items()}
         inputs = {name: step.job.recipe.address for name, step in upstream.items() if step.job}
         if blocked := [step for step in upstream.values() if not step.job]:
-            return Step(need, *_held_up(need, blocked))
+            return Step(need, *_held_up(need, blocked), upstream=tuple(upstream.values()))
 
         stage = kind.configure(self._context, need.video)
         content = STUDY if need.video is None else self._context.content(need.video)

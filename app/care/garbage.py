@@ -88,9 +88,8 @@ def _leftovers(store: Store, wanted: set[str]) -> Iterator[Path]:
 
 
 def _spare_frames(plan: Plan) -> set[Address]:
-    """Those whose recording is there to give them back, and that no pending stage reads."""
-    read = {source.address for step in plan.pending for source in step.upstream}
-    return {s.address for s in plan.steps.values() if s.need.stage == Frames.name and s.computed} - read
+    """Those whose recording is there to give them back. Decoding is quick beside whatever reads them."""
+    return {s.address for s in plan.steps.values() if s.need.stage == Frames.name and s.computed}
 
 
 def _corrupted_frames(store: Store, ended: list[Store]) -> set[Address]:

@@ -8,7 +8,17 @@ import time
 import pytest
 
 import surgtwin as package
-from support import edit, new_study, result, result_path, steps, surgtwin, work_through, write_video
+from support import (
+    add_settings,
+    edit,
+    new_study,
+    result,
+    result_path,
+    steps,
+    surgtwin,
+    work_through,
+    write_video,
+)
 from surgtwin.care.fetching import fetch_all
 from surgtwin.care.forgetting import Traces
 from surgtwin.care.garbage import collect
@@ -104,6 +114,43 @@ def test_an_experiment_holds_its_results_for_as_long_as_its_model_exists(small):
     assert verify_store(Study.load(small).store) == (2, [])
 
 
+def test_frames_are_evicted_although_later_stages_are_still_to_come(small):
+    assert steps(small)["a: embeddings"].state == "missing"
+    assert gc(small, evicts_frames=True).frames_bytes > 0
+    assert not list(small.glob("store/results/*/frames-*"))
+
+
+def test_a_plain_run_plans_nothing_that_nothing_reads(small):
+    add_settings(small, "[privacy]\nblank_outside = false")
+    assert {step.need.stage for step in steps(small).values() if step.job} == {"frames", "redaction"}
+
+
+@pytest.mark.parametrize(
+    "shape", ["[]", "null", '{"frames": 1}', '{"frames": "x"}', pytest.param("[" * 10**5, id="deep")]
+)
+def test_an_index_of_the_wrong_shape_is_called_damaged_and_written_again(small, shape):
+    (small / "store/videos/a.json").write_text(shape)
+    with pytest.raises(StoreError, match=r"a\.json is damaged"):
+        package.open(small, "a")
+    with pytest.warns(match="index is damaged: a"):
+        assert set(package.table(small)["video"]) == {"b"}
+    assert work_through(small, ["frames"]) == []
+    assert package.open(small, "a")["frames"].sizes["frame"] == 3
+
+
+@pytest.mark.parametrize("shape", ["[]", "1", '{"format_version": "2"}', "{}"])
+def test_a_format_file_of_the_wrong_shape_is_named(small, shape):
+    (small / "store/format.json").write_text(shape)
+    with pytest.raises(StoreError, match=r"format\.json is damaged"):
+        steps(small)
+
+
+@pytest.mark.parametrize("shape", ["[]", '{"attributes": []}', '{"attributes": {"format_version": 1}}'])
+def test_a_result_whose_manifest_has_the_wrong_shape_is_computed_again(small, shape):
+    (result_path(small, "a", "frames") / "manifest/zarr.json").write_text(shape)
+    assert work_through(small, ["frames"]) == ["a: frames"]
+
+
 def test_a_moved_study_is_current_and_one_of_a_newer_format_is_refused(small):
     moved = small.rename(small.with_name("moved"))
     assert work_through(moved, ["frames"]) == []
@@ -129,8 +176,8 @@ def test_evicted_frames_come_back_only_when_something_reads_them(copy):
     shutil.rmtree(result_path(copy, "seen", "scene"))
     assert work_through(copy) == ["seen: scene"]
     assert len(package.open(copy, "seen").children) == 12
-    shutil.rmtree(result_path(copy, "unseen", "features"))
-    assert work_through(copy) == ["unseen: frames", "unseen: features"]
+    shutil.rmtree(result_path(copy, "unseen", "redaction"))
+    assert work_through(copy) == ["unseen: frames", "unseen: redaction"]
     assert result(copy, "unseen", "frames").identical(before)
     assert work_through(copy, ["frames"]) == ["seen: frames"]
     assert states(copy) == {}
@@ -159,7 +206,7 @@ def test_forgetting_a_probe_video_leaves_nothing_of_it_and_the_others_twins(copy
     assert [path for path in files if content in str(path) or path.suffix in (".jpg", ".html", ".npy")] == []
     holding = [path for path in files if path.is_file() and content.encode() in path.read_bytes()]
     assert holding == []
-    assert sorted(path.name for path in copy.glob("export/*")) == ["export.json", "unseen-phase.txt"]
+    assert [path.name for path in copy.glob("export/[!.]*")] == ["unseen-phase.txt"]
     assert states(copy) == {"study: concepts": "waiting", "unseen: explanation": "waiting"}
     assert verify_store(study.store)[1] == []
 

@@ -16,7 +16,7 @@ def test_settings_alone_take_it_through_every_stage(copy, without_prefect):
         ("[procedure]", own),
         ('train = ["seen"]', 'train = ["unseen"]'),
         ('test = ["unseen"]', ""),
-        ("[training]", "[training]\nwidth = 32\nheads = 2\ndepth = 1\nepochs = 2"),
+        ("[training]\n", "[training]\nwidth = 32\nheads = 2\ndepth = 1\nepochs = 2\n"),
     ):
         edit(copy / "surgtwin.toml", old, new)
     end = result(copy, "unseen", "frames").sizes["frame"]

@@ -38,7 +38,7 @@ def test_the_disparity_follows_the_phantoms(finished):
 
 def test_open_gives_a_lazy_tree_that_selects_by_time_and_name(finished):
     tree = surgtwin.open(finished, "unseen")
-    assert set(tree.children) == set(STAGES) - {"sightings", "relief"}
+    assert set(tree.children) == set(STAGES) - {"sightings", "relief", "features"}
     assert tree["masks/mask"].chunks
     hook = tree["masks/mask"].sel(time_s=2, instance="hook")
     np.testing.assert_array_equal(hook, tree.isel(frame=2)["masks/mask"][5])

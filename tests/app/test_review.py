@@ -1,5 +1,6 @@
 """`surgtwin review` as a process, in a real browser."""
 
+import io
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import httpx
 import numpy as np
 import psutil
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from support import SURGTWIN, result
@@ -129,5 +131,10 @@ def test_a_change_made_meanwhile_is_kept_and_the_merged_prompts_are_tracked(serv
     # The prompter still sees the gallbladder that was called gone.
     page.locator("#suspects button", has_text="00:01 gallbladder").click()
     expect(page.locator("#clock")).to_have_text("00:01 · frame 4")
-    page.get_by_label("Depth").check()
+    with page.expect_response(lambda response: "/api/depth" in response.url) as answer:
+        page.get_by_label("Depth").check()
+    shown = np.asarray(Image.open(io.BytesIO(answer.value.body())).convert("L"))
+    assert (
+        np.corrcoef(shown.flat, result(root, "unseen", "depth")["disparity"][1].to_numpy().flat)[0, 1] > 0.95
+    )
     page.close()

@@ -24,7 +24,8 @@ def test_the_first_half_of_a_video_gives_the_first_half_of_every_array(clickless
         prompts = pd.read_csv(root / "prompts/unseen.csv")
         prompts[prompts["time_s"] < half_s].to_csv(root / "prompts/half.csv", index=False)
 
-    per_video = [stage for stage, kind in STAGES.items() if kind.per_video]
+    # Nothing but the report and the film reads the redaction, which looks ahead.
+    per_video = [stage for stage, kind in STAGES.items() if kind.per_video and stage != "redaction"]
     assert {f"half: {stage}" for stage in per_video} <= set(work_through(root, per_video, ["half", name]))
     for stage in per_video:
         half, whole = result(root, "half", stage), result(root, name, stage)

@@ -1,9 +1,20 @@
+import shutil
 import tracemalloc
 
 import numpy as np
 import pytest
 
-from support import new_study, number_in, numbered, result, steps, work_through, write_lossless, write_video
+from support import (
+    new_study,
+    number_in,
+    numbered,
+    result,
+    result_path,
+    steps,
+    work_through,
+    write_lossless,
+    write_video,
+)
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
 from surgtwin.stages.graph import STAGES
@@ -84,11 +95,9 @@ def test_the_scene_gives_areas_centres_and_gaps():
     np.testing.assert_allclose(scene["distance"], [np.nan, 0.5, np.nan])
 
 
-def test_whatever_derives_from_a_stand_in_says_so(finished):
-    marked = {
-        name
-        for name in STAGES.keys() - {"sightings", "relief"}
-        if "stand_in" in result(finished, "unseen", name).attrs
-    }
-    uses_one = "depth-stand-in" in (finished / "surgtwin.toml").read_text()
-    assert marked == ({"depth", "phase", "counterfactual", "concepts", "explanation"} if uses_one else set())
+def test_whatever_derives_from_a_stand_in_says_so_and_nothing_else_does(released):
+    derived = {"depth", "relief", "phase", "counterfactual", "concepts", "explanation"}
+    for stage in derived | {"scene", "quality"}:
+        shutil.rmtree(result_path(released, "unseen", stage))
+    work_through(released, list(STAGES), ["unseen"])
+    assert {name for name in STAGES if "stand_in" in result(released, "unseen", name).attrs} == derived

@@ -1,0 +1,71 @@
+"""Whether the results that an index lists are still those of the study's files and settings."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from surgtwin.flows.changes import what_changed
+from surgtwin.flows.plan import State, Step, make_plan
+from surgtwin.inputs import InputError
+from surgtwin.inputs.study import Study
+from surgtwin.stages.context import Context
+from surgtwin.stages.contract import Need
+from surgtwin.stages.graph import STAGES
+from surgtwin.storage_schema.keys import STUDY, Address
+
+Index = Mapping[str, Address]
+
+
+@dataclass(frozen=True)
+class Staleness:
+    """What is known against the listed results. Nothing is, of a video whose recording is not there."""
+
+    replaced: set[str] = field(default_factory=set)
+    """The videos whose file is now another recording."""
+    reasons: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By video and stage, for the stale results of the others."""
+
+
+def find_stale(study: Study, indexes: Mapping[str, Index]) -> Staleness:
+    """Compare some videos' indexes with what a run would list now. It computes and downloads nothing."""
+    context, videos = Context(study), set(study.videos)
+    there = [video for video in indexes if video in videos and _is_there(study, video)]
+    found = Staleness({video for video in there if _is_replaced(context, video, indexes[video])})
+    judged = [video for video in there if video not in found.replaced]
+    if stages := [name for name in STAGES if any(name in indexes[video] for video in judged)]:
+        steps = make_plan(study, stages, judged).steps
+        for video in judged:
+            needs = {name: Need(name, video if STAGES[name].per_video else None) for name in stages}
+            reasons = {
+                name: _why_stale(study, steps[need], indexes[video])
+                for name, need in needs.items()
+                if name in indexes[video]
+            }
+            if any(reasons.values()):
+                found.reasons[video] = {name: reason for name, reason in reasons.items() if reason}
+    return found
+
+
+def _is_there(study: Study, video: str) -> bool:
+    """A link into a share that is not mounted is not."""
+    with suppress(InputError):
+        return bool(study.changed_s(video))
+    return False
+
+
+def _is_replaced(context: Context, video: str, index: Index) -> bool:
+    with suppress(InputError):  # The frames stage says why it cannot be read.
+        return not {address.content for address in index.values()} <= {context.content(video), STUDY}
+    return False
+
+
+def _why_stale(study: Study, step: Step, index: Index) -> str:
+    listed = index.get(step.need.stage)
+    if step.job:
+        old = study.store.recipe(listed) if listed and listed != step.address else None
+        return what_changed(old, step.job.recipe) if old else ""
+    if step.need.video is None:  # A probe video may be on a share that is not mounted.
+        return ""
+    if step.upstream:
+        return next(filter(None, (_why_stale(study, each, index) for each in step.upstream)), "")
+    return "" if step.state == State.MISSING else step.reason
