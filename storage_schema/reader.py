@@ -18,7 +18,12 @@ class _StrictStore(LocalStore):
     """A chunk can also go missing after the result was opened, and must not read as zeros then."""
 
     async def get(self, key: str, *arguments: Any, **options: Any) -> Buffer | None:
-        content = await super().get(key, *arguments, **options)
+        return self._checked(key, await super().get(key, *arguments, **options))
+
+    def get_sync(self, key: str, **options: Any) -> Buffer | None:
+        return self._checked(key, super().get_sync(key, **options))
+
+    def _checked(self, key: str, content: Buffer | None) -> Buffer | None:
         if content is None and "/c/" in key:
             raise StoreError(f"{self.root / key} has been removed since its result was opened.")
         return content
