@@ -43,7 +43,7 @@ def choose_device(index: int | None = None) -> torch.device:
 
     if not (visible_gpus() or torch.cuda.is_available()):
         return torch.device("cpu")
-    device = torch.device("cuda", index)
+    device = torch.device("cuda" if index is None else f"cuda:{index}")
     try:
         torch.ones(1, device=device).item()
     except (RuntimeError, AssertionError) as error:  # A build without CUDA raises the second.
