@@ -55,10 +55,12 @@ def with_overlay(frames, draw):
     """Return the frames with the overlay, after H.264, and where the overlay lies in each."""
     covered = []
     with av.open(file := io.BytesIO(), "w", "mp4") as video:
-        stream = video.add_stream("libx264", 1, {"crf": "26", "preset": "veryfast"})
-        stream.height, stream.width, _ = frames[0].shape
+        height, width, _ = frames[0].shape
+        stream = video.add_stream(
+            "libx264", 1, {"crf": "26", "preset": "veryfast"}, width=width, height=height
+        )
         for second, rgb in enumerate(frames):
-            draw(layer := Image.new("RGBA", (stream.width, stream.height)), second)
+            draw(layer := Image.new("RGBA", (width, height)), second)
             covered.append(np.asarray(layer)[..., 3] > 30)
             picture = Image.alpha_composite(Image.fromarray(rgb).convert("RGBA"), layer)
             video.mux(stream.encode(av.VideoFrame.from_image(picture.convert("RGB"))))

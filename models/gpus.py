@@ -44,6 +44,8 @@ def choose_device(index: int | None = None) -> torch.device:
     if not (visible_gpus() or torch.cuda.is_available()):
         return torch.device("cpu")
     device = torch.device("cuda" if index is None else f"cuda:{index}")
+    if kernels := getattr(torch.backends, "python_native", None):  # For a notebook that imported torch first.
+        kernels.triton.enabled = False
     try:
         torch.ones(1, device=device).item()
     except (RuntimeError, AssertionError) as error:  # A build without CUDA raises the second.

@@ -18,8 +18,10 @@ def write_operation(root: Path, name: str, phantom: Phantom) -> None:
     prompts: list[dict[str, object]] = []
     in_view: set[int] = set()
     with av.open(root / "videos" / f"{name}.mp4", "w") as container:
-        stream = container.add_stream("libx264", VIDEO_FPS, {"crf": "18", "preset": "veryfast"})
-        stream.width, stream.height = phantom.width, phantom.height
+        options = {"crf": "18", "preset": "veryfast"}
+        stream = container.add_stream(
+            "libx264", VIDEO_FPS, options, width=phantom.width, height=phantom.height
+        )
         for frame in frames:
             view = phantom.view(frame / VIDEO_FPS)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(view.rgb, "rgb24")))

@@ -51,8 +51,8 @@ def export_films(study: Study, model: str | None, videos: Sequence[str], folder:
 
 def _write(file: Path, footage: Footage, narrator: Narrator | None, stand_in: str | None) -> None:
     with av.open(file, "w", "mp4", container_options={"movflags": "faststart"}) as container:
-        stream = container.add_stream("libx264", _RATE, {"crf": "21", "preset": "veryfast"})
-        stream.width, stream.height = _WIDTH, footage.size(_WIDTH)[1] + _CAPTION
+        options, height = {"crf": "21", "preset": "veryfast"}, footage.size(_WIDTH)[1] + _CAPTION
+        stream = container.add_stream("libx264", _RATE, options, width=_WIDTH, height=height)
         for row in range(len(footage.time_s)):
             container.mux(stream.encode(av.VideoFrame.from_image(_picture(footage, row, narrator, stand_in))))
         container.mux(stream.encode())

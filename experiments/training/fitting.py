@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from surgtwin.experiments.training.checkpoint import Checkpoint
 from surgtwin.experiments.training.lesson import Lesson
 from surgtwin.experiments.training.schedule import Schedule, best_epoch
+from surgtwin.experiments.training.shared_memory import readers_that_fit
 from surgtwin.experiments.training.team import Team
 from surgtwin.models import ModelError
 from surgtwin.models.device import Placement
@@ -148,7 +149,9 @@ class _Epoch(Dataset[list[Chunk]]):
         return chunks
 
     def load(self, device: torch.device) -> Iterator[list[Chunk]]:
-        readers = reader_processes(device, self._team)
+        if readers := reader_processes(device, self._team):
+            step = (tensor for chunk in self[0] for tensor in chunk.batch.values())
+            readers = readers_that_fit(readers, step, self._team.size)
         return iter(
             DataLoader(
                 self,
