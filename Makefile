@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := $(shell find app experiments flows inputs models stages storage_schema -type d ! -name __pycache__)
+PACKAGES := $(shell find app evaluation training flows stages models methods inputs storage_schema -type d ! -name __pycache__)
 
 .PHONY: install demo test newest lint benchmark constraints
 
@@ -33,6 +33,7 @@ benchmark: install
 	$(BIN)/python benchmarks/prompter.py
 	$(BIN)/python benchmarks/explanations.py
 	$(BIN)/python benchmarks/robustness.py
+	$(BIN)/python benchmarks/redaction.py
 
 # Pins the versions that are installed in .venv.
 constraints:

@@ -6,14 +6,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from PIL import Image
 
+from surgtwin.drawing import labelled, overlaid
 from surgtwin.flows.staleness import Index, Staleness, find_stale
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.settings import Settings
-from surgtwin.inputs.study import UNDER, Experiment, Study
+from surgtwin.inputs.study import UNDER, Experiment, StudyFolder
 from surgtwin.inputs.text import SETTINGS_FILE, unknown
+from surgtwin.stages.base.registry import STAGES, load_study, settings_class
 from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.reader import open_result
 from surgtwin.storage_schema.store import Store
@@ -56,11 +59,35 @@ def open(study: str | os.PathLike[str], name: str, experiment: str | None = None
     return xr.DataTree.from_dict(stages)
 
 
+def show(case: xr.DataTree, time_s: float = 0, *, names: bool = False) -> Image.Image:
+    """Return the frame nearest to `time_s`, with its masks if the video has any.
+
+    `case` comes from `open`. With `names`, each mask has its instance's name on it. Like the arrays, the
+    image is not redacted: to show a video to others, use a report or an export.
+    """
+    if not isinstance(case, xr.DataTree):
+        raise TypeError('show takes a whole video, as surgtwin.open("STUDY", "NAME") returns it.')
+    if "frames" not in case.children:
+        raise StoreError('The frames of this video are not in the store. Run it with to="frames".')
+    times = np.atleast_1d(case["frames/time_s"].to_numpy())
+    step_s = np.diff(times).max(initial=1)
+    if len(times) > 1 and not times[0] - step_s <= time_s <= times[-1] + step_s:
+        raise ValueError(f"time_s = {time_s} is outside the video, which runs from 0 to {times[-1]:g} s.")
+    row = {"frame": np.abs(times - time_s).argmin()}
+    image = Image.fromarray(case["frames/rgb"].isel(row, missing_dims="ignore").to_numpy())
+    if "masks" not in case.children:
+        return image
+    masks = case["masks/mask"].isel(row, missing_dims="ignore").to_numpy()
+    image = overlaid(image, masks)
+    return labelled(image, masks, case["masks/instance"].to_numpy().tolist()) if names else image
+
+
 def table(study: str | os.PathLike[str]) -> pd.DataFrame:
     """A row for each video and frame.
 
     The columns are `video`, `time_s` and `source_frame`, then whichever of these have been computed:
-    `phase`, `concept` (the best), and `present_NAME` for each instance. `stand_in` is true where a row
+    `phase`, `concept` (the best), and `present_NAME` for each instance. A stage of your own adds
+    `STAGE_VARIABLE` for each variable with one value in a frame. `stand_in` is true where a row
     rests on a stand-in model, and `stale` where a run would compute it again.
     """
     store = _store(study)
@@ -90,7 +117,8 @@ def table(study: str | os.PathLike[str]) -> pd.DataFrame:
 
 
 def _rows(store: Store, name: str, index: Index, stale: Mapping[str, str]) -> pd.DataFrame | None:
-    wanted = [stage for stage in ("frames", "masks", "phase", "explanation") if stage in index]
+    own = sorted(stage for stage in index if stage not in STAGES)
+    wanted = [stage for stage in ("frames", "masks", "phase", "explanation", *own) if stage in index]
     results = {stage: open_result(store.path(index[stage])) for stage in wanted}
     if not (timed := [stage for stage in index if stage not in ("prompts", "concepts")]):
         return None
@@ -110,9 +138,17 @@ def _rows(store: Store, name: str, index: Index, stale: Mapping[str, str]) -> pd
             masks["instance"].to_numpy(), masks["present"].to_numpy().T, strict=True
         ):
             columns[f"present_{instance}"] = pd.array(present, dtype="boolean")
+    for stage in own:
+        per_frame = (each for each in results[stage].data_vars.values() if each.dims == ("frame",))
+        columns = columns | {f"{stage}_{each.name}": _column(each) for each in per_frame} | columns
     columns["stand_in"] = any("stand_in" in result.attrs for result in results.values())
     columns["stale"] = any(stage in stale for stage in wanted or timed)
     return pd.DataFrame(columns)
+
+
+def _column(variable: xr.DataArray) -> Any:
+    values = variable.to_numpy()
+    return values.tolist() if values.dtype.kind == "T" else values
 
 
 def _staleness(store: Store, indexes: Mapping[str, Index]) -> Staleness:
@@ -120,10 +156,10 @@ def _staleness(store: Store, indexes: Mapping[str, Index]) -> Staleness:
         return Staleness()
     model, _, corruption = (store.experiment or "").partition(UNDER)
     try:
-        study = Study.load(store.root.parent)
+        study = load_study(store.root.parent)
     except SettingsError as error:
         warnings.warn(f"Whether the results are stale cannot be told. {error}", stacklevel=3)
-        return Staleness(find_stale(Study(store.root.parent, Settings()), indexes).replaced)
+        return Staleness(find_stale(StudyFolder(store.root.parent, settings_class()()), indexes).replaced)
     return find_stale(study.trying(Experiment.of(model, corruption or None) if model else None), indexes)
 
 

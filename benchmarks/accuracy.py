@@ -6,18 +6,19 @@ import numpy as np
 
 from footage import Footage, endoscapes, phantom
 from stock import iou
-from surgtwin.inputs.settings import Masks
-from surgtwin.models import hub
-from surgtwin.models.device import Placement
+from surgtwin.methods.tracking.tracker import Tracker
+from surgtwin.models.runtime import hub
+from surgtwin.models.runtime.device import Placement
 from surgtwin.models.sam2.network import Sam2
 from surgtwin.models.sam2.profile import PROFILES
-from surgtwin.models.sam2.tracker import Tracker
+from surgtwin.models.sam2.segmenter import Sam2Segmenter
+from surgtwin.stages.masks import MaskSettings
 
 
 def scores(network: Sam2, footage: Footage) -> list[float]:
     return [
         float(iou(mask, footage.truth[frame, instance]))
-        for frame, scene in enumerate(Tracker(network, 10).track(footage.moments))
+        for frame, scene in enumerate(Tracker(Sam2Segmenter(network), 10).track(footage.moments))
         for instance, mask in enumerate(scene.mask)
         if (frame, instance) in footage.truth
     ]
@@ -29,7 +30,7 @@ def main() -> None:
     parser.add_argument("--profiles", nargs="+", choices=PROFILES, default=PROFILES)
     parser.add_argument("--footage", nargs="+", choices=sources, default=sources)
     options = parser.parse_args()
-    weights = hub.download(Masks().model)
+    weights = hub.download(MaskSettings().model)
     for name in options.profiles:
         placement = Placement.choose(allow_int8=name == "fast")
         network = Sam2.load(weights, PROFILES[name], placement)

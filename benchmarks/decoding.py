@@ -7,8 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from footage import data
-from surgtwin.inputs.recording import Recording, Size
-from surgtwin.inputs.settings import Frames
+from surgtwin.inputs.settings import FrameSettings
+from surgtwin.inputs.video.recording import Recording
+from surgtwin.inputs.video.source import Size
 
 FFMPEG = ["ffmpeg", "-v", "error", "-nostdin"]
 HD = "-vf scale=1920:1080"
@@ -26,7 +27,7 @@ RECORDERS = {
 
 def ours(path: Path) -> tuple[int, Size]:
     source = Recording.at(path).open()
-    size = source.size.scaled(Frames().longest_side / max(source.size))
+    size = source.size.scaled(FrameSettings().longest_side / max(source.size))
     return sum(1 for _ in source.pictures(source.timeline.sample(1).tolist(), size)), size
 
 

@@ -11,14 +11,14 @@ import pandas as pd
 import xarray as xr
 
 from footage import VIDEOS, data, surgtwin
-from surgtwin.inputs.study import Study, create_study
-from surgtwin.models.adaptation import Space
-from surgtwin.models.auc import auc_table
-from surgtwin.stages.captions import LabelFiles
-from surgtwin.stages.context import Context
+from surgtwin.methods.surgx.adaptation import EmbeddingSpace
+from surgtwin.methods.surgx.auc import auc_table
+from surgtwin.methods.surgx.encoder_check import EncoderCheck, ProbeSample
+from surgtwin.methods.surgx.probe import ExampleSelection, ProbeSet
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.registry import create_study, load_study
+from surgtwin.stages.concepts import LabelFiles
 from surgtwin.stages.embeddings import Embeddings
-from surgtwin.stages.encoder_check import EncoderCheck, Sample
-from surgtwin.stages.probe import Method, Probe
 from surgtwin.storage_schema.reader import open_result
 
 MODELS = ["tecno", "asformer"]
@@ -27,11 +27,11 @@ MODELS = ["tecno", "asformer"]
 def encoder(root: Path) -> None:
     """Each video is scored by an adaptation to the other four."""
     surgtwin("run", root, "--to", "embeddings")
-    context, samples = Context(Study.load(root)), []
+    context, samples = Context(load_study(root)), []
     for video in VIDEOS:
         embeddings = open_result(context.store.path(context.store.index(video)["embeddings"]))
         known = LabelFiles.of(context, video).read({"embeddings": embeddings})
-        samples.append(Sample(embeddings["embedding"].to_numpy(), known, {}))
+        samples.append(ProbeSample(embeddings["embedding"].to_numpy(), known, {}))
     embed = Embeddings.configure(context, None).embed_texts
     for adapts in (False, True):
         check = EncoderCheck(samples, embed, adapts=adapts, is_surgical=False)
@@ -72,7 +72,7 @@ def scale(root: Path) -> None:
     for count in (10, 40):
         tracemalloc.reset_peak()
         began = time.perf_counter()
-        Probe(videos[:count]).examples([Method()], Space.unadapted(768))
+        ProbeSet(videos[:count]).examples([ExampleSelection()], EmbeddingSpace.unadapted(768))
         seconds, peak = time.perf_counter() - began, tracemalloc.get_traced_memory()[1]
         print(f"{count} operations: {seconds:.1f} s, {peak / 1e6:.0f} MB")
 

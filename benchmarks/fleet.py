@@ -20,9 +20,9 @@ import xarray as xr
 import surgtwin
 from footage import data
 from pipeline import repeat
-from surgtwin.care.health import verify_store
 from surgtwin.flows.plan import make_plan
-from surgtwin.inputs.study import Study, create_study
+from surgtwin.maintenance.verify import verify_store
+from surgtwin.stages.base.registry import create_study, load_study
 
 SURGTWIN = [sys.executable, "-P", "-m", "surgtwin"]
 
@@ -61,7 +61,7 @@ def idle(scratch: Path, options: argparse.Namespace) -> None:
     root = tiny_videos(shutil.copytree(demo, scratch / "study"), 1996, 1)
     for video in root.glob("videos/v*.mp4"):
         shutil.copy(root / "prompts/phantom04.csv", root / f"prompts/{video.stem}.csv")
-    study = Study.load(root)
+    study = load_study(root)
     time.sleep(2)  # The digests of younger files are not remembered.
     templates, lineages = study.store.index("phantom04"), dict[str, list]()
     for step in make_plan(study).pending:
@@ -104,9 +104,9 @@ def soak(scratch: Path, options: argparse.Namespace) -> None:
             run.wait()
     run.wait()
     timed("run", root, "--to", "frames")
-    for video in Study.load(clean).videos:
+    for video in load_study(clean).videos:
         xr.testing.assert_identical(surgtwin.open(root, video), surgtwin.open(clean, video))
-    print(f"Killed: {dict(kills)}. All arrays are the same. verify: {verify_store(Study.load(root).store)}")
+    print(f"Killed: {dict(kills)}. All arrays are the same. verify: {verify_store(load_study(root).store)}")
 
 
 def _has_worked(root: Path, since: float) -> bool:
@@ -119,7 +119,7 @@ def _processes(run: psutil.Popen, victim: str, chance: random.Random) -> list[ps
     children = run.children(recursive=True)
     if victim in ("the run", "everything"):
         return [run, *children] if victim == "everything" else [run]
-    sign = "spawn_main" if victim == "a worker" else "surgtwin.flows.server"
+    sign = "spawn_main" if victim == "a worker" else "surgtwin.flows.server.process"
     return [chance.choice([child for child in children if sign in " ".join(child.cmdline())])]
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
-from surgtwin.models.sam2.prompt import Moment, Prompt
+from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
 
 VIDEOS = [f"video{number:02}" for number in range(1, 6)]
 """Those of `cholec80-five`."""
@@ -21,7 +21,7 @@ VIDEOS = [f"video{number:02}" for number in range(1, 6)]
 
 @dataclass(frozen=True)
 class Footage:
-    moments: list[Moment]
+    moments: list[PromptedImage]
     truth: Mapping[tuple[int, int], np.ndarray]
     """Masks by frame and instance."""
 
@@ -66,7 +66,7 @@ def endoscapes() -> Footage:
     del masks[0, 1]
     prompts = {0: {0: box_and_click(masks.pop((0, 0)))}, 30: {1: box_and_click(masks.pop((30, 1)))}}
     return Footage(
-        [Moment(np.asarray(Image.open(f)), n, prompts.get(n, {})) for n, f in enumerate(files)], masks
+        [PromptedImage(np.asarray(Image.open(f)), n, prompts.get(n, {})) for n, f in enumerate(files)], masks
     )
 
 
@@ -76,10 +76,12 @@ def phantom(seed: int = 4) -> Footage:
     moments, truth, before = [], {}, {}
     for n in range(rendered.operation.duration_s):
         view = rendered.view(n)
-        masks = {owner - 1: view.owner == owner for owner in np.unique(view.owner).tolist() if owner}
+        masks = {
+            number - 1: view.label_map == number for number in np.unique(view.label_map).tolist() if number
+        }
         changed = masks.keys() ^ before.keys()
         moments.append(
-            Moment(view.rgb, n, {i: box_and_click(masks[i]) if i in masks else None for i in changed})
+            PromptedImage(view.rgb, n, {i: box_and_click(masks[i]) if i in masks else None for i in changed})
         )
         truth |= {(n, instance): mask for instance, mask in masks.items()}
         before = masks

@@ -8,13 +8,14 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from footage import data
-from surgtwin.inputs.recording import PICTURE_SUFFIXES
 from surgtwin.inputs.settings import Privacy
+from surgtwin.inputs.video.file_names import PICTURE_SUFFIXES
 from surgtwin.inputs.video.picture_folder import read_picture
-from surgtwin.models import hub, outside
-from surgtwin.models.content_box import content_box, window
-from surgtwin.models.device import Placement
-from surgtwin.models.vision_language import VisionLanguage
+from surgtwin.methods.imaging import outside
+from surgtwin.methods.imaging.content_box import content_box, window
+from surgtwin.models.encoders.vision_language import VisionLanguage
+from surgtwin.models.runtime import hub
+from surgtwin.models.runtime.device import Placement
 
 
 def as_through_a_scope(photo: Image.Image) -> Image.Image:

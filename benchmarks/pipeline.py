@@ -18,7 +18,7 @@ import pandas as pd
 import surgtwin
 from footage import data
 from surgtwin.demo.stand_in import fit_stand_in
-from surgtwin.inputs.study import Study, create_study
+from surgtwin.stages.base.registry import create_study, load_study
 
 
 def repeat(source: Path, target: Path, seconds: int) -> None:
@@ -58,7 +58,7 @@ def measure(root: Path, seconds: int, depth: Path) -> dict[str, str]:
     wall, idle = run(), run()
     log = pd.read_json(root / "clock.jsonl", lines=True)
     inside = log.groupby("stage")["seconds"].sum()
-    present, store = surgtwin.open(root, "v")["masks/present"], Study.load(root).store
+    present, store = surgtwin.open(root, "v")["masks/present"], load_study(root).store
     frames = present.sizes["frame"]
     kilobytes = {
         stage: sum(file.stat().st_size for file in store.path(address).rglob("*") if file.is_file())

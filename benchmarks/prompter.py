@@ -11,13 +11,13 @@ import pandas as pd
 import xarray as xr
 
 from footage import VIDEOS, data, surgtwin
+from surgtwin.demo.files import write_operation
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
-from surgtwin.demo.study import write_operation
-from surgtwin.demo.tour import mask_iou
-from surgtwin.inputs.study import create_study
+from surgtwin.demo.run import mask_iou
 from surgtwin.inputs.text import plain
 from surgtwin.results import open as open_results
+from surgtwin.stages.base.registry import create_study
 from surgtwin.storage_schema.manifest import read_manifest
 from surgtwin.storage_schema.store import Store
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from overlays import OVERLAYS, with_overlay
-from surgtwin.inputs.recording import Recording
-from surgtwin.models.redaction import visible_pixels
+from surgtwin.inputs.video.recording import Recording
+from surgtwin.methods.imaging.redaction import visible_pixels
 
 FRAMES = 32
 RECORDINGS = {

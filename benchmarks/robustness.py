@@ -13,14 +13,15 @@ import pandas as pd
 
 from footage import VIDEOS, data, surgtwin
 from shared_examples import write_examples
+from surgtwin.demo.files import write_operation
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
 from surgtwin.demo.stand_in import NOTICE, fit_stand_in
-from surgtwin.demo.study import write_operation
-from surgtwin.inputs.settings import Depth
-from surgtwin.inputs.study import Study, create_study
-from surgtwin.models import ModelError, hub
-from surgtwin.models.corruptions import HELD_OUT
+from surgtwin.methods.imaging.corruptions import HELD_OUT
+from surgtwin.models import ModelError
+from surgtwin.models.runtime import hub
+from surgtwin.stages.base.registry import create_study, load_study
+from surgtwin.stages.depth import DepthSettings
 
 SEQUENCE_MODELS = ["tecno", "asformer", "twin-tcn", "twin-tcn-features"]
 CLIP_MODELS = ["surgformer", "dt-former", "dt-former-mask", "dt-former-depth", "surgformer-dt"]
@@ -28,13 +29,13 @@ CLIP_MODELS = ["surgformer", "dt-former", "dt-former-mask", "dt-former-depth", "
 
 def depth_model(scratch: Path) -> str:
     try:
-        hub.cached(Depth().model) or hub.download(Depth().model)
+        hub.cached(DepthSettings().model) or hub.download(DepthSettings().model)
     except ModelError:
         print(f"Depth is a stand-in: {NOTICE}")
         if not (folder := scratch / "depth-stand-in").exists():
             fit_stand_in(folder)
         return str(folder)
-    return Depth().model
+    return DepthSettings().model
 
 
 def configure(root: Path, settings: dict[str, Any]) -> None:
@@ -58,7 +59,7 @@ def five(root: Path, common: dict[str, Any]) -> dict[str, Any]:
         for path in (data().resolve() / "cholec80-five").glob("*/video*"):
             (link := root / path.parent.name / path.name).unlink(missing_ok=True)
             link.symlink_to(path)
-        files = write_examples(Study.load(root), root / "examples")
+        files = write_examples(load_study(root), root / "examples")
         surgtwin("train", root, "prompter", *(word for file in files for word in ("--examples", file)))
     return common
 

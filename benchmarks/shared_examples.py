@@ -16,17 +16,17 @@ import pandas as pd
 from PIL import Image
 
 from footage import data
-from surgtwin.inputs.run_length import RunLength
-from surgtwin.inputs.study import Study
+from surgtwin.inputs.annotations.run_length import RunLength
+from surgtwin.inputs.study import StudyFolder
+from surgtwin.methods.tracking.prompts import Prompt
 from surgtwin.models.sam2.network import Sam2
-from surgtwin.models.sam2.prompt import Prompt
-from surgtwin.stages.context import Context
+from surgtwin.stages.base.context import Context
 from surgtwin.stages.masks import Masks
 
 _EDGES = ["left", "top", "right", "bottom"]
 
 
-def write_examples(study: Study, folder: Path) -> list[Path]:
+def write_examples(study: StudyFolder, folder: Path) -> list[Path]:
     """Two COCO files, since each must be complete for the categories that it names."""
     public = json.loads((data() / "cholect50-boxes" / "boxes.coco.json").read_text())
     names = {each["id"]: each["name"] for each in public["categories"]}

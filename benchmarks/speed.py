@@ -23,15 +23,16 @@ from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, S
 
 from stock import StockTracker, iou, stock_disparity
 from surgtwin.flows.environment import ALLOCATOR
-from surgtwin.models import hub
-from surgtwin.models.content_box import content_box, window
-from surgtwin.models.depth_anything import SHORT_SIDE, DepthAnything, Request
-from surgtwin.models.device import Placement
-from surgtwin.models.sam2.memory import RECENT_POINTERS, Track
+from surgtwin.methods.imaging.content_box import content_box, window
+from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
+from surgtwin.methods.tracking.tracker import Tracker
+from surgtwin.models.depth import SHORT_SIDE, DepthAnything, DepthRequest
+from surgtwin.models.runtime import hub
+from surgtwin.models.runtime.device import Placement
+from surgtwin.models.sam2.memory import RECENT_POINTERS, TrackMemory
 from surgtwin.models.sam2.network import Sam2
 from surgtwin.models.sam2.profile import PROFILES, Profile
-from surgtwin.models.sam2.prompt import Moment, Prompt
-from surgtwin.models.sam2.tracker import Tracker
+from surgtwin.models.sam2.segmenter import Sam2Segmenter
 
 # Model-labelled clicks on the first frame of hook_a: three instances, then seven patches of tissue.
 _CLICKS = [
@@ -73,9 +74,9 @@ def clicks(objects: int) -> dict[int, Prompt]:
     }
 
 
-def stream(pictures: list[np.ndarray], placement: Placement, on_cpu: int) -> list[Moment]:
+def stream(pictures: list[np.ndarray], placement: Placement, on_cpu: int) -> list[PromptedImage]:
     count = 64 if placement.device.type == "cuda" else on_cpu
-    return [Moment(pictures[n % len(pictures)], n) for n in range(1, 1 + count)]
+    return [PromptedImage(pictures[n % len(pictures)], n) for n in range(1, 1 + count)]
 
 
 def time_tracker(
@@ -84,13 +85,17 @@ def time_tracker(
     """Every memory is filled with copies of the prompted frame's, so that each timed frame has a full one."""
     placement = Placement.choose(precision.replace("int8", "auto"), allow_int8=precision == "int8")
     first, moments = (
-        [Moment(pictures[0], 0, clicks(objects))],
+        [PromptedImage(pictures[0], 0, clicks(objects))],
         stream(pictures, placement, 2 if profile.side > 512 else 6),
     )
     network = None if stock else Sam2.load(weights, profile, placement)
 
     def start() -> Any:
-        tracker = Tracker(network, objects) if network else StockTracker(weights, profile.side, placement)
+        tracker = (
+            Tracker(Sam2Segmenter(network), objects)
+            if network
+            else StockTracker(weights, profile.side, placement)
+        )
         list(tracker.track(first))
         if isinstance(tracker, StockTracker):
             tracker.fill_memory(RECENT_POINTERS)
@@ -99,7 +104,7 @@ def time_tracker(
         for n in range(objects):
             for part, count in (("memories", len(profile.pooling)), ("pointers", 1 + RECENT_POINTERS)):
                 state[f"{n}.{part}"] = state[f"{n}.{part}"].repeat(count, axis=0)
-        return Tracker(network, objects, state)
+        return Tracker(Sam2Segmenter(network), objects, state)
 
     if profile.side <= 512 or placement.device.type == "cuda":  # The first call picks and builds kernels.
         list(start().track(moments[:1]))
@@ -117,8 +122,11 @@ def time_three_of_ten(weights: Path, pictures: list[np.ndarray]) -> Timing:
         left, top = 90 + 90 * (n % 3), 20 + 70 * (n // 3)
         before[top : top + 50, left : left + 50] = (0, 255 - 40 * n, 15 + 40 * n)
         gone[3 + n] = Prompt(box=((left / 854, top / 480), ((left + 50) / 854, (top + 50) / 480)))
-    tracker, moments = Tracker(Sam2.load(weights, _FAST, placement), 10), stream(pictures, placement, 12)
-    list(tracker.track([Moment(before, 0, clicks(3) | gone), *moments[:4]]))
+    tracker, moments = (
+        Tracker(Sam2Segmenter(Sam2.load(weights, _FAST, placement)), 10),
+        stream(pictures, placement, 12),
+    )
+    list(tracker.track([PromptedImage(before, 0, clicks(3) | gone), *moments[:4]]))
     return timed(
         lambda: np.array([scene.present for scene in tracker.track(moments[4:])]), len(moments) - 4, placement
     )
@@ -132,7 +140,7 @@ def time_depth(weights: Path, pictures: list[np.ndarray], profile: str | None) -
         next(maps)
         return timed(lambda: len(list(maps)), len(frames), placement)
     network = DepthAnything.load(weights, SHORT_SIDE[profile], placement)
-    requests = [Request(rgb[window(content_box(rgb), rgb.shape)], (240, 427)) for rgb in frames]
+    requests = [DepthRequest(rgb[window(content_box(rgb), rgb.shape)], (240, 427)) for rgb in frames]
     network(requests[:1])
     return timed(lambda: len(network(requests)), len(frames), placement)
 
@@ -144,7 +152,7 @@ def products_per_frame(weights: Path, picture: np.ndarray, objects: int, profile
         torch.empty((profile.side // 16) ** 2, 64, device="meta"),
         torch.empty(256, device="meta"),
     )
-    tracks = [Track(0, 0, 0, [memory] * len(profile.pooling), [pointer])] * objects
+    tracks = [TrackMemory(0, 0, 0, [memory] * len(profile.pooling), [pointer])] * objects
     with FlopCounterMode(display=False) as counter:
         (features,) = network.encode([picture])
         network.memorise(
@@ -221,7 +229,7 @@ def main() -> None:
     parser.add_argument("--objects", type=int, nargs="*", default=[1, 3, 10], choices=range(1, 11))
     options = parser.parse_args()
     os.environ.update(ALLOCATOR)  # As on a worker, for the stock models too.
-    multiprocessing.set_forkserver_preload(["surgtwin.models.sam2.tracker", "surgtwin.models.depth_anything"])
+    multiprocessing.set_forkserver_preload(["surgtwin.models.sam2.segmenter", "surgtwin.models.depth"])
     with tempfile.TemporaryDirectory() as scratch:
         apart(save_random_weights, random := Path(scratch))
         if options.random:

@@ -19,9 +19,9 @@ from transformers import (
     Sam2VideoVideoProcessor,
 )
 
-from surgtwin.models.device import Placement, to_numpy
+from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
+from surgtwin.models.runtime.device import Placement, to_numpy
 from surgtwin.models.sam2.checkpoint import resized
-from surgtwin.models.sam2.prompt import Moment, Prompt
 
 
 class StockScene(NamedTuple):
@@ -50,7 +50,7 @@ class StockTracker:
         )
 
     @torch.inference_mode()
-    def track(self, moments: Iterable[Moment]) -> Iterator[StockScene]:
+    def track(self, moments: Iterable[PromptedImage]) -> Iterator[StockScene]:
         """All objects must be prompted on the first frame."""
         processor, session = self._processor, self._session
         for moment in moments:

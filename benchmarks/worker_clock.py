@@ -10,8 +10,8 @@ from typing import Any
 
 
 def dask_setup(worker: object) -> None:
-    from surgtwin.models.depth_anything import DepthAnything
-    from surgtwin.models.sam2.tracker import Tracker
+    from surgtwin.methods.tracking.tracker import Tracker
+    from surgtwin.models.depth import DepthAnything
 
     Tracker.track = _clocked("masks", Tracker.track)
     DepthAnything.__call__ = _clocked("depth", DepthAnything.__call__)

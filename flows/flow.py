@@ -1,6 +1,7 @@
 """The Prefect flow. It makes the plan and gives Dask one task for each video and stage."""
 
 from surgtwin.flows.environment import keep_private
+from surgtwin.stages.base.registry import load_study
 
 keep_private()  # Prefect reads its settings, and would report its use, on import.
 
@@ -21,18 +22,18 @@ from prefect.context import FlowRunContext
 from prefect.states import Crashed
 from prefect_dask import DaskTaskRunner
 
-from surgtwin.flows.agenda import Agenda
-from surgtwin.flows.cluster import local_cluster
-from surgtwin.flows.dispatch import Dispatch, Outcome
-from surgtwin.flows.order import Failure, Order
 from surgtwin.flows.plan import Plan, State, Step, make_plan, short_id
-from surgtwin.flows.progress import AWAITS_UPKEEP, Display
-from surgtwin.flows.retries import due
-from surgtwin.flows.roster import Roster
-from surgtwin.flows.summary import Summary
+from surgtwin.flows.progress import AWAITS_UPKEEP, ProgressDisplay
+from surgtwin.flows.scheduling.cluster import local_cluster
+from surgtwin.flows.scheduling.dispatch import Dispatcher, RunOutcome
+from surgtwin.flows.scheduling.payload import Failure, TaskPayload
+from surgtwin.flows.scheduling.retries import due
+from surgtwin.flows.scheduling.task_queue import TaskQueue
+from surgtwin.flows.scheduling.worker_pool import WorkerPool
+from surgtwin.flows.summary import RunSummary
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.study import Study
-from surgtwin.stages.context import Context
+from surgtwin.inputs.study import StudyFolder
+from surgtwin.stages.base.context import Context
 from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.durable import replace_file
 
@@ -40,18 +41,18 @@ _ANSWER_S = 10
 
 
 @dataclass
-class Call:
+class LocalRun:
     """A run from this process's terminal. What has names in it passes here, and not through Prefect."""
 
-    study: Study
+    study: StudyFolder
     plan: Plan
     cluster: Callable[[], Any] | None = None
     """Gives a local cluster that outlives this run."""
-    outcome: Outcome | None = None
+    outcome: RunOutcome | None = None
     error: Exception | None = None
 
 
-CALL: ContextVar[Call | None] = ContextVar("call", default=None)
+CALL: ContextVar[LocalRun | None] = ContextVar("call", default=None)
 
 
 @flow(name="surgtwin", task_runner=DaskTaskRunner(cluster_class=local_cluster), persist_result=False)
@@ -84,7 +85,7 @@ def _guarded_update(root: str, *request: Any) -> Failure | None:
         if call := CALL.get():
             call.error = error
         with suppress(OSError, InputError, StoreError):
-            replace_file(Study.load(root).store.work / "last-error.txt", failure.trace.encode())
+            replace_file(load_study(root).store.work / "last-error.txt", failure.trace.encode())
         return failure
 
 
@@ -94,7 +95,7 @@ def _update(root: str, to: Sequence[str], ids: Sequence[str], scheduled: bool, r
         if call := CALL.get():
             study, plan = call.study, call.plan
         else:
-            schedule = (study := Study.load(root)).settings.schedule
+            schedule = (study := load_study(root)).settings.schedule
             try:
                 if scheduled:  # A work pool starts each tick, even while the last one is running.
                     held.enter_context(study.store.lock("schedule").acquire(blocking=False))
@@ -106,10 +107,10 @@ def _update(root: str, to: Sequence[str], ids: Sequence[str], scheduled: bool, r
             plan = make_plan(study, stages, _named(study, ids), download=True, settle_s=settle_s)
             plan.link(study)
         steps, resting = due(plan, study.store) if scheduled and not retry else (plan.pending, [])
-        outcome = _carry_out(study, steps) if steps else Outcome()
+        outcome = _run_steps(study, steps) if steps else RunOutcome()
     if call:
         call.outcome = outcome
-    told = Summary(plan, outcome, resting, study.count_unused_files())
+    told = RunSummary(plan, outcome, resting, study.count_unused_files())
     log(told.headline)
     create_markdown_artifact(told.markdown(), key="summary")
     # A file that cannot even be planned would otherwise fail every tick, and hide the new failures.
@@ -119,7 +120,7 @@ def _update(root: str, to: Sequence[str], ids: Sequence[str], scheduled: bool, r
     return outcome.stopped
 
 
-def _named(study: Study, ids: Sequence[str]) -> list[str]:
+def _named(study: StudyFolder, ids: Sequence[str]) -> list[str]:
     context, found = Context(study), {}
     for video in study.videos if ids else ():
         with suppress(InputError):
@@ -129,7 +130,7 @@ def _named(study: Study, ids: Sequence[str]) -> list[str]:
     return [video for video, each in found.items() if each in ids]
 
 
-def _carry_out(study: Study, steps: Sequence[Step]) -> Outcome:
+def _run_steps(study: StudyFolder, steps: Sequence[Step]) -> RunOutcome:
     settings, context = study.settings.cluster, FlowRunContext.get()
     assert context
     runner: Any = context.task_runner
@@ -138,8 +139,8 @@ def _carry_out(study: Study, steps: Sequence[Step]) -> Outcome:
     if (call := CALL.get()) and call.cluster:
         runner.cluster_class = runner.resolved_cluster_class = lambda **_: nullcontext(call.cluster())
     log, terminal = (
-        Display(len(steps), get_run_logger().info, quiet=True),
-        Display(len(steps), quiet=not CALL.get()),
+        ProgressDisplay(len(steps), get_run_logger().info, quiet=True),
+        ProgressDisplay(len(steps), quiet=not CALL.get()),
     )
 
     def say(line: str) -> None:
@@ -147,23 +148,23 @@ def _carry_out(study: Study, steps: Sequence[Step]) -> Outcome:
             display.say(line)
 
     with study.store.in_use() as token, terminal:
-        agenda = Agenda(steps, _lengths(study, steps))
+        queue = TaskQueue(steps, _lengths(study, steps))
         try:
             client = runner.client
         except OSError:
             cause = "no Dask scheduler answers at [cluster] address"
-            return Outcome(stopped=Failure(cause, f"No Dask scheduler answers at {address}."))
+            return RunOutcome(stopped=Failure(cause, f"No Dask scheduler answers at {address}."))
         runs_networks = any(step.job and step.job.stage.uses_gpu for step in steps)
-        roster = Roster(client, token, runs_networks, settings.wait_s, say)
-        courier = _Direct(client) if address else _ThroughPrefect()
-        dispatch = Dispatch(
-            agenda, roster, courier, study.store, {log: lambda step: step.title, terminal: str}
+        pool = WorkerPool(client, token, runs_networks, settings.wait_s, say)
+        submitter = _Direct(client) if address else _ThroughPrefect()
+        dispatch = Dispatcher(
+            queue, pool, submitter, study.store, {log: lambda step: step.title, terminal: str}
         )
         client.subscribe_topic(dispatch.topic, dispatch.hear)
         return dispatch.run()
 
 
-def _lengths(study: Study, steps: Sequence[Step]) -> dict[str, float]:
+def _lengths(study: StudyFolder, steps: Sequence[Step]) -> dict[str, float]:
     lengths = dict.fromkeys((step.need.video for step in steps if step.need.video), 0.0)
     for video in lengths:
         with suppress(InputError):
@@ -171,9 +172,9 @@ def _lengths(study: Study, steps: Sequence[Step]) -> dict[str, float]:
     return lengths
 
 
-@task(name="stage", task_run_name="{order.title}", cache_policy=NO_CACHE, persist_result=False)
-def run_stage(order: Order) -> None:
-    order.carry_out()
+@task(name="stage", task_run_name="{payload.title}", cache_policy=NO_CACHE, persist_result=False)
+def run_stage(payload: TaskPayload) -> None:
+    payload.run()
 
 
 @dataclass
@@ -183,11 +184,11 @@ class _ThroughPrefect:
     _futures: dict[Step, Any] = field(default_factory=dict)
     _states: dict[Step, Any] = field(default_factory=dict)
 
-    def send(self, step: Step, order: Order, worker: str) -> Any:
+    def send(self, step: Step, payload: TaskPayload, worker: str) -> Any:
         # These have ended already. Naming them draws the graph.
         after = [self._states[each] for each in step.upstream if each in self._states]
         with dask.annotate(workers=[worker]):
-            future: Any = run_stage.submit(order, wait_for=after, return_state=False)
+            future: Any = run_stage.submit(payload, wait_for=after, return_state=False)
         self._futures[step] = future
         return future.wrapped_future
 
@@ -212,8 +213,8 @@ class _Direct:
 
     _client: Any
 
-    def send(self, step: Step, order: Order, worker: str) -> Any:
-        return self._client.submit(Order.carry_out, order, workers=[worker], pure=False)
+    def send(self, step: Step, payload: TaskPayload, worker: str) -> Any:
+        return self._client.submit(TaskPayload.run, payload, workers=[worker], pure=False)
 
     def receive(self, step: Step, future: Any) -> bool:
         future.result(timeout=_ANSWER_S)

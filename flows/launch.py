@@ -1,19 +1,21 @@
 """Starts the flow once, from this process."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 from surgtwin.flows.environment import keep_private
-from surgtwin.flows.order import Failure
 from surgtwin.flows.plan import Plan, make_plan, short_id
 from surgtwin.flows.progress import AWAITS_UPKEEP, console
-from surgtwin.flows.server import Server, wait_for
-from surgtwin.inputs.study import Study
-from surgtwin.stages.contract import Need
+from surgtwin.flows.scheduling.payload import Failure
+from surgtwin.flows.server.process import Server, settings_from_environment, wait_for
+from surgtwin.inputs.study import StudyFolder
+from surgtwin.stages.base.contract import StepId
 
 _KEPT: ContextVar[Callable[[int | None], Any] | None] = ContextVar("kept", default=None)
 
@@ -24,17 +26,18 @@ def keeping_workers() -> Iterator[None]:
 
     @cache
     def cluster(workers: int | None) -> Any:
-        from surgtwin.flows.cluster import local_cluster
+        from surgtwin.flows.scheduling.cluster import local_cluster
 
         return held.enter_context(local_cluster(workers))
 
     with ExitStack() as held:
         if not _KEPT.get():
+            held.enter_context(_script_hidden_from_workers())
             held.callback(_KEPT.reset, _KEPT.set(cluster))
         yield
 
 
-def run(study: Study, to: Sequence[str] = (), videos: Sequence[str] = ()) -> Plan:
+def run(study: StudyFolder, to: Sequence[str] = (), videos: Sequence[str] = ()) -> Plan:
     """Bring results up to date, and return the plan as it stands afterwards.
 
     If nothing needs computing, neither Prefect nor Dask is started.
@@ -53,17 +56,20 @@ def run(study: Study, to: Sequence[str] = (), videos: Sequence[str] = ()) -> Pla
     return make_plan(study, to, videos).with_failures(failures)
 
 
-def _through_flow(study: Study, plan: Plan, to: Sequence[str], videos: Sequence[str]) -> dict[Need, str]:
+def _through_flow(
+    study: StudyFolder, plan: Plan, to: Sequence[str], videos: Sequence[str]
+) -> dict[StepId, str]:
     """Returns the reasons of the failures."""
     server = _server_for_this_process()
-    from surgtwin.flows.flow import CALL, Call, pipeline
+    from surgtwin.flows.flow import CALL, LocalRun, pipeline
 
-    wait_for(server)
     ids = {short_id(step.address.content) for step in plan.pending if step.need.video in videos}
     cluster = partial(kept, study.settings.cluster.workers) if (kept := _KEPT.get()) else None
-    outer = CALL.set(call := Call(study, plan, cluster))
+    outer = CALL.set(call := LocalRun(study, plan, cluster))
     try:
-        pipeline(str(study.root), list(to), sorted(ids))
+        with _script_hidden_from_workers(), settings_from_environment():
+            wait_for(server)
+            pipeline(str(study.root), list(to), sorted(ids))
     except Exception as error:
         if not call.outcome:
             raise call.error or error from None
@@ -73,8 +79,20 @@ def _through_flow(study: Study, plan: Plan, to: Sequence[str], videos: Sequence[
         CALL.reset(outer)
     assert call.outcome
     if call.outcome.stopped:
+        call.outcome.stopped.add_note(call.outcome.stopped.reason)
         raise call.outcome.stopped
     return {step.need: failure.reason for step, failure in call.outcome.failed.items()}
+
+
+@contextmanager
+def _script_hidden_from_workers() -> Iterator[None]:
+    """Keep a new worker from running the user's script again, as multiprocessing would have it do."""
+    script = sys.modules["__main__"]
+    own, script.__spec__ = getattr(script, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        script.__spec__ = own
 
 
 @cache

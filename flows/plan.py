@@ -1,26 +1,28 @@
 """The plan: the state of each stage of each video, and the job that would make it current."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from surgtwin.flows.changes import what_changed
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.study import Study
+from surgtwin.inputs.settings import Settings
+from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import unknown
+from surgtwin.inputs.user_code import user_fault
 from surgtwin.models import ModelError
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Need, Waiting
-from surgtwin.stages.graph import STAGES
-from surgtwin.stages.runner import Job
-from surgtwin.stages.weights import NotDownloaded
+from surgtwin.stages.base import KeyUnknown, Waiting
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import StepId
+from surgtwin.stages.base.registry import STAGES, stage_named, stage_names, step_id
+from surgtwin.stages.base.runner import Job
 from surgtwin.storage_schema.keys import STUDY, Address, Recipe
 from surgtwin.storage_schema.manifest import damage, read_manifest
 from surgtwin.storage_schema.store import Store
 
 NOT_YET = "Not computed yet."
-EVICTED = "Evicted by `gc`. It comes back when something reads it."
 
 
 class State(StrEnum):
@@ -37,7 +39,7 @@ def short_id(content: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    need: Need
+    need: StepId
     state: State
     reason: str
     job: Job | None = None
@@ -46,15 +48,13 @@ class Step:
     """Whether the job's result is in the store, though perhaps not yet in the index."""
     upstream: tuple["Step", ...] = field(default=(), repr=False)
     stand_in: str | None = None
+    is_evicted: bool = False
+    """Whether `gc` has freed its result, which then comes back only when something reads it."""
 
     @property
     def address(self) -> Address:
         assert self.job
         return self.job.recipe.address
-
-    @property
-    def is_evicted(self) -> bool:
-        return self.reason == EVICTED
 
     def __str__(self) -> str:
         return f"{self.need.video or 'study'}: {self.need.stage}"
@@ -77,10 +77,20 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
-    steps: Mapping[Need, Step]
+    steps: Mapping[StepId, Step]
     """Each after those that it needs."""
     asked: Collection[str] = ()
     """The stages that were asked for by name."""
+
+    @cached_property
+    def stages(self) -> list[str]:
+        """Return the names of the stages that it has: the built-in ones in their order, then the user's."""
+        planned = dict.fromkeys(need.stage for need in self.steps)
+        return [name for name in dict.fromkeys([*STAGES, *planned]) if name in planned]
+
+    def of_video(self, video: str) -> list[Step]:
+        """Return a video's steps in that order. The study-wide ones count for every video."""
+        return [step for name in self.stages if (step := self.steps.get(step_id(name, video)))]
 
     @cached_property
     def pending(self) -> list[Step]:
@@ -93,11 +103,11 @@ class Plan:
     def having(self, *states: State) -> list[Step]:
         return [step for step in self.steps.values() if step.state in states]
 
-    def with_failures(self, reasons: Mapping[Need, str]) -> "Plan":
+    def with_failures(self, reasons: Mapping[StepId, str]) -> "Plan":
         """A failure is recorded under its key, so a new plan misses it if the input has changed since."""
         return Plan({**self.steps, **{need: Step(need, State.FAILED, why) for need, why in reasons.items()}})
 
-    def link(self, study: Study) -> None:
+    def link(self, study: StudyFolder) -> None:
         """Put results that exist already into the index, as after a rename."""
         store = study.store
         unlisted = [step for step in self.steps.values() if step.computed and step.state != State.CURRENT]
@@ -121,58 +131,84 @@ class Plan:
 
 
 def make_plan(
-    study: Study,
+    study: StudyFolder,
     to: Sequence[str] = (),
     videos: Sequence[str] = (),
     *,
     download: bool = False,
     settle_s: float = 0,
+    runs_code: bool = True,
 ) -> Plan:
     """The steps that lead to the stages `to` for `videos`; by default, all for all.
 
     Keys need the digests of weights. With `download`, weights that this machine lacks are fetched for that.
     """
-    check_stages(to)
+    check_stages(study.settings, to)
     study.require(videos)
-    context = Context(study, download=download, settle_s=settle_s)
-    planner, stages = _Planner(context), to or [name for name in STAGES if STAGES[name].applies(context)]
+    context = Context(study, download=download, settle_s=settle_s, runs_code=runs_code)
+    planner = _Planner(context)
+    stages = to or [name for name in stage_names(study.settings) if _applies(context, name)]
     for video in videos or study.videos:
         for name in stages:
-            planner.step(Need(name, video if STAGES[name].per_video else None))
+            planner.step(step_id(name, video))
     return Plan(planner.steps, to)
 
 
-def check_stages(names: Sequence[str]) -> None:
-    if problems := [unknown("stage", name, STAGES) for name in names if name not in STAGES]:
+def check_stages(settings: Settings, names: Sequence[str]) -> None:
+    """Raise unless the study has all these stages."""
+    known = stage_names(settings)
+    if problems := [unknown("stage", name, known) for name in names if name not in known]:
         raise SettingsError("\n".join(problems))
+
+
+def _applies(context: Context, name: str) -> bool:
+    with suppress(InputError):  # Its steps say why it cannot be loaded.
+        return stage_named(context, name).applies(context)
+    return True
 
 
 class _Planner:
     def __init__(self, context: Context) -> None:
-        self.steps: dict[Need, Step] = {}
+        self.steps: dict[StepId, Step] = {}
         self._context = context
         self._store = context.store
         self._index = cache(context.store.index)
+        self._names = set(stage_names(context.settings))
+        self._kind = cache(partial(stage_named, context))
+        self._open: list[StepId] = []
+        """The steps that are being planned, each for the one before it."""
         # One listing saves looking for notes on each of many thousand results.
         self._noted = {
             path.name for kind in ("failures", "evicted") for path in self._store.work.glob(f"{kind}/*")
         }
 
-    def step(self, need: Need) -> Step:
+    def step(self, need: StepId) -> Step:
+        if need in self._open:
+            circle = " reads ".join(each.stage for each in (*self._open[self._open.index(need) :], need))
+            raise InputError(f"No stage can read its own result, but {circle}.")
         if need not in self.steps:
+            self._open.append(need)
             try:
                 self.steps[need] = self._plan(need)
             except Waiting as reason:
                 self.steps[need] = Step(need, State.WAITING, str(reason))
-            except NotDownloaded as reason:
+            except KeyUnknown as reason:
                 self.steps[need] = Step(need, State.MISSING, str(reason))
             except (InputError, ModelError) as error:
                 self.steps[need] = Step(need, State.FAILED, str(error))
+            except Exception as error:
+                if not (fault := user_fault(error)):
+                    raise
+                self.steps[need] = Step(need, State.FAILED, fault)
+            self._open.pop()
         return self.steps[need]
 
-    def _plan(self, need: Need) -> Step:
-        kind = STAGES[need.stage]
-        upstream = {name: self.step(each) for name, each in kind.needs(self._context, need.video).items()}
+    def _plan(self, need: StepId) -> Step:
+        kind = self._kind(need.stage)
+        needs = kind.needs(self._context, need.video)
+        for source in (each.stage for each in needs.values() if each.stage not in self._names):
+            self._kind(source)  # It says that there is no such stage.
+        upstream = {name: self.step(step_id(*each)) for name, each in needs.items()}
         inputs = {name: step.job.recipe.address for name, step in upstream.items() if step.job}
         if blocked := [step for step in upstream.values() if not step.job]:
             return Step(need, *_held_up(need, blocked), upstream=tuple(upstream.values()))
@@ -187,26 +223,32 @@ class _Planner:
         manifest = read_manifest(path := f"{self._store.root}/{recipe.address.path}")
         computed = manifest is not None and not damage(path, manifest)
         listed = self._index(need.video).get(need.stage)
+        is_evicted = False
         if not (manifest and computed):
-            state, reason = self._why_not_computed(need, recipe, upstream)
+            if obstacle := self._obstacle(need, recipe, upstream):
+                state, reason = obstacle
+            elif is_evicted := recipe.content in self._noted and self._store.is_evicted(recipe.address):
+                state, reason = State.MISSING, "Evicted by `gc`. It comes back when something reads it."
+            else:
+                state, reason = self._why_not_computed(need, recipe)
         elif listed == recipe.address:
             remarks = (manifest["provenance"].get("notice"), stand_in and f"Made with a stand-in: {stand_in}")
             state, reason = State.CURRENT, " ".join(filter(None, remarks))
         else:
             state, reason = State.STALE if listed else State.MISSING, "Computed before; `run` only links it."
-        return Step(
-            need, state, reason, Job(stage, recipe, inputs), computed, tuple(upstream.values()), stand_in
-        )
+        job = Job(stage, recipe, inputs)
+        return Step(need, state, reason, job, computed, tuple(upstream.values()), stand_in, is_evicted)
 
-    def _why_not_computed(
-        self, need: Need, recipe: Recipe, upstream: Mapping[str, Step]
-    ) -> tuple[State, str]:
+    def _obstacle(
+        self, need: StepId, recipe: Recipe, upstream: Mapping[str, Step]
+    ) -> tuple[State, str] | None:
         if stuck := [step for step in upstream.values() if step.state in (State.FAILED, State.WAITING)]:
             return _held_up(need, stuck)
         if recipe.content in self._noted and (failure := self._store.failure(recipe.address)):
             return State.FAILED, failure["reason"]
-        if recipe.content in self._noted and self._store.is_evicted(recipe.address):
-            return State.MISSING, EVICTED
+        return None
+
+    def _why_not_computed(self, need: StepId, recipe: Recipe) -> tuple[State, str]:
         earlier = self._index(need.video).get(need.stage) or self._store.latest(recipe.content, need.stage)
         if earlier == recipe.address:
             return State.STALE, f"The result is damaged: {damage(self._store.path(earlier))}."
@@ -215,7 +257,7 @@ class _Planner:
         return State.MISSING, NOT_YET
 
 
-def _held_up(need: Need, upstream: Sequence[Step]) -> tuple[State, str]:
+def _held_up(need: StepId, upstream: Sequence[Step]) -> tuple[State, str]:
     """The state and the reason of a step that cannot start, naming the first cause."""
     step = next((each for each in upstream if each.state != State.MISSING), upstream[0])
     name = step.need.stage + (f" of {step.need.video}" if step.need.video not in (need.video, None) else "")

@@ -1,13 +1,16 @@
-"""Shows long work: bars on a terminal, and plain lines in a log."""
+"""Shows long work: bars on a terminal or in a notebook, and plain lines in a log."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Self
+from importlib import import_module
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
+from rich.table import Table
+from rich.text import Text
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 """Prints names and messages as they are."""
@@ -15,6 +18,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 AWAITS_UPKEEP = "Waiting for `gc` or `forget` to finish."
 
 _LINE_EVERY_S = 10
+_NOTEBOOK_EVERY_S = 0.5
 
 
 @dataclass
@@ -25,7 +29,7 @@ class _Work:
     first_report: tuple[float, int] | None = None
 
 
-class Display:
+class ProgressDisplay:
     """Follows pieces of work by name. `log` also gets every line."""
 
     def __init__(
@@ -40,8 +44,9 @@ class Display:
             TextColumn("{task.fields[left]}", markup=False),
             console=self._console,
             transient=True,
-            disable=not self._console.is_terminal,
+            disable=self._console.is_jupyter or not self._console.is_terminal,
         )
+        self._cell = _NotebookOutput(self._bars) if console.is_jupyter and not quiet else None
 
     def __enter__(self) -> Self:
         self._bars.start()
@@ -49,6 +54,8 @@ class Display:
 
     def __exit__(self, *exception: object) -> None:
         self._bars.stop()
+        if self._cell:
+            self._cell.draw(at_once=True)
 
     def start(self, name: str) -> None:
         if earlier := self._work.get(name):
@@ -68,10 +75,12 @@ class Display:
         if done > first:
             left += f", {_clock((now - since) * (total - done) / (done - first))} left"
         self._bars.update(work.bar, completed=done, total=total, left=left)
+        if self._cell:
+            self._cell.draw()
         if now - work.last_line >= _LINE_EVERY_S and first < done < total:
             work.last_line = now
             self._log(f"{name} {left}")
-            if not self._console.is_terminal:
+            if not (self._console.is_terminal or self._cell):
                 self._console.print(f"{name} {left}")
 
     def finish(self, name: str, outcome: str) -> None:
@@ -79,11 +88,33 @@ class Display:
         if work := self._work.pop(name, None):
             self._bars.remove_task(work.bar)
             outcome += f" after {_clock(time.monotonic() - work.began)}"
-        self.say(f"[{self._finished}/{self._pieces}] {name} {outcome}")
+        line = f"[{self._finished}/{self._pieces}] {name} {outcome}"
+        if self._cell:  # A line for each of thousands of steps would bury the notebook.
+            self._log(line)
+            self._cell.last_line = line
+            self._cell.draw(at_once=True)
+        else:
+            self.say(line)
 
     def say(self, line: str) -> None:
         self._log(line)
         self._console.print(line)
+
+
+class _NotebookOutput:
+    """Redraws the bars in one output of a notebook's cell. Rich's own live display would need ipywidgets."""
+
+    def __init__(self, bars: Progress) -> None:
+        self._bars, self._drawn, self.last_line = bars, 0.0, ""
+        self._handle: Any = import_module("IPython.display").display(Text(), display_id=True)
+
+    def draw(self, *, at_once: bool = False) -> None:
+        if at_once or time.monotonic() - self._drawn > _NOTEBOOK_EVERY_S:
+            self._drawn = time.monotonic()
+            table = Table.grid()
+            table.add_row(Text(self.last_line))
+            table.add_row(self._bars.get_renderable())
+            self._handle.update(table)
 
 
 def _clock(seconds: float) -> str:

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from surgtwin.flows.changes import what_changed
 from surgtwin.flows.plan import State, Step, make_plan
 from surgtwin.inputs import InputError
-from surgtwin.inputs.study import Study
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Need
-from surgtwin.stages.graph import STAGES
+from surgtwin.inputs.study import StudyFolder
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.registry import stage_names, step_id
 from surgtwin.storage_schema.keys import STUDY, Address
 
 Index = Mapping[str, Address]
@@ -26,16 +25,18 @@ class Staleness:
     """By video and stage, for the stale results of the others."""
 
 
-def find_stale(study: Study, indexes: Mapping[str, Index]) -> Staleness:
-    """Compare some videos' indexes with what a run would list now. It computes and downloads nothing."""
+def find_stale(study: StudyFolder, indexes: Mapping[str, Index]) -> Staleness:
+    """Compare some videos' indexes with what a run would list now. It runs and downloads nothing."""
     context, videos = Context(study), set(study.videos)
     there = [video for video in indexes if video in videos and _is_there(study, video)]
     found = Staleness({video for video in there if _is_replaced(context, video, indexes[video])})
     judged = [video for video in there if video not in found.replaced]
-    if stages := [name for name in STAGES if any(name in indexes[video] for video in judged)]:
-        steps = make_plan(study, stages, judged).steps
+    if stages := [
+        name for name in stage_names(study.settings) if any(name in indexes[video] for video in judged)
+    ]:
+        steps = make_plan(study, stages, judged, runs_code=False).steps
         for video in judged:
-            needs = {name: Need(name, video if STAGES[name].per_video else None) for name in stages}
+            needs = {name: step_id(name, video) for name in stages}
             reasons = {
                 name: _why_stale(study, steps[need], indexes[video])
                 for name, need in needs.items()
@@ -46,7 +47,7 @@ def find_stale(study: Study, indexes: Mapping[str, Index]) -> Staleness:
     return found
 
 
-def _is_there(study: Study, video: str) -> bool:
+def _is_there(study: StudyFolder, video: str) -> bool:
     """A link into a share that is not mounted is not."""
     with suppress(InputError):
         return bool(study.changed_s(video))
@@ -59,7 +60,7 @@ def _is_replaced(context: Context, video: str, index: Index) -> bool:
     return False
 
 
-def _why_stale(study: Study, step: Step, index: Index) -> str:
+def _why_stale(study: StudyFolder, step: Step, index: Index) -> str:
     listed = index.get(step.need.stage)
     if step.job:
         old = study.store.recipe(listed) if listed and listed != step.address else None

@@ -4,17 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from surgtwin.flows.dispatch import Outcome
 from surgtwin.flows.plan import Plan, State, Step
-from surgtwin.stages.graph import STAGES
+from surgtwin.flows.scheduling.dispatch import RunOutcome
 
 _MOST_ROWS = 100
 
 
 @dataclass(frozen=True)
-class Summary:
+class RunSummary:
     plan: Plan
-    outcome: Outcome
+    outcome: RunOutcome
     resting: Sequence[Step]
     unused_files: int
 
@@ -43,7 +42,7 @@ class Summary:
         counts = [Counter(step.need.stage for step in steps) for steps in columns.values()]
         rows = [
             [stage, *(str(each[stage]) for each in counts)]
-            for stage in STAGES
+            for stage in self.plan.stages
             if any(each[stage] for each in counts)
         ]
         table = [["Stage", *columns], ["---"] * (len(columns) + 1), *rows]

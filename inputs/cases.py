@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from surgtwin.inputs.tables import read_table
+from surgtwin.inputs.tables.reader import read_table
 from surgtwin.inputs.text import Problems, folded
 
 CASES_FILE = "cases.csv"

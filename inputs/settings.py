@@ -1,25 +1,36 @@
-"""`surgtwin.toml`. The commented file that `surgtwin init` writes lies beside this one."""
+"""`surgtwin.toml`. Each stage adds a section of its own to those here."""
 
+import textwrap
 import tomllib
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.labels.formats import CHOLEC80, FORMATS, FormatName
+from surgtwin.inputs.label_formats import CHOLEC80, FORMATS, FormatName
 from surgtwin.inputs.limits import LEAST_FPS, MOST_FPS
 from surgtwin.inputs.text import plain, read_text, unknown
 
-TEMPLATE = Path(__file__).with_name("surgtwin.toml")
 MODEL_NAME = r"^\w[\w.-]*$"
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Rate = Annotated[float, Field(ge=LEAST_FPS, le=MOST_FPS, strict=True)]
 Count = Annotated[int, Field(gt=0, le=10**6, strict=True)]
 Name = Annotated[str, Field(min_length=1)]
+Flag = Annotated[bool, Field(strict=True)]
+Code = Annotated[str, Field(pattern=r"^.+\.py:\w+$")]
+"""A file of the user's, and the name of a class or function in it."""
 Origin = Annotated[int, Field(ge=0, le=1, strict=True)]
 Eye = Literal["left", "right"]
 Profile = Literal["fast", "reference"]
@@ -28,6 +39,26 @@ Precision = Literal["auto", "float32", "bfloat16"]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class StageSettings(Section):
+    """The section of one stage, which that stage's file defines."""
+
+    section: ClassVar[str]
+    template: ClassVar[str]
+    """Its lines in the file that `surgtwin init` writes, with every key and its default."""
+
+
+class ModelSettings(StageSettings):
+    """The section of a stage that runs a pretrained model."""
+
+    model: Name
+    """A hub name, or a folder relative to the study."""
+    may_be_file: ClassVar[bool] = False
+    """Whether `model` may also be a single checkpoint."""
+
+
+S = TypeVar("S", bound=StageSettings)
 
 
 class Procedure(Section):
@@ -57,7 +88,7 @@ class Procedure(Section):
         return names
 
 
-class Frames(Section):
+class FrameSettings(Section):
     fps: Rate = 1.0
     numbering_fps: Rate | None = None
     longest_side: Annotated[Count, Field(ge=64)] = 1024
@@ -72,7 +103,7 @@ class Frames(Section):
         return self
 
 
-class Labels(Section):
+class LabelSettings(Section):
     """Whatever is left unset comes from the format."""
 
     format: FormatName = "cholec80"
@@ -82,55 +113,8 @@ class Labels(Section):
     first_phase: Origin | None = None
 
 
-class Prompter(Section):
-    model: Name = "facebook/dinov2-small"
-    precision: Precision = "auto"
-
-
-class Masks(Section):
-    model: Name = "facebook/sam2.1-hiera-tiny"
-    profile: Profile = "fast"
-    precision: Precision = "auto"
-
-
-class Depth(Section):
-    model: Name = "depth-anything/Depth-Anything-V2-Small-hf"
-    profile: Profile = "fast"
-    precision: Precision = "auto"
-
-
-class Features(Section):
-    model: Name = "facebook/dinov2-small"
-    precision: Precision = "auto"
-    folder: Name | None = None
-    restore_colours: Annotated[bool, Field(strict=True)] = False
-
-
-class Embeddings(Section):
-    model: Name = "google/siglip-base-patch16-224"
-    precision: Precision = "auto"
-
-
-class Privacy(Section):
-    blank_outside: Annotated[bool, Field(strict=True)] = True
-    blank_overlays: Annotated[bool, Field(strict=True)] = True
-    show_names: Annotated[bool, Field(strict=True)] = False
-    model: Name = Embeddings().model
-
-
-class Phase(Section):
+class PhaseSettings(Section):
     model: Name = "dt-former"
-
-
-class Concepts(Section):
-    set: Literal["auto", "lexicon", "words", "sentences", "instances"] = "auto"
-    file: Name | None = None
-    probe: tuple[Name, ...] = ()
-    adapt: Annotated[bool, Field(strict=True)] = True
-    phase_texts: Name | None = None
-    selection: Literal["video-threshold", "video-top", "global-threshold", "global-top"] = "video-threshold"
-    sequence_frames: Annotated[Count, Field(le=1000)] = 10
-    sequence_step_s: Positive = 5.0
 
 
 class Split(Section):
@@ -158,49 +142,49 @@ class Split(Section):
         return self
 
 
-class Recipe(Section):
+class RecipeSettings(Section):
     """What the settings change of a training recipe."""
 
     width: Annotated[Count, Field(le=2**14)] | None = None
     depth: Annotated[Count, Field(le=48)] | None = None
     heads: Count | None = None
-    kca: Annotated[bool, Field(strict=True)] | None = None
+    kca: Flag | None = None
     epochs: Count | None = None
     backbone: Name | None = None
     chunk: Count | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
 
 
-class ModelRecipe(Recipe):
+class ModelRecipeSettings(RecipeSettings):
     """`[training.MODEL]`."""
 
     learning_rate: Positive | None = None
     batch_size: Count | None = None
 
 
-class Training(Recipe):
+class TrainingSettings(RecipeSettings):
     """`[training]`, and under it a table for each model that has its own."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, ModelRecipe] = Field(init=False)
+    __pydantic_extra__: dict[str, ModelRecipeSettings] = Field(init=False)
 
     @property
-    def by_model(self) -> dict[str, ModelRecipe]:
+    def by_model(self) -> dict[str, ModelRecipeSettings]:
         return self.__pydantic_extra__
 
-    def of(self, model: str, shared: Collection[str] = ("seed",)) -> ModelRecipe:
+    def of(self, model: str, shared: Collection[str] = ("seed",)) -> ModelRecipeSettings:
         """Return a model's own table, filled up with the `shared` keys of `[training]`."""
-        own = self.by_model.get(model, ModelRecipe()).model_dump(exclude_unset=True)
-        return ModelRecipe(**self.model_dump(include=set(shared), exclude_unset=True) | own)
+        own = self.by_model.get(model, ModelRecipeSettings()).model_dump(exclude_unset=True)
+        return ModelRecipeSettings(**self.model_dump(include=set(shared), exclude_unset=True) | own)
 
 
-class Cluster(Section):
+class ClusterSettings(Section):
     workers: Annotated[Count, Field(le=1024)] | None = None
     address: Annotated[str, Field(pattern=r"^(tcp|tls)://\S+:\d+$")] | None = None
     wait_s: Positive = 600.0
 
 
-class Schedule(Section):
+class ScheduleSettings(Section):
     cron: Annotated[str, Field(pattern=r"^\S+( +\S+){4}$")] = "*/10 * * * *"
     timezone: Name = "UTC"
     to: tuple[Name, ...] = ()
@@ -209,24 +193,16 @@ class Schedule(Section):
 
 class Settings(Section):
     procedure: Procedure = Procedure()
-    frames: Frames = Frames()
-    labels: Labels = Labels()
-    prompter: Prompter = Prompter()
-    masks: Masks = Masks()
-    depth: Depth = Depth()
-    features: Features = Features()
-    embeddings: Embeddings = Embeddings()
-    privacy: Privacy = Privacy()
-    phase: Phase = Phase()
-    concepts: Concepts = Concepts()
+    frames: FrameSettings = FrameSettings()
+    labels: LabelSettings = LabelSettings()
+    phase: PhaseSettings = PhaseSettings()
     split: Split = Split()
     groups: dict[Name, Annotated[tuple[Name, ...], Field(min_length=1)]] = {}
-    training: Training = Training()
-    models: dict[
-        Annotated[str, Field(pattern=MODEL_NAME)], Annotated[str, Field(pattern=r"^.+\.py:\w+$")]
-    ] = {}
-    cluster: Cluster = Cluster()
-    schedule: Schedule = Schedule()
+    training: TrainingSettings = TrainingSettings()
+    models: dict[Annotated[str, Field(pattern=MODEL_NAME)], Code] = {}
+    stages: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")], Code] = {}
+    cluster: ClusterSettings = ClusterSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
 
     @model_validator(mode="after")
     def _phases_of_format(self) -> Self:
@@ -235,15 +211,32 @@ class Settings(Section):
             object.__setattr__(self, "procedure", procedure)  # The model is frozen.
         return self
 
+    def of(self, kind: type[S]) -> S:
+        """Return a stage's section."""
+        return getattr(self, kind.section)
 
-def read_settings(path: Path) -> Settings:
+
+def with_sections(sections: Sequence[type[StageSettings]]) -> type[Settings]:
+    """Return the class of a whole settings file, which has these stages' sections too."""
+    fields: dict[str, Any] = {kind.section: (kind, kind()) for kind in sections}
+    return create_model("Settings", __base__=Settings, **fields)
+
+
+def template(sections: Sequence[type[StageSettings]]) -> str:
+    """Return the commented file that `surgtwin init` writes."""
+    own = "\n".join(f"[{kind.section}]{textwrap.dedent(kind.template).rstrip()}\n" for kind in sections)
+    return Path(__file__).with_name("surgtwin.toml").read_text("utf-8").replace("# STAGES\n", own)
+
+
+def read_settings(path: Path, kind: type[Settings]) -> Settings:
+    """Read a settings file. One error lists all of its problems."""
     try:
-        return Settings.model_validate(tomllib.loads(read_text(path)))
+        return kind.model_validate(tomllib.loads(read_text(path)))
     except InputError as error:
         raise SettingsError(str(error)) from None
     except ValidationError as error:
         raise SettingsError(
-            "\n".join(f"{path.name}: {_sentence(found)}" for found in error.errors())
+            "\n".join(f"{path.name}: {_sentence(found, kind)}" for found in error.errors())
         ) from None
     except ValueError as error:
         raise SettingsError(f"{path.name} is not valid TOML: {error}.") from None
@@ -251,23 +244,25 @@ def read_settings(path: Path) -> Settings:
         raise SettingsError(f"{path.name} has brackets nested far deeper than any setting needs.") from None
 
 
-def _sentence(problem: Any) -> str:
+def _sentence(problem: Any, kind: type[Settings]) -> str:
     section, *keys = problem["loc"]
-    if section == "training" and keys and keys[0] not in Recipe.model_fields:
-        if len(keys) == 1 and keys[0] in ModelRecipe.model_fields:
+    if section == "training" and keys and keys[0] not in RecipeSettings.model_fields:
+        if len(keys) == 1 and keys[0] in ModelRecipeSettings.model_fields:
             return f"[training] {keys[0]} differs from model to model. Set it under [training.MODEL]."
         if len(keys) == 1:
-            return unknown("key of [training]", keys[0], Recipe.model_fields)
+            return unknown("key of [training]", keys[0], RecipeSettings.model_fields)
         section, keys = f"training.{keys[0]}", keys[1:]
         if problem["type"] == "extra_forbidden":
-            return unknown(f"key of [{section}]", keys[0], ModelRecipe.model_fields)
+            return unknown(f"key of [{section}]", keys[0], ModelRecipeSettings.model_fields)
     if problem["type"] == "extra_forbidden":
         if not keys:
-            return unknown("section", section, Settings.model_fields)
-        known = type(Settings.model_fields[section].default).model_fields
+            return unknown("section", section, kind.model_fields)
+        known = type(kind.model_fields[section].default).model_fields
         return unknown(f"key of [{section}]", keys[0], known)
     if section == "models" and keys:
         return f'[models] {keys[0]}: write a plain name, then = "FILE.py:CLASS".'
+    if section == "stages" and keys:
+        return f'[stages] {keys[0]}: write a name of small letters, digits and _, then = "FILE.py:FUNCTION".'
     if section == "groups" and keys:
         return f'[groups] {keys[0]}: write a list of videos, such as ["video41", "lyon_*"].'
     message = problem["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list in [ ]")

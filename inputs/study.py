@@ -1,6 +1,5 @@
 """A study's folder: where each kind of file lies, and which videos it holds."""
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,12 +9,12 @@ from pathlib import Path
 from typing import Self
 
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.companions import LABELS, PROMPTS, Companions
-from surgtwin.inputs.recording import Recording
-from surgtwin.inputs.settings import TEMPLATE, Settings, read_settings
-from surgtwin.inputs.text import SETTINGS_FILE, composed, folded, unknown
-from surgtwin.inputs.video.archive import Found, find_recordings
+from surgtwin.inputs.settings import Settings
+from surgtwin.inputs.sidecars import LABELS, PROMPTS, SidecarFiles
+from surgtwin.inputs.text import composed, folded, unknown
+from surgtwin.inputs.video.archive import FoundRecording, find_recordings
 from surgtwin.inputs.video.parts import check_cuts
+from surgtwin.inputs.video.recording import Recording
 from surgtwin.storage_schema.store import Store
 
 UNDER = "@"
@@ -41,17 +40,10 @@ class Experiment:
 
 
 @dataclass(frozen=True)
-class Study:
+class StudyFolder:
     root: Path
     settings: Settings
     experiment: Experiment | None = None
-
-    @classmethod
-    def load(cls, root: str | os.PathLike[str]) -> Self:
-        folder = Path(root).expanduser().resolve()
-        if not (folder / SETTINGS_FILE).is_file():
-            raise SettingsError(f"{folder} has no {SETTINGS_FILE}. `surgtwin init` makes a study.")
-        return cls(folder, read_settings(folder / SETTINGS_FILE))
 
     @cached_property
     def store(self) -> Store:
@@ -119,7 +111,7 @@ class Study:
     def files_of(self, video: str) -> list[Path]:
         found = [self._sources[video].path] if video in self._sources else []
         kinds = ((self.root / "prompts", PROMPTS), (self.root / "labels", LABELS))
-        return found + [path for each in kinds for path in Companions(*each, [video]).matched]
+        return found + [path for each in kinds for path in SidecarFiles(*each, [video]).matched]
 
     def count_unused_files(self) -> int:
         return len(self._prompts.strays) + len(self._labels.strays)
@@ -130,39 +122,32 @@ class Study:
         rest = [f"... and {len(strays) - _MOST_STRAYS} more such files."] * (len(strays) > _MOST_STRAYS)
         return [files.why_unused(path) for files, path in strays[:_MOST_STRAYS]] + rest
 
-    def features_file(self, video: str) -> Path:
-        return self.root / Path(self.settings.features.folder or "").expanduser() / f"{video}.npy"
-
     def model_folder(self, model: str) -> Path:
         return self.root / "models" / model
 
-    def own_module(self, model: str) -> tuple[Path, str]:
-        """The file and the class that `[models]` names."""
+    def user_module(self, model: str) -> tuple[Path, str]:
+        """Return the file and the class that `[models]` names."""
         if model not in self.settings.models:
             raise InputError(f'This model needs its code. Under [models], add {model} = "FILE.py:CLASS".')
-        file, _, class_name = self.settings.models[model].rpartition(":")
-        return self.root / Path(file).expanduser(), class_name
+        return self.code(self.settings.models[model])
+
+    def code(self, setting: str) -> tuple[Path, str]:
+        """Return the file and the name in a setting of the form `FILE.py:NAME`."""
+        file, _, name = setting.rpartition(":")
+        return self.root / Path(file).expanduser(), name
 
     @cached_property
-    def _sources(self) -> dict[str, Found]:
+    def _sources(self) -> dict[str, FoundRecording]:
         return find_recordings(self.root / "videos", self.settings.frames)
 
     @cached_property
-    def _prompts(self) -> Companions:
-        return Companions(self.root / "prompts", PROMPTS, self._sources)
+    def _prompts(self) -> SidecarFiles:
+        return SidecarFiles(self.root / "prompts", PROMPTS, self._sources)
 
     @cached_property
-    def _labels(self) -> Companions:
-        return Companions(self.root / "labels", LABELS, self._sources)
+    def _labels(self) -> SidecarFiles:
+        return SidecarFiles(self.root / "labels", LABELS, self._sources)
 
 
 def _matches(video: str, pattern: str) -> bool:
     return fnmatchcase(folded(video), folded(pattern).replace("[", "[[]"))
-
-
-def create_study(root: Path) -> None:
-    """Make whichever of a study's folders and settings are missing."""
-    for folder in ("videos", "prompts", "labels", "models"):
-        (root / folder).mkdir(parents=True, exist_ok=True)
-    if not (root / SETTINGS_FILE).exists():
-        (root / SETTINGS_FILE).write_bytes(TEMPLATE.read_bytes())

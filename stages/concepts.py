@@ -2,23 +2,32 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from dataclasses import asdict, astuple, dataclass, field
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from pydantic import Field
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.concept_list import study_concepts
-from surgtwin.inputs.text import unknown
-from surgtwin.models import surgx
-from surgtwin.models.cues import CUES
-from surgtwin.stages.captions import Known, LabelFiles, from_twin
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Need, Stage, Waiting
+from surgtwin.inputs.concepts.lists import concept_set, read_concepts
+from surgtwin.inputs.concepts.phase_texts import spoken
+from surgtwin.inputs.labels.reader import LabelReader
+from surgtwin.inputs.labels.triplets import TripletLabels
+from surgtwin.inputs.settings import Count, Flag, Name, Positive, StageSettings
+from surgtwin.inputs.study import StudyFolder
+from surgtwin.inputs.text import plain, unknown
+from surgtwin.methods.coordinates import Inputs, timeline_of
+from surgtwin.methods.surgx import equations as surgx
+from surgtwin.methods.surgx.captions import Known, from_twin
+from surgtwin.methods.surgx.cues import CUES
+from surgtwin.methods.surgx.encoder_check import PASS_MARK, EncoderCheck, ProbeSample
+from surgtwin.methods.surgx.probe import ExampleSelection, ProbeSet
+from surgtwin.stages.base import Waiting
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import Block, Stage, StepId
+from surgtwin.stages.base.pinned_file import PinnedFile
 from surgtwin.stages.embeddings import Embeddings
-from surgtwin.stages.encoder_check import PASS_MARK, EncoderCheck, Sample
 from surgtwin.stages.phase import NEURON
-from surgtwin.stages.probe import Method, Probe
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TEXT, Array, Values, labels
 from surgtwin.storage_schema.keys import fingerprint
@@ -26,15 +35,74 @@ from surgtwin.storage_schema.keys import fingerprint
 _FIGURES = ("value", "low", "high")
 
 
+class ConceptSettings(StageSettings):
+    """Says which concepts there are, and on which frames a neuron's concepts are chosen."""
+
+    section = "concepts"
+    template = """
+    # set = "auto"            # the "lexicon" of cholecystectomy, or for another procedure the "instances";
+                              # or "words", "sentences", from CholecT45's classes
+    # file = "concepts.txt"   # for example; your own list, in place of the set
+    # adapt = true            # whether the encoder is adapted to the probe videos. It is always checked
+    # phase_texts = "phases.json"   # for example; a word and a sentence for each phase, for SurgX's metrics
+    # selection = "video-threshold"   # a neuron's frames; or "video-top", "global-threshold", "global-top"
+    # probe = ["video01"]     # for example; where neurons are studied. Default: the training videos
+    # sequence_frames = 10    # a neuron's example is this many frames,
+    # sequence_step_s = 5     # this many seconds apart
+    """
+
+    set: Literal["auto", "lexicon", "words", "sentences", "instances"] = "auto"
+    file: Name | None = None
+    probe: tuple[Name, ...] = ()
+    adapt: Flag = True
+    phase_texts: Name | None = None
+    selection: surgx.Selection = "video-threshold"
+    sequence_frames: Annotated[Count, Field(le=1000)] = 10
+    sequence_step_s: Positive = 5.0
+
+
+@dataclass(frozen=True)
+class LabelFiles:
+    """Holds the tool and triplet labels of one probe video, against which the encoder is checked."""
+
+    tools: PinnedFile | None
+    triplets: PinnedFile | None
+    reader: LabelReader
+
+    @classmethod
+    def of(cls, context: Context, video: str) -> Self:
+        paths = context.study.tools_file(video), context.study.triplets_file(video)
+        tools, triplets = (PinnedFile.at(path, context.store) if path.exists() else None for path in paths)
+        return cls(tools, triplets, LabelReader.of(context.settings))
+
+    @property
+    def digests(self) -> list[Any]:
+        tools = self.tools and [self.tools.digest, *astuple(self.reader.tool_rows)]
+        return [tools, self.triplets and self.triplets.digest]
+
+    def read(self, inputs: Inputs) -> Known:
+        known: Known = {}
+        frames = timeline_of(inputs["embeddings"])
+        if self.triplets:
+            known |= TripletLabels.read(self.triplets.fetch()).at(frames.time_s)
+        if self.tools:
+            labels = self.reader.read_tools(self.tools.fetch(), frames)
+            in_view = labels.in_view_at(frames.number).T.astype(float)
+            known |= zip(map(spoken, labels.tools), in_view, strict=True)
+        return known
+
+
 @dataclass(frozen=True)
 class Concepts(Stage):
+    """Gives each neuron of the phase model its concepts, once the encoder has passed its check."""
+
     embeddings: Embeddings
     concepts: tuple[str, ...]
     instances: tuple[str, ...]
     probe: dict[str, str]
     """Names by content ID."""
     label_files: tuple[LabelFiles, ...]
-    method: Method
+    method: ExampleSelection
     adapts: bool
     _made: list[EncoderCheck] = field(default_factory=list, compare=False)
 
@@ -42,6 +110,7 @@ class Concepts(Stage):
     uses_gpu = True
     version = 2
     reads = ("phase", "embeddings")
+    settings = ConceptSettings
     per_video = False
     along = "neuron"
     arrays = (
@@ -71,23 +140,23 @@ class Concepts(Stage):
     )
 
     @classmethod
-    def needs(cls, context: Context, video: None) -> dict[str, Need]:
+    def needs(cls, context: Context, video: None) -> dict[str, StepId]:
         return {
-            f"{stage}/{content}": Need(stage, name)
+            f"{stage}/{content}": StepId(stage, name)
             for content, name in _probe(context).items()
             for stage in (*cls.reads, *["scene"] * context.has_prompts(name))
         }
 
     @classmethod
     def configure(cls, context: Context, video: None) -> Self:
-        settings, probe = context.settings.concepts, _probe(context)
+        settings, probe = context.settings.of(ConceptSettings), _probe(context)
         return cls(
             Embeddings.configure(context, None),
             study_concepts(context.study),
             context.settings.procedure.instances,
             probe,
             tuple(LabelFiles.of(context, name) for name in probe.values()),
-            Method(settings.selection, settings.sequence_frames, settings.sequence_step_s),
+            ExampleSelection(settings.selection, settings.sequence_frames, settings.sequence_step_s),
             settings.adapt,
         )
 
@@ -99,9 +168,9 @@ class Concepts(Stage):
             "adapt": self.adapts,
         }
 
-    def videos(self, inputs: Inputs) -> Probe:
+    def videos(self, inputs: Inputs) -> ProbeSet:
         stages = (*self.reads, "scene")
-        return Probe(
+        return ProbeSet(
             [{s: inputs[f"{s}/{each}"] for s in stages if f"{s}/{each}" in inputs} for each in self.probe]
         )
 
@@ -152,19 +221,19 @@ class Concepts(Stage):
         withheld = {"withheld": check.finding, "notice": f"Text concepts are withheld. {check.finding}"}
         return {"check": check.finding} | ({} if check.passes else withheld)
 
-    def _check(self, probe: Probe) -> EncoderCheck:
+    def _check(self, probe: ProbeSet) -> EncoderCheck:
         """Made once for each job."""
         if not self._made:
             self._made.append(self._make_check(probe))
         return self._made[0]
 
-    def _make_check(self, probe: Probe) -> EncoderCheck:
+    def _make_check(self, probe: ProbeSet) -> EncoderCheck:
         def thinned(known: Known) -> Known:
             return {caption: flags[rows].copy() for caption, flags in known.items()}
 
         rows = probe.sampled
         samples = [
-            Sample(
+            ProbeSample(
                 video["embeddings"]["embedding"][rows].to_numpy(),
                 thinned(files.read(video)),
                 thinned(from_twin(video)),
@@ -178,11 +247,22 @@ class Concepts(Stage):
         return self.embeddings.attributes()
 
 
+def study_concepts(study: StudyFolder) -> tuple[str, ...]:
+    """Return a study's concepts. Another procedure gets a cholecystectomy's only if its settings ask."""
+    settings, procedure = study.settings.of(ConceptSettings), study.settings.procedure
+    if settings.file:
+        return read_concepts(study.root / settings.file)
+    is_cholecystectomy = any("gallbladder" in plain(phase) for phase in procedure.phases)
+    if settings.set == "instances" or (settings.set == "auto" and not is_cholecystectomy):
+        return (*map(spoken, procedure.instances), "no instrument")
+    return concept_set(settings.set)
+
+
 def _probe(context: Context) -> dict[str, str]:
     """The probe videos' names by content ID: those in the settings, or else the model's training videos."""
     settings, videos = context.settings, context.study.videos
     trained_on = context.card.train
-    names = settings.concepts.probe
+    names = settings.of(ConceptSettings).probe
     if not names:
         here = {}
         for video in videos:

@@ -10,18 +10,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from surgtwin.inputs.recording import Size
+from surgtwin.inputs.settings import ModelSettings, Name, Precision, Profile
+from surgtwin.inputs.video.source import Size
+from surgtwin.methods.coordinates import Inputs, content_fractions, source_size
+from surgtwin.methods.imaging.colours import restored
+from surgtwin.methods.imaging.content_box import window
+from surgtwin.methods.time_series import spans, stack
 from surgtwin.models import ModelError
-from surgtwin.models.content_box import window
-from surgtwin.models.photometry import restored
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import GPU_BLOCK, Block, Inputs, Stage, carried, spans, stack
-from surgtwin.stages.frames import CONTENT_BOX, content_fractions, source_size
-from surgtwin.stages.weights import Weights
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import GPU_BLOCK, Block, Cost, Stage, carried
+from surgtwin.stages.base.weights import Weights
+from surgtwin.stages.frames import CONTENT_BOX, Frames
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
 
 if TYPE_CHECKING:
-    from surgtwin.models.depth_anything import DepthAnything, Estimate
+    from surgtwin.models.depth import DepthAnything, DepthEstimate
 
 _BLOCK = {"fast": 16, "reference": 8}  # Memory limits these: a block holds its pictures whole.
 
@@ -30,8 +33,25 @@ _PIXELS = 427 * 240
 _LEVELS = 512
 
 
+class DepthSettings(ModelSettings):
+    """Names the Depth Anything model, and the size of the images that it gets."""
+
+    section = "depth"
+    template = """
+    model = "depth-anything/Depth-Anything-V2-Small-hf"
+    profile = "fast"          # short side 224 px; or "reference": 518 px, as published
+    # precision = "auto"
+    """
+
+    model: Name = "depth-anything/Depth-Anything-V2-Small-hf"
+    profile: Profile = "fast"
+    precision: Precision = "auto"
+
+
 @dataclass(frozen=True)
 class Depth(Stage):
+    """Estimates the disparity of each frame with Depth Anything, and keeps its tokens."""
+
     weights: Weights
     profile: str
     precision: str
@@ -40,6 +60,7 @@ class Depth(Stage):
     uses_gpu = True
     version = 2
     reads = ("frames",)
+    settings = DepthSettings
     arrays = (
         Array(
             "disparity",
@@ -59,7 +80,18 @@ class Depth(Stage):
 
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
-        return cls(context.weights("depth"), context.settings.depth.profile, context.settings.depth.precision)
+        settings = context.settings.of(DepthSettings)
+        return cls(context.weights(settings), settings.profile, settings.precision)
+
+    @classmethod
+    def input_signature(cls, context: Context) -> dict[str, Any]:
+        stage = cls.configure(context, "")
+        own = {"[depth] model": stage.weights.digest, "[depth] profile": stage.profile}
+        return Frames.input_signature(context) | own
+
+    @classmethod
+    def typical_cost(cls, context: Context) -> Cost:
+        return Cost(0.2 if context.settings.of(DepthSettings).profile == "fast" else 2, 100e3)
 
     def recipe(self) -> dict[str, Any]:
         return {"weights": self.weights.digest, "profile": self.profile, "precision": self.precision}
@@ -71,7 +103,7 @@ class Depth(Stage):
         return carried(frames, "content_box", "edge") | _stored_size(source).grid(source) | bounds
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        from surgtwin.models.depth_anything import Request
+        from surgtwin.models.depth import DepthRequest
 
         frames, network = inputs["frames"], self._network
         boxes, shape = content_fractions(frames), _stored_size(source_size(frames))[::-1]
@@ -85,14 +117,14 @@ class Depth(Stage):
                 for rgb, box in zip(frames["rgb"][rows].to_numpy(), boxes[rows], strict=True)
             ]
             estimates = network(
-                [Request(rgb, inside.shape) for rgb, inside in zip(contents, insides, strict=True)]
+                [DepthRequest(rgb, inside.shape) for rgb, inside in zip(contents, insides, strict=True)]
             )
             values = stack(
                 self._scale(estimate, inside) for estimate, inside in zip(estimates, insides, strict=True)
             )
             yield Block(values | {"disparity": disparity})
 
-    def _scale(self, estimate: Estimate, out: np.ndarray) -> Values:
+    def _scale(self, estimate: DepthEstimate, out: np.ndarray) -> Values:
         """Write the disparity to `out`, from 0 to 1. Returns the frame's other arrays."""
         low, high = estimate.disparity.min(), estimate.disparity.max()
         if not np.isfinite(high - low):
@@ -122,7 +154,7 @@ def _stored_size(source: Size) -> Size:
 
 @lru_cache(maxsize=1)
 def _load(weights: Weights, profile: str, precision: str) -> DepthAnything:
-    from surgtwin.models.depth_anything import SHORT_SIDE, DepthAnything
-    from surgtwin.models.device import Placement
+    from surgtwin.models.depth import SHORT_SIDE, DepthAnything
+    from surgtwin.models.runtime.device import Placement
 
     return DepthAnything.load(weights.fetch(), SHORT_SIDE[profile], Placement.choose(precision))

@@ -9,24 +9,42 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from surgtwin.models.content_box import WHOLE, window
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Stage, carried, spans
-from surgtwin.stages.frames import content_fractions
-from surgtwin.stages.weights import Weights
+from surgtwin.inputs.settings import ModelSettings, Name, Precision
+from surgtwin.methods.coordinates import Inputs, content_fractions
+from surgtwin.methods.imaging.content_box import WHOLE, window
+from surgtwin.methods.time_series import spans
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import Block, Cost, Stage
+from surgtwin.stages.base.weights import Weights
 from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
 
 if TYPE_CHECKING:
-    from surgtwin.models.surgvlp import SurgVLP
-    from surgtwin.models.vision_language import VisionLanguage
+    from surgtwin.models.encoders.surgvlp import SurgVLP
+    from surgtwin.models.encoders.vision_language import VisionLanguage
 
 _BLOCK = 64
 _TEXT_BATCH = 16
 _LICENCE = "SurgVLP, HecVL and PeskaVLP are by CAMMA, under CC BY-NC-SA 4.0: not for commercial use."
 
 
+class EmbeddingSettings(ModelSettings):
+    """Names the vision-language model with which neurons are given concepts."""
+
+    section = "embeddings"
+    template = """
+    # model = "google/siglip-base-patch16-224"   # any CLIP-like model; or a file of the SurgVLP family
+    # precision = "auto"
+    """
+    may_be_file = True
+
+    model: Name = "google/siglip-base-patch16-224"
+    precision: Precision = "auto"
+
+
 @dataclass(frozen=True)
 class Embeddings(Stage):
+    """Embeds each frame with a vision-language model. It embeds texts for other stages too."""
+
     weights: Weights
     precision: str
 
@@ -34,6 +52,7 @@ class Embeddings(Stage):
     uses_gpu = True
     version = 1
     reads = ("frames",)
+    settings = EmbeddingSettings
     arrays = (
         Array("embedding", ("frame", "feature"), "float32", "Unit vector of the content box"),
         *TIMELINE,
@@ -45,13 +64,15 @@ class Embeddings(Stage):
 
     @classmethod
     def configure(cls, context: Context, video: str | None) -> Self:
-        return cls(context.weights("embeddings"), context.settings.embeddings.precision)
+        settings = context.settings.of(EmbeddingSettings)
+        return cls(context.weights(settings), settings.precision)
+
+    @classmethod
+    def typical_cost(cls, context: Context) -> Cost:
+        return Cost(0.3, 3e3)
 
     def recipe(self) -> dict[str, Any]:
         return {"weights": self.weights.digest, "precision": self.precision}
-
-    def header(self, inputs: Inputs) -> Values:
-        return carried(inputs["frames"])
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         rgb, boxes = inputs["frames"]["rgb"], content_fractions(inputs["frames"])
@@ -93,9 +114,9 @@ def _embed_texts(stage: Embeddings, texts: tuple[str, ...]) -> np.ndarray:
 
 @lru_cache(maxsize=2)
 def _load(stage: Embeddings) -> VisionLanguage | SurgVLP:
-    from surgtwin.models.device import Placement
-    from surgtwin.models.surgvlp import SurgVLP
-    from surgtwin.models.vision_language import VisionLanguage
+    from surgtwin.models.encoders.surgvlp import SurgVLP
+    from surgtwin.models.encoders.vision_language import VisionLanguage
+    from surgtwin.models.runtime.device import Placement
 
     return (SurgVLP if stage.is_surgical else VisionLanguage)(
         stage.weights.fetch(), Placement.choose(stage.precision)

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from surgtwin.inputs.concepts.phase_texts import spoken
 from surgtwin.inputs.labels.triplets import SENTENCES, WORDS
-from surgtwin.inputs.phase_texts import spoken
-from surgtwin.models import surgx
-from surgtwin.models.citations import borne_out
-from surgtwin.models.cues import FOLLOWS
-from surgtwin.models.sides import categories
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans
+from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.surgx import equations as surgx
+from surgtwin.methods.surgx.citations import borne_out
+from surgtwin.methods.surgx.cues import FOLLOWS
+from surgtwin.methods.surgx.probe import scene_cues
+from surgtwin.methods.time_series import spans
+from surgtwin.methods.tracking.sides import categories
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import Block, Stage, StepId, carried
 from surgtwin.stages.phase import NEURON
-from surgtwin.stages.probe import scene_cues
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values
 
@@ -30,6 +32,8 @@ _RANKS = 5
 
 @dataclass(frozen=True)
 class Explanation(Stage):
+    """Finds the neurons behind each frame's phase, and the concepts and instances that may be cited."""
+
     name = "explanation"
     version = 3
     reads = ("phase",)
@@ -50,16 +54,9 @@ class Explanation(Stage):
     )
 
     @classmethod
-    def needs(cls, context: Context, video: str) -> dict[str, Need]:
-        scene = {"scene": Need("scene", video)} if context.has_prompts(video) else {}
-        return super().needs(context, video) | scene | {"concepts": Need("concepts", None)}
-
-    @classmethod
-    def configure(cls, context: Context, video: str) -> Self:
-        return cls()
-
-    def recipe(self) -> dict[str, Any]:
-        return {}
+    def needs(cls, context: Context, video: str) -> dict[str, StepId]:
+        scene = {"scene": StepId("scene", video)} if context.has_prompts(video) else {}
+        return super().needs(context, video) | scene | {"concepts": StepId("concepts", None)}
 
     def header(self, inputs: Inputs) -> Values:
         return carried(inputs["phase"], "neuron") | {"instance": inputs["concepts"]["instance"].to_numpy()}
@@ -104,7 +101,7 @@ def citable_concepts(inputs: Inputs) -> np.ndarray:
     instances = concepts["instance"].to_numpy().tolist()
     # A labelled tool that the twin does not track is never in view.
     labelled = set(concepts["caption"].to_numpy().tolist()).difference(WORDS, SENTENCES)
-    flags = dict.fromkeys(labelled, np.zeros(len(in_view), bool))
+    flags: dict[str, Any] = dict.fromkeys(labelled, np.zeros(len(in_view), bool))
     for name, members in ({each: [each] for each in instances} | categories(instances)).items():
         flags[spoken(name)] = in_view[:, np.isin(instances, list(members))].any(1)
     return borne_out(concepts["concept"].to_numpy().tolist(), flags, len(in_view)) & trusted_concepts(

@@ -3,34 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from surgtwin.inputs import InputError
+from surgtwin.inputs.cards import FPS
 from surgtwin.inputs.own_features import read_features
+from surgtwin.inputs.settings import Flag, ModelSettings, Name, Precision
 from surgtwin.inputs.text import shown
+from surgtwin.methods.coordinates import Inputs, content_fractions
+from surgtwin.methods.imaging.colours import restored
+from surgtwin.methods.imaging.content_box import WHOLE, square
+from surgtwin.methods.time_series import spans
 from surgtwin.models import ModelError
-from surgtwin.models.content_box import WHOLE, square
-from surgtwin.models.photometry import restored
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Stage, Waiting, carried, spans
-from surgtwin.stages.frames import content_fractions
-from surgtwin.stages.pinned import PinnedFile
-from surgtwin.stages.weights import Weights
+from surgtwin.stages.base import Waiting
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import Block, Cost, Stage
+from surgtwin.stages.base.pinned_file import PinnedFile
+from surgtwin.stages.base.weights import Weights
+from surgtwin.stages.frames import Frames
 from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
 
 if TYPE_CHECKING:
-    from surgtwin.models.backbone import Backbone
-    from surgtwin.models.batches import Batches
-    from surgtwin.models.device import Placement
+    from surgtwin.models.encoders.backbone import Backbone
+    from surgtwin.models.runtime.batches import Batches
+    from surgtwin.models.runtime.device import Placement
 
 _BLOCK = 128
 
 
+class FeatureSettings(ModelSettings):
+    """Names the image encoder that gives the features, or the folder of the user's own."""
+
+    section = "features"
+    template = """
+    # model = "facebook/dinov2-small"   # for TeCNO and ASFormer; any timm or transformers encoder
+    # precision = "auto"
+    # folder = "features"     # for example; your own NAME.npy files, in place of the model
+    # restore_colours = false # whether dim or tinted images are first made ordinary, as for the twin
+    """
+
+    model: Name = "facebook/dinov2-small"
+    precision: Precision = "auto"
+    folder: Name | None = None
+    restore_colours: Flag = False
+
+
 @dataclass(frozen=True)
 class Features(Stage):
+    """Encodes each frame with a backbone, or reads the user's own vectors."""
+
     source: Weights | PinnedFile
     precision: str
     restores_colours: bool
@@ -39,6 +66,7 @@ class Features(Stage):
     uses_gpu = True
     version = 1
     reads = ("frames",)
+    settings = FeatureSettings
     arrays = (Array("vector", ("frame", "feature"), "float32", "What a sequence model reads"), *TIMELINE)
 
     @classmethod
@@ -47,14 +75,30 @@ class Features(Stage):
 
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
-        settings = context.settings.features
-        if context.backbone:
-            return cls(context.weights("features"), settings.precision, context.restores_colours)
+        settings = context.settings.of(FeatureSettings)
+        if backbone := _backbone(context):
+            # A model's own backbone gets the images as it got them in its training.
+            restores_colours = settings.restore_colours and backbone == settings.model
+            return cls(context.weights(FeatureSettings(model=backbone)), settings.precision, restores_colours)
         if context.study.experiment and context.study.experiment.corruption:
             raise Waiting("The features in [features] folder are of the clean video.")
-        if not (path := context.study.features_file(video)).exists():
-            raise Waiting(f"There is no {shown(path)} yet.")
+        path = context.study.root / Path(settings.folder or "").expanduser() / f"{video}.npy"
+        if not path.exists():
+            raise Waiting(f"There is no {shown(path)} yet. Save one row for each frame there.")
         return cls(PinnedFile.at(path, context.store), settings.precision, False)
+
+    @classmethod
+    def input_signature(cls, context: Context) -> dict[str, Any]:
+        if not _backbone(context):
+            folder = context.settings.of(FeatureSettings).folder
+            return {FPS: context.settings.frames.fps, "[features] folder": folder}
+        stage = cls.configure(context, "")
+        own = {"[features] model": stage.source.digest, "[features] restore_colours": stage.restores_colours}
+        return Frames.input_signature(context) | own
+
+    @classmethod
+    def typical_cost(cls, context: Context) -> Cost:
+        return Cost(0.07, 2e3)
 
     def recipe(self) -> dict[str, Any]:
         if isinstance(self.source, PinnedFile):
@@ -64,9 +108,6 @@ class Features(Stage):
             "precision": self.precision,
             "restore_colours": self.restores_colours,
         }
-
-    def header(self, inputs: Inputs) -> Values:
-        return carried(inputs["frames"])
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         rgb, boxes = inputs["frames"]["rgb"], content_fractions(inputs["frames"])
@@ -94,11 +135,22 @@ class Features(Stage):
         return _load(self.source, self.precision)[2].describe() if isinstance(self.source, Weights) else {}
 
 
+def _backbone(context: Context) -> str | None:
+    """Return the encoder's name: the phase model's own backbone, if it has one. None for the user's files."""
+    if (experiment := context.study.experiment) and experiment.backbone:
+        return experiment.backbone
+    with suppress(Waiting, InputError):  # The phase stage reports these.
+        if context.card.backbone:
+            return f"models/{context.model_folder.name}/{context.card.backbone}"
+    settings = context.settings.of(FeatureSettings)
+    return None if settings.folder else settings.model
+
+
 @lru_cache(maxsize=1)
 def _load(weights: Weights, precision: str) -> tuple[Backbone, Batches, Placement]:
-    from surgtwin.models.backbone import Backbone
-    from surgtwin.models.batches import Batches
-    from surgtwin.models.device import Placement
+    from surgtwin.models.encoders.backbone import Backbone
+    from surgtwin.models.runtime.batches import Batches
+    from surgtwin.models.runtime.device import Placement
 
     placement = Placement.choose(precision)
     backbone = Backbone(weights.fetch()).to(placement.device, placement.dtype)

@@ -10,17 +10,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from surgtwin.inputs.recording import Recording, Size, Source, Timeline
+from surgtwin.inputs.cards import FPS, LONGEST_SIDE
 from surgtwin.inputs.text import shown
-from surgtwin.models import corruptions
-from surgtwin.models.content_box import SteadyBox
-from surgtwin.models.corruptions import Corruption
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Stage, spans
+from surgtwin.inputs.video.recording import Recording
+from surgtwin.inputs.video.source import Size, Source, Timeline
+from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.imaging import corruptions
+from surgtwin.methods.imaging.content_box import SteadyBox
+from surgtwin.methods.imaging.corruptions import Corruption
+from surgtwin.methods.time_series import spans
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import Block, Cost, Stage
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
 
 if TYPE_CHECKING:
-    import xarray as xr
+    pass
 
 PICTURES_PER_BLOCK = 32
 
@@ -108,6 +112,8 @@ class Sampler:
 
 @dataclass(frozen=True)
 class Frames(Stage):
+    """Decodes the sampled frames of a recording, and finds the content box of each."""
+
     sampler: Sampler
 
     name = "frames"
@@ -130,6 +136,14 @@ class Frames(Stage):
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
         return cls(Sampler.of(context, video))
+
+    @classmethod
+    def input_signature(cls, context: Context) -> dict[str, Any]:
+        return {FPS: context.settings.frames.fps, LONGEST_SIDE: context.settings.frames.longest_side}
+
+    @classmethod
+    def typical_cost(cls, context: Context) -> Cost:
+        return Cost(0.03, 0, bytes_per_pixel=1.6)
 
     def recipe(self) -> dict[str, Any]:
         return self.sampler.recipe()
@@ -160,17 +174,3 @@ class Frames(Stage):
 
     def provenance(self) -> dict[str, str]:
         return self.sampler.provenance()
-
-
-def timeline_of(result: xr.Dataset) -> Timeline:
-    return Timeline(result["time_s"].to_numpy(), result["source_frame"].to_numpy())
-
-
-def source_size(result: xr.Dataset) -> Size:
-    """The size of the source picture that a result's grid covers. Its end pixels lie equally far inside."""
-    return Size(*(round(float(result[axis][0] + result[axis][-1]) + 1) for axis in ("x", "y")))
-
-
-def content_fractions(result: xr.Dataset) -> np.ndarray:
-    """A result's content boxes as (frame, edge) fractions, which hold for a picture of any scale."""
-    return result["content_box"].to_numpy() / np.tile(source_size(result), 2)

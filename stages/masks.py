@@ -10,13 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from surgtwin.inputs.settings import ModelSettings, Name, Precision, Profile
+from surgtwin.methods.coordinates import Inputs, content_fractions, source_size
+from surgtwin.methods.time_series import spans, stack
+from surgtwin.methods.tracking.schedule import PromptSchedule
+from surgtwin.methods.tracking.tracker import Tracker
 from surgtwin.models.sam2.profile import PROFILES
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import GPU_BLOCK, Block, Inputs, Stage, carried, spans, stack
-from surgtwin.stages.frames import content_fractions, source_size
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import GPU_BLOCK, Block, Cost, Stage, carried
+from surgtwin.stages.base.weights import Weights
+from surgtwin.stages.frames import Frames
 from surgtwin.stages.prompts import INSTANCE
-from surgtwin.stages.script import Script
-from surgtwin.stages.weights import Weights
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
 from surgtwin.storage_schema.keys import fingerprint
 
@@ -29,8 +33,26 @@ _WAYPOINT_S = 120
 _WAYPOINT_BYTES_PER_S = 20_000
 
 
+class MaskSettings(ModelSettings):
+    """Names the SAM 2 that tracks the instances, and how much of its work is done."""
+
+    section = "masks"
+    template = """
+    model = "facebook/sam2.1-hiera-tiny"
+    profile = "fast"          # 512 px; or "reference": 1024 px, as published
+    # precision = "auto"      # bfloat16 where the device has it; or "float32", "bfloat16"
+    """
+    may_be_file = True
+
+    model: Name = "facebook/sam2.1-hiera-tiny"
+    profile: Profile = "fast"
+    precision: Precision = "auto"
+
+
 @dataclass(frozen=True)
 class Masks(Stage):
+    """Tracks each prompted instance through a video with SAM 2."""
+
     weights: Weights
     profile: str
     precision: str
@@ -40,6 +62,7 @@ class Masks(Stage):
     uses_gpu = True
     version = 3
     reads = ("frames", "prompts")
+    settings = MaskSettings
     arrays = (
         Array(
             "mask", ("frame", "instance", "y", "x"), "bool", "Its pixels; never shared", pictures_per_file=256
@@ -60,10 +83,21 @@ class Masks(Stage):
 
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
-        masks = context.settings.masks
-        return cls(
-            context.weights("masks"), masks.profile, masks.precision, context.settings.procedure.instances
-        )
+        settings, instances = context.settings.of(MaskSettings), context.settings.procedure.instances
+        return cls(context.weights(settings), settings.profile, settings.precision, instances)
+
+    @classmethod
+    def input_signature(cls, context: Context) -> dict[str, Any]:
+        stage = cls.configure(context, "")
+        return Frames.input_signature(context) | {
+            "[procedure] instances": list(stage.instances),
+            "[masks] model": stage.weights.digest,
+            "[masks] profile": stage.profile,
+        }
+
+    @classmethod
+    def typical_cost(cls, context: Context) -> Cost:
+        return Cost(0.7 if context.settings.of(MaskSettings).profile == "fast" else 11, 7e3)
 
     def recipe(self) -> dict[str, Any]:
         return {
@@ -78,27 +112,29 @@ class Masks(Stage):
         return carried(inputs["frames"], "y", "x") | names
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        from surgtwin.models.sam2.tracker import Tracker
+        from surgtwin.models.sam2.segmenter import Sam2Segmenter
 
-        frames, script, network = inputs["frames"], Script(inputs["prompts"]), self.network
+        frames, schedule, network = inputs["frames"], PromptSchedule(inputs["prompts"]), self.network
         time_s, size = frames["time_s"].to_numpy(), np.array(source_size(frames), np.float32)
-        tracker, boxes = Tracker(network, len(self.instances), state), content_fractions(frames)
+        tracker = Tracker(Sam2Segmenter(network), len(self.instances), state)
+        boxes = content_fractions(frames)
         length = GPU_BLOCK if network.placement.device.type == "cuda" else _BLOCK[self.profile]
+        is_clean = "corruption" not in frames.attrs  # Other waypoints would displace the clean video's.
         for span in spans(start, len(time_s), length):
             pictures = zip(span, frames["rgb"][span.start : span.stop].to_numpy(), strict=True)
-            moments = [moment for row, rgb in pictures for moment in script.moments(row, rgb, boxes[row])]
-            values = stack(scene._asdict() for scene in tracker.track(moments))
+            images = [image for row, rgb in pictures for image in schedule.images(row, rgb, boxes[row])]
+            values = stack(frame._asdict() for frame in tracker.track(images))
             values["proposed_at"] *= size
             origins = [
-                np.array([script.by_user(row) for row in span]),
+                np.array([schedule.by_user(row) for row in span]),
                 np.isfinite(values["proposed_at"][..., 0]),
             ]
             values["prompted_by"] = np.select(origins, ["user", "prompter"], "").astype(TEXT)
             state = tracker.state()
-            yield Block(values, state, _is_waypoint(time_s, span, state))
+            yield Block(values, state, is_clean and _is_waypoint(time_s, span, state))
 
     def past(self, inputs: Inputs, row: int) -> str:
-        prompts = Script(inputs["prompts"]).past(row)
+        prompts = PromptSchedule(inputs["prompts"]).past(row)
         return fingerprint([self.version, self.recipe(), inputs["frames"].attrs["key"], prompts])
 
     def attributes(self) -> dict[str, str]:
@@ -121,7 +157,7 @@ def _is_waypoint(time_s: np.ndarray, span: range, state: Values) -> bool:
 
 @lru_cache(maxsize=1)
 def _load(weights: Weights, profile: str, precision: str) -> Sam2:
-    from surgtwin.models.device import Placement
+    from surgtwin.models.runtime.device import Placement
     from surgtwin.models.sam2.network import Sam2
 
     placement = Placement.choose(precision, allow_int8=profile == "fast")

@@ -6,24 +6,48 @@ from typing import Any, Self
 
 import numpy as np
 
-from surgtwin.models import outside
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans
-from surgtwin.stages.embeddings import Embeddings
+from surgtwin.inputs.settings import Flag, ModelSettings, Name
+from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.imaging import outside
+from surgtwin.methods.time_series import spans
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import Block, Stage, StepId
+from surgtwin.stages.embeddings import Embeddings, EmbeddingSettings
 from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
 
 _BLOCK = 1024
 _MARGIN_S = 2.0
 
 
+class PrivacySettings(ModelSettings):
+    """Says what reports and exported videos hide."""
+
+    section = "privacy"
+    template = """
+    # blank_outside = true    # reports and exported videos hide the frames that seem shot outside the body
+    # model = "google/siglip-base-patch16-224"   # a general encoder, which finds those frames
+    # blank_overlays = true   # they black out the border, and text or insets that stay fixed over the picture
+    # show_names = false      # they call a video by a pseudonym or its alias, and not by its file's name
+    """
+
+    blank_outside: Flag = True
+    blank_overlays: Flag = True
+    show_names: Flag = False
+    model: Name = EmbeddingSettings().model
+
+
 @dataclass(frozen=True)
 class Outside(Stage):
+    """Flags the frames that seem to be shot outside the body."""
+
     embeddings: Embeddings
     """With a general encoder: a surgical one has never seen a face."""
 
     name = "outside"
+    is_minor = True
     uses_gpu = True
     version = 1
+    settings = PrivacySettings
     arrays = (
         Array("probability", ("frame",), "float32", "That the picture is not from inside the body"),
         Array("redness", ("frame",), "float32", "The share of its lit pixels that are reddish"),
@@ -33,22 +57,20 @@ class Outside(Stage):
 
     @classmethod
     def applies(cls, context: Context) -> bool:
-        return context.settings.privacy.blank_outside
+        return context.settings.of(PrivacySettings).blank_outside
 
     @classmethod
-    def needs(cls, context: Context, video: str) -> dict[str, Need]:
-        shares = context.settings.privacy.model == context.settings.embeddings.model
-        return {stage: Need(stage, video) for stage in ("frames", *["embeddings"] * shares)}
+    def needs(cls, context: Context, video: str) -> dict[str, StepId]:
+        shares = context.settings.of(PrivacySettings).model == context.settings.of(EmbeddingSettings).model
+        return {stage: StepId(stage, video) for stage in ("frames", *["embeddings"] * shares)}
 
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
-        return cls(Embeddings(context.weights("privacy"), context.settings.embeddings.precision))
+        weights = context.weights(context.settings.of(PrivacySettings))
+        return cls(Embeddings(weights, context.settings.of(EmbeddingSettings).precision))
 
     def recipe(self) -> dict[str, Any]:
         return self.embeddings.recipe()
-
-    def header(self, inputs: Inputs) -> Values:
-        return carried(inputs["frames"])
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         texts, rgb = self.embeddings.embed_texts(outside.SCENES), inputs["frames"]["rgb"]

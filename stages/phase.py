@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from surgtwin.inputs import InputError
-from surgtwin.models import surgx
-from surgtwin.models.architecture import Architecture, ClipArchitecture, OwnArchitecture, Shape
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans, stack
-from surgtwin.stages.model_checks import check_readable
-from surgtwin.stages.model_input import Frame, ModelInput, clip, needed
-from surgtwin.stages.pinned import PinnedFile
+from surgtwin.inputs.cards import InputShape, PhaseCard
+from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.model_inputs.base import stages_to_open
+from surgtwin.methods.surgx import equations as surgx
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import Block, Cost, Stage, StepId, carried
+from surgtwin.stages.base.model_checks import check_readable
+from surgtwin.stages.base.pinned_file import PinnedFile
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
 
 if TYPE_CHECKING:
-    from surgtwin.models.phase_network import PhaseNetwork
+    from surgtwin.models.phase.network import Architecture, PhaseNetwork
 
 PHASE = labels("phase", "Surgical phase")
 NEURON = Array("neuron", ("neuron",), "int64", "Input of the model's last classifier", coordinate=True)
@@ -29,10 +29,10 @@ NEURON = Array("neuron", ("neuron",), "int64", "Input of the model's last classi
 
 @dataclass(frozen=True)
 class Phase(Stage):
+    """Predicts each frame's phase with a trained model, and records what its neurons did."""
+
+    card: PhaseCard
     weights: PinnedFile
-    architecture: Architecture
-    shape: Shape
-    phases: tuple[str, ...]
     code: tuple[PinnedFile, str] | None
     """The file and the class of a user's own module."""
 
@@ -51,68 +51,69 @@ class Phase(Stage):
     )
 
     @classmethod
-    def needs(cls, context: Context, video: str) -> dict[str, Need]:
-        return {stage: Need(stage, video) for stage in needed(context.card.architecture.reads)}
+    def needs(cls, context: Context, video: str) -> dict[str, StepId]:
+        return {stage: StepId(stage, video) for stage in stages_to_open(context.card.reads)}
 
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
-        card, folder = context.card, context.model_folder
+        card, folder, code = context.card, context.model_folder, None
         check_readable(context, card, folder.name)
-        weights, code = folder / card.weights, None
-        if isinstance(card.architecture, OwnArchitecture):
-            file, class_name = context.study.own_module(card.architecture.name)
+        if card.user_module:
+            file, class_name = context.study.user_module(card.user_module)
             code = context.pinned(file), class_name
-        return cls(context.pinned(weights), card.architecture, card.shape, card.phases, code)
+        return cls(card, context.pinned(folder / card.weights), code)
+
+    @classmethod
+    def typical_cost(cls, context: Context) -> Cost:
+        return Cost(0.03, 1e3)
 
     def recipe(self) -> dict[str, Any]:
-        sizes = {
-            name: list(v) if isinstance(v, tuple) else v for name, v in asdict(self.architecture).items()
-        }
         code = {"code": [self.code[0].digest, self.code[1]]} if self.code else {}
         return {
             "weights": self.weights.digest,
-            "phases": list(self.phases),
-            "architecture": sizes | code | {"step_s": self.shape.step_s},
+            "phases": list(self.card.phases),
+            "architecture": self.card.architecture | code | {"step_s": self.card.shape.step_s},
         }
 
     def header(self, inputs: Inputs) -> Values:
-        if mismatch := ModelInput(inputs, self.architecture.reads).mismatch(self.shape):
+        video = self.architecture.model_input(inputs)
+        if mismatch := video.mismatch(self.card.shape):
             raise InputError(f"This video has {mismatch} as models/{self._model} was trained on.")
         weight = self.network.classifier
-        names = {"phase": np.array(self.phases, TEXT), "neuron": np.arange(weight.shape[1])}
-        return carried(inputs[self.architecture.reads[0]]) | names | {"weight": weight}
+        names = {"phase": np.array(self.card.phases, TEXT), "neuron": np.arange(weight.shape[1])}
+        return carried(video.timeline) | names | {"weight": weight}
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         network = self.network
-        if not isinstance(self.architecture, ClipArchitecture):
-            sequence = ModelInput(inputs, self.architecture.reads).sequence()
-            yield _block(network, *(part[start:] for part in network.read(sequence)))
-            return
-        for clips in self.clips(inputs, start):
-            # One clip at a time: in a batch, a frame's last bits would depend on the frames after it.
-            readings = [network.read(stack([each])) for each in clips]
-            yield _block(network, *(np.concatenate(part) for part in zip(*readings, strict=True)))
+        for logit, activation in self.architecture.model_input(inputs).predict(network.predict, start):
+            predicted = logit.argmax(1)
+            contribution = surgx.contributions(activation, network.classifier, predicted)
+            yield Block(
+                {
+                    "logit": logit,
+                    "predicted": predicted,
+                    "activation": activation,
+                    "contribution": contribution,
+                }
+            )
 
-    def clips(self, inputs: Inputs, start: int) -> Iterator[Iterator[Frame]]:
-        """For a model of clips: those of each block."""
-        sizes = self.architecture
-        assert isinstance(sizes, ClipArchitecture)
-        video = ModelInput(inputs, sizes.reads)
-        time_s, reach_s = video.time_s, sizes.clip_frames * sizes.clip_step_s
-        rows_in_reach = np.searchsorted(time_s, time_s + reach_s) - np.arange(len(time_s))
-        frame = lru_cache(maxsize=2 * int(rows_in_reach.max()))(video.frames(sizes.side))
-        for span in spans(start, len(time_s), _block_length(sizes)):
-            yield (clip(frame, time_s, row, sizes) for row in span)
+    @property
+    def architecture(self) -> Architecture:
+        """On a worker: return the model's architecture."""
+        from surgtwin.models.phase.registry import architecture_of
+
+        return architecture_of(self.card.architecture, self.code and (self.code[0].fetch(), self.code[1]))
 
     @property
     def network(self) -> PhaseNetwork:
-        return _load(self)
+        """On a worker: return the trained network, which stays loaded for the next video."""
+        return _load(self.architecture, self.card.shape, self.weights, self.code)
 
     def attributes(self) -> dict[str, str]:
         return {"model": self._model}
 
     def provenance(self) -> dict[str, str]:
-        from surgtwin.models.device import Placement
+        from surgtwin.models.runtime.device import Placement
 
         weights = self.network.unit_weights
         return Placement(weights.device, weights.dtype).describe()
@@ -122,35 +123,11 @@ class Phase(Stage):
         return self.weights.path.parent.name
 
 
-def _block(network: PhaseNetwork, logit: np.ndarray, activation: np.ndarray) -> Block:
-    predicted = logit.argmax(1)
-    contribution = surgx.contributions(activation, network.classifier, predicted)
-    return Block(
-        {"logit": logit, "predicted": predicted, "activation": activation, "contribution": contribution}
-    )
-
-
-def _block_length(architecture: ClipArchitecture) -> int:
-    """Two frames at the published size, and more for a model that costs less."""
-
-    def cost(sizes: ClipArchitecture) -> float:
-        return sizes.depth * (sizes.width * sizes.side / sizes.patch) ** 2
-
-    return min(512, math.ceil(2 * cost(ClipArchitecture()) / cost(architecture)))
-
-
 @lru_cache(maxsize=1)
-def _load(stage: Phase) -> PhaseNetwork:
-    """A whole video goes through in float64, so that its length does not touch a frame's last bits.
+def _load(architecture: Architecture, shape: InputShape, weights: PinnedFile, _code: object) -> PhaseNetwork:
+    """The code is an argument so that an edited file is loaded again."""
+    from surgtwin.models.runtime.device import Placement
+    from surgtwin.models.runtime.weight_files import restore
 
-    A user's module stays in float32, since it may make tensors of its own.
-    """
-    from surgtwin.models.device import Placement
-    from surgtwin.models.networks import build
-    from surgtwin.models.weight_files import restore
-
-    code = (stage.code[0].fetch(), stage.code[1]) if stage.code else None
-    network = restore(build(stage.architecture, stage.shape, code), stage.weights.fetch())
-    in_float32 = isinstance(stage.architecture, ClipArchitecture | OwnArchitecture)
-    placement = Placement.choose("float32" if in_float32 else "float64")
-    return network.to(placement.device, placement.dtype)
+    placement = Placement.choose(architecture.precision)
+    return restore(architecture.build(shape), weights.fetch()).to(placement.device, placement.dtype)

@@ -10,22 +10,25 @@ from typing import Any, Self
 
 import numpy as np
 
-from surgtwin.inputs.prompts import AXES, PromptFile
+from surgtwin.inputs.prompts.file import AXES, PromptFile, prompts_digest
 from surgtwin.inputs.text import shown
-from surgtwin.models.prompter.spots import PARTS, SURE, count_in_view
-from surgtwin.models.sides import categories
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Need, Stage, Waiting, carried
+from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.tracking.sides import categories
+from surgtwin.methods.tracking.spots import PARTS, SURE, count_in_view
+from surgtwin.stages.base import Waiting
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import Block, Stage, StepId, carried
 from surgtwin.stages.frames import CHANNEL, PICTURES_PER_BLOCK, Sampler
 from surgtwin.stages.sightings import CATEGORY, PART, Sightings, spot_labels, spot_shape
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
-from surgtwin.storage_schema.keys import fingerprint
 
 INSTANCE = labels("instance", "Anatomy or instrument")
 
 
 @dataclass(frozen=True)
 class Prompts(Stage):
+    """Places the user's prompts on their images, and adds the prompter's proposals."""
+
     sampler: Sampler
     file: PromptFile
     instances: tuple[str, ...]
@@ -66,9 +69,9 @@ class Prompts(Stage):
     )
 
     @classmethod
-    def needs(cls, context: Context, video: str) -> dict[str, Need]:
+    def needs(cls, context: Context, video: str) -> dict[str, StepId]:
         stages = (*cls.reads, *[Sightings.name] * context.is_proposed(video))
-        return {stage: Need(stage, video) for stage in stages}
+        return {stage: StepId(stage, video) for stage in stages}
 
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
@@ -76,7 +79,8 @@ class Prompts(Stage):
         prompter = Sightings.configure(context, video) if context.is_proposed(video) else None
         if not file.marks and not prompter:
             name = shown(file.path)
-            raise Waiting(f"{name} has no rows yet." if file.path.exists() else f"There is no {name} yet.")
+            lack = f"{name} has no rows yet." if file.path.exists() else f"There is no {name} yet."
+            raise Waiting(f"{lack} Click on the instruments in `surgtwin review STUDY`.")
         return cls(Sampler.of(context, video), file, context.settings.procedure.instances, prompter)
 
     def recipe(self) -> dict[str, Any]:
@@ -157,9 +161,3 @@ class Prompts(Stage):
 
     def provenance(self) -> dict[str, str]:
         return self.sampler.provenance()
-
-
-def prompts_digest(file: PromptFile) -> str:
-    """Digest what a prompts file says, whatever the order of its rows and its remarks."""
-    marks = [(m.when, m.instance, m.kind, m.position, str(m.mask or "")) for m in file.marks]
-    return fingerprint([file.clock, marks, *(rival.last_s for rival in file.rivals)])

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from surgtwin.models.sam2.proposals import touches
-from surgtwin.models.sides import categories
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Need, Stage, carried, spans
-from surgtwin.stages.frames import content_fractions, source_size
+from surgtwin.methods.coordinates import Inputs, content_fractions, source_size
+from surgtwin.methods.time_series import runs, spans
+from surgtwin.methods.tracking.matching import touches
+from surgtwin.methods.tracking.sides import categories
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import Block, Stage, StepId, carried
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
 
@@ -32,7 +33,10 @@ _BLOCK = 1024
 
 @dataclass(frozen=True)
 class Quality(Stage):
+    """Rates how suspect each track is in each frame."""
+
     name = "quality"
+    is_minor = True
     version = 1
     reads = ("frames", "masks", "scene")
     arrays = (
@@ -43,15 +47,8 @@ class Quality(Stage):
     )
 
     @classmethod
-    def needs(cls, context: Context, video: str) -> dict[str, Need]:
-        return {stage: Need(stage, video) for stage in (*cls.reads, *["sightings"] * context.has_prompter)}
-
-    @classmethod
-    def configure(cls, context: Context, video: str) -> Self:
-        return cls()
-
-    def recipe(self) -> dict[str, Any]:
-        return {}
+    def needs(cls, context: Context, video: str) -> dict[str, StepId]:
+        return {stage: StepId(stage, video) for stage in (*cls.reads, *["sightings"] * context.has_prompter)}
 
     def header(self, inputs: Inputs) -> Values:
         return carried(inputs["masks"], "instance") | {"check": np.array(list(CHECKS), TEXT)}
@@ -125,8 +122,3 @@ def suspects(quality: xr.Dataset) -> list[Suspect]:
             weight = float(values[first:stop].mean() * (1 + np.log(stop - first)))
             found.append(Suspect(weight, first, stop - first, instances[instance], checks[check]))
     return sorted(found, reverse=True)
-
-
-def runs(flags: np.ndarray) -> list[list[int]]:
-    """The start and the stop of each run of true values."""
-    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 
-from surgtwin.models.content_box import window
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Stage, carried, spans
-from surgtwin.stages.frames import content_fractions
+from surgtwin.methods.coordinates import Inputs, content_fractions
+from surgtwin.methods.imaging.content_box import window
+from surgtwin.methods.time_series import spans
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import Block, Cost, Stage, carried
+from surgtwin.stages.outside import PrivacySettings
 from surgtwin.storage_schema.arrays import GRID, TIMELINE, Array, Values
 
 _BLOCK = 128
@@ -20,6 +21,7 @@ class Redaction(Stage):
     """Finds the border, fixed text and insets. It looks ahead, and no model reads it."""
 
     name = "redaction"
+    is_minor = True
     version = 1
     reads = ("frames",)
     arrays = (
@@ -30,20 +32,17 @@ class Redaction(Stage):
 
     @classmethod
     def applies(cls, context: Context) -> bool:
-        return context.settings.privacy.blank_overlays
+        return context.settings.of(PrivacySettings).blank_overlays
 
     @classmethod
-    def configure(cls, context: Context, video: str) -> Self:
-        return cls()
-
-    def recipe(self) -> dict[str, Any]:
-        return {}
+    def typical_cost(cls, context: Context) -> Cost:
+        return Cost(0.015, 300)
 
     def header(self, inputs: Inputs) -> Values:
         return carried(inputs["frames"], "y", "x")
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        from surgtwin.models.redaction import visible_pixels
+        from surgtwin.methods.imaging.redaction import visible_pixels
 
         rgb, boxes = inputs["frames"]["rgb"], content_fractions(inputs["frames"])
         masks = visible_pixels(lambda row: rgb[row].to_numpy(), rgb["time_s"].to_numpy(), start)

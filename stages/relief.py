@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Stage, carried, spans
+from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.time_series import spans
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import Block, Stage, carried
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
 
@@ -18,7 +19,10 @@ _POINTS = 96
 
 @dataclass(frozen=True)
 class Relief(Stage):
+    """Averages the disparity within each instance's mask."""
+
     name = "relief"
+    is_minor = True
     version = 1
     reads = ("masks", "depth")
     arrays = (
@@ -30,13 +34,6 @@ class Relief(Stage):
     @classmethod
     def applies(cls, context: Context) -> bool:
         return False  # It comes with the models that read it.
-
-    @classmethod
-    def configure(cls, context: Context, video: str) -> Self:
-        return cls()
-
-    def recipe(self) -> dict[str, Any]:
-        return {}
 
     def header(self, inputs: Inputs) -> Values:
         return carried(inputs["masks"], "instance")

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Stage, carried, spans, stack
+from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.time_series import spans, stack
+from surgtwin.stages.base.contract import Block, Stage, carried
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TIMELINE, Array, Values, labels
 
@@ -18,7 +18,10 @@ _ROWS = 120
 
 @dataclass(frozen=True)
 class Scene(Stage):
+    """Measures each mask's area, its centre, and its distance to the first instance."""
+
     name = "scene"
+    is_minor = True
     version = 1
     reads = ("masks",)
     arrays = (
@@ -32,13 +35,6 @@ class Scene(Stage):
         *TIMELINE,
     )
 
-    @classmethod
-    def configure(cls, context: Context, video: str) -> Self:
-        return cls()
-
-    def recipe(self) -> dict[str, Any]:
-        return {}
-
     def header(self, inputs: Inputs) -> Values:
         return carried(inputs["masks"], "instance", "axis")
 
@@ -50,18 +46,20 @@ class Scene(Stage):
 
 
 def describe(masks: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the stage's arrays for the (instances, height, width) masks of one frame."""
+    from scipy.spatial.distance import cdist
+
     count, height, width = masks.shape
     centre, distance = np.full((count, 2), np.nan, np.float32), np.full(count, np.nan, np.float32)
     anchor = _outline(masks[0])
     for instance in np.flatnonzero(masks.any((1, 2))):
         centre[instance] = (np.argwhere(masks[instance]).mean(0)[::-1] + 0.5) / (width, height)
         if instance and len(anchor):
-            distance[instance] = np.abs(_outline(masks[instance])[:, None] - anchor).min() / height
+            distance[instance] = cdist(_outline(masks[instance]), anchor).min() / height
     return {"area": masks.mean((1, 2), np.float32), "centre": centre, "distance": distance}
 
 
 def _outline(mask: np.ndarray) -> np.ndarray:
-    """Its pixels, as complex numbers."""
-    inner = np.zeros_like(mask)
-    inner[1:-1, 1:-1] = mask[:-2, 1:-1] & mask[2:, 1:-1] & mask[1:-1, :-2] & mask[1:-1, 2:]
-    return (np.argwhere(mask & ~inner) @ [1j, 1]).astype(np.complex64)
+    from scipy.ndimage import binary_erosion
+
+    return np.argwhere(mask & ~binary_erosion(mask))

@@ -10,16 +10,18 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from surgtwin.inputs import InputError
-from surgtwin.models.content_box import square
-from surgtwin.models.photometry import restored
-from surgtwin.models.prompter.spots import PARTS, SIDE, Taught, find_spots
-from surgtwin.models.sides import categories
-from surgtwin.stages.context import Context
-from surgtwin.stages.contract import Block, Inputs, Stage, carried, spans
-from surgtwin.stages.frames import content_fractions
-from surgtwin.stages.model_card import PROMPTER
-from surgtwin.stages.pinned import PinnedFile
-from surgtwin.stages.weights import Weights
+from surgtwin.inputs.cards import PROMPTER, Taught
+from surgtwin.inputs.settings import ModelSettings, Name, Precision
+from surgtwin.methods.coordinates import Inputs, content_fractions
+from surgtwin.methods.imaging.colours import restored
+from surgtwin.methods.imaging.content_box import square
+from surgtwin.methods.time_series import spans
+from surgtwin.methods.tracking.sides import categories
+from surgtwin.methods.tracking.spots import PARTS, SIDE, find_spots
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import Block, Cost, Stage, carried
+from surgtwin.stages.base.pinned_file import PinnedFile
+from surgtwin.stages.base.weights import Weights
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
 
 if TYPE_CHECKING:
@@ -31,8 +33,23 @@ CATEGORY = labels("category", "An instance, or instances that differ only in the
 PART = labels("part", "A point on the object, and a box around it")
 
 
+class PrompterSettings(ModelSettings):
+    """Names the encoder that the prompter builds on."""
+
+    section = "prompter"
+    template = """
+    # model = "facebook/dinov2-small"   # the DINOv2 whose patches the prompter learns on
+    # precision = "auto"
+    """
+
+    model: Name = "facebook/dinov2-small"
+    precision: Precision = "auto"
+
+
 @dataclass(frozen=True)
 class Sightings(Stage):
+    """Detects each category of instance in each frame, with the trained prompter."""
+
     encoder: Weights
     precision: str
     head: PinnedFile
@@ -41,9 +58,11 @@ class Sightings(Stage):
     instances: tuple[str, ...]
 
     name = "sightings"
+    is_minor = True
     uses_gpu = True
     version = 2
     reads = ("frames",)
+    settings = PrompterSettings
     arrays = (
         Array("probability", ("frame", "category", "rank"), "float32", "Surest first; NaN without examples"),
         Array("spot", ("frame", "category", "rank", "part"), "float32", "Where; NaN if not known", "px"),
@@ -58,14 +77,19 @@ class Sightings(Stage):
 
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
-        card, encoder, settings = context.prompter, context.weights("prompter"), context.settings
+        card, settings = context.prompter, context.settings.of(PrompterSettings)
+        encoder = context.weights(settings)
         if card.encoder != encoder.digest:
             raise InputError(
                 f"models/{PROMPTER} was trained with another [prompter] model. "
                 "Restore the setting, or train the prompter again."
             )
         head = context.pinned(context.study.model_folder(PROMPTER) / card.weights)
-        return cls(encoder, settings.prompter.precision, head, card.taught, settings.procedure.instances)
+        return cls(encoder, settings.precision, head, card.taught, context.settings.procedure.instances)
+
+    @classmethod
+    def typical_cost(cls, context: Context) -> Cost:
+        return Cost(0.15, 200)
 
     def recipe(self) -> dict[str, Any]:
         return {

@@ -10,17 +10,18 @@ import pytest
 from hypothesis import settings
 
 from support import new_study, numbered, work_through, write_lossless
-from surgtwin.experiments import results_of
 from surgtwin.flows import launch
+from surgtwin.flows import results as results_of
 from surgtwin.flows.environment import keep_private
 from surgtwin.flows.plan import make_plan
-from surgtwin.inputs.recording import Size
-from surgtwin.inputs.settings import Masks, Procedure
-from surgtwin.inputs.study import Study
+from surgtwin.inputs.settings import Procedure
 from surgtwin.inputs.video.file import VideoFile
-from surgtwin.models import hub
-from surgtwin.stages.context import Context
-from surgtwin.stages.graph import STAGES
+from surgtwin.inputs.video.source import Size
+from surgtwin.models.runtime import hub
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.registry import STAGES, load_study
+from surgtwin.stages.depth import Depth
+from surgtwin.stages.masks import MaskSettings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -34,7 +35,7 @@ SHORT_DEMO = """
 import sys
 from pathlib import Path
 from surgtwin.demo.operation import Operation
-from surgtwin.demo.tour import run_demo
+from surgtwin.demo.run import run_demo
 run_demo(Path(sys.argv[1]), {"seen": Operation(1, (3, 3)), "unseen": Operation(2, (1, 2))})
 """
 
@@ -65,7 +66,7 @@ def real_frames(data):
 
 @pytest.fixture(scope="session")
 def sam_folder():
-    return hub.cached(Masks().model) or hub.download(Masks().model)
+    return hub.cached(MaskSettings().model) or hub.download(MaskSettings().model)
 
 
 @pytest.fixture(scope="session")
@@ -93,10 +94,10 @@ def copy(finished, tmp_path):
 @pytest.fixture(scope="session")
 def clickless(finished, tmp_path_factory):
     """That study with a prompter, and with `bare`: the unseen operation, unprompted. Not to be changed."""
-    from surgtwin.experiments.prompting.training import train_prompter
+    from surgtwin.training.prompter.train import train_prompter
 
     root = shutil.copytree(finished, tmp_path_factory.mktemp("clickless") / "study")
-    train_prompter(Study.load(root))
+    train_prompter(load_study(root))
     shutil.copy(root / "videos/unseen.mp4", root / "videos/bare.mp4")
     work_through(root, list(STAGES), ["bare"])
     return root
@@ -170,4 +171,4 @@ def toy(tmp_path):
 @pytest.fixture(scope="session")
 def depth_folder(finished):
     """Depth Anything where it downloads, and otherwise the demo's stand-in."""
-    return Context(Study.load(finished)).weights("depth").fetch()
+    return Depth.configure(Context(load_study(finished)), "").weights.fetch()

@@ -6,7 +6,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from surgtwin.inputs.recording import Recording
+from surgtwin.inputs.video.recording import Recording
 
 MATRICES = {"601": (0.299, 0.114, 6), "709": (0.2126, 0.0722, 1), "2020": (0.2627, 0.0593, 9)}
 
@@ -32,7 +32,8 @@ def write_colour(path, rgb, size, matrix, *, full=False, bits=8, tagged=True, co
         # With B-frames, x265 gives a lone picture a decoding time out of stray memory.
         options = {"preset": "ultrafast", "x265-params": "log-level=none:bframes=0"}
         stream = output.add_stream(codec, 25, options)
-        stream.width, stream.height, stream.pix_fmt = *size, frame.format.name
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = *size, frame.format.name
         for name, value in (tags | {"colorspace": code, "color_range": 1 + full} if tagged else {}).items():
             setattr(stream.codec_context, name, value)
             setattr(frame, name, value)

@@ -13,9 +13,10 @@ import numpy as np
 import xarray as xr
 
 from surgtwin.flows.plan import make_plan
-from surgtwin.inputs.study import Study, create_study
-from surgtwin.stages.contract import Block, Stage, spans
-from surgtwin.stages.runner import compute
+from surgtwin.methods.time_series import spans
+from surgtwin.stages.base.contract import Block, Stage
+from surgtwin.stages.base.registry import create_study, load_study
+from surgtwin.stages.base.runner import compute
 from surgtwin.storage_schema.arrays import Array
 
 ROOT = Path(__file__).parents[1]
@@ -49,8 +50,8 @@ def write_video(
     pictures = [numbered(n) for n in range(pictures)] if isinstance(pictures, int) else pictures
     with av.open(path, "w", **container) as output:
         stream = output.add_stream(codec, rate, options)
-        stream.height, stream.width, _ = pictures[0].shape
-        stream.pix_fmt = {"mjpeg": "yuvj420p", "libx264rgb": "rgb24"}.get(codec, "yuv420p")
+        stream.codec_context.height, stream.codec_context.width, _ = pictures[0].shape
+        stream.codec_context.pix_fmt = {"mjpeg": "yuvj420p", "libx264rgb": "rgb24"}.get(codec, "yuv420p")
         if prepare:
             prepare(stream)
         for tick, picture in zip(ticks or range(len(pictures)), pictures, strict=True):
@@ -102,7 +103,7 @@ def edit(path, old, new):
 
 def work_through(root, to=(), videos=(), experiment=None):
     """Carry out the plan in this process, without Prefect. Returns the steps that were computed."""
-    study = Study.load(root).trying(experiment)
+    study = load_study(root).trying(experiment)
     plan = make_plan(study, to, videos, download=True)
     plan.link(study)
     for step in plan.pending:
@@ -112,14 +113,15 @@ def work_through(root, to=(), videos=(), experiment=None):
 
 
 def train(root, model, recipe="light", name=None):
-    study = Study.load(root)
-    from surgtwin.experiments.training import recipes, run  # Child processes need no torch.
+    study = load_study(root)
+    from surgtwin.training.phase import recipes  # Child processes need no torch.
+    from surgtwin.training.phase.train import train
 
-    return run.train(study, name or model, recipes.recipe_for(model, recipe, study.settings))
+    return train(study, name or model, recipes.recipe_for(model, recipe, study))
 
 
 def steps(root, to=()):
-    return {str(step): step for step in make_plan(Study.load(root), to).steps.values()}
+    return {str(step): step for step in make_plan(load_study(root), to).steps.values()}
 
 
 def surgtwin(*arguments, **options):
@@ -156,9 +158,6 @@ class RunningSum(Stage):
     @classmethod
     def configure(cls, context, video):
         return cls(context.study.root / f"{video}.log")
-
-    def recipe(self):
-        return {}
 
     def header(self, inputs):
         return {"time_s": np.arange(9.0)}

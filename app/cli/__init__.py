@@ -8,8 +8,8 @@ import sys
 
 import typer
 
-from surgtwin.cli import care, exports, models, pipeline, prompts, scores
-from surgtwin.flows.order import Failure
+from surgtwin.cli import exports, maintenance, models, pipeline, prompts, scores
+from surgtwin.flows.scheduling.payload import Failure
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.models import ModelError
 from surgtwin.storage_schema import StoreError
@@ -21,7 +21,7 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (pipeline, prompts, models, scores, exports, care):
+for group in (pipeline, prompts, models, scores, exports, maintenance):
     commands.add_typer(group.commands)
 
 

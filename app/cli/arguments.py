@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-StudyFolder = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.", file_okay=False)]
+StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.", file_okay=False)]
 Videos = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this video; repeatable.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

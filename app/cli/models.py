@@ -1,16 +1,15 @@
 """The commands that write a folder under `models/`."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from surgtwin.cli.arguments import ClassNames, StudyFolder, class_names, rate
-from surgtwin.experiments.training.recipes import RECIPES, check_tables, recipe_for, unused_sizes
-from surgtwin.inputs import SettingsError
-from surgtwin.inputs.study import Study
-from surgtwin.models.sides import categories
-from surgtwin.stages.model_card import PROMPTER, Card
+from surgtwin.cli.arguments import ClassNames, StudyArgument, class_names, rate
+from surgtwin.inputs.cards import PROMPTER, PrompterCard
+from surgtwin.stages.base.registry import load_study
+from surgtwin.study import Study
 
 commands = typer.Typer()
 
@@ -19,11 +18,12 @@ Name = Annotated[str | None, typer.Option(help="The folder under models/, if not
 
 @commands.command()
 def train(
-    study: StudyFolder,
+    study: StudyArgument,
     models: Annotated[
         list[str],
         typer.Argument(
-            metavar="MODEL...", help=f"{', '.join(RECIPES)}; a name from [models]; or {PROMPTER}."
+            metavar="MODEL...",
+            help=f"Such as twin-tcn, tecno or dt-former; a name from [models]; or {PROMPTER}.",
         ),
     ],
     recipe: Annotated[
@@ -41,56 +41,31 @@ def train(
 
     A phase model's training that was killed carries on where it stopped.
     """
-    loaded, renamed = Study.load(study), class_names(mapping)
-    check_tables(loaded.settings)
-    recipes = {model: recipe_for(model, recipe, loaded.settings) for model in models if model != PROMPTER}
-    if name and len(recipes) != 1:
-        raise SettingsError("--name goes with one phase model.")
-    if (examples or renamed) and PROMPTER not in models:
-        raise SettingsError(f"--examples and --map go with the {PROMPTER}.")
-    from surgtwin.experiments.training import run
-    from surgtwin.experiments.training.team import Team
-
-    with Team.joined() as team:
-        if PROMPTER in models:  # First, so that the phase models learn from the twins that it prompts.
-            team.once(lambda: _train_prompter(loaded, examples or [], renamed))
-        for model, chosen in recipes.items():
-            if team.leads and (sizes := unused_sizes(chosen, loaded.settings)):
-                typer.echo(
-                    f"[training] {', '.join(sizes)} is for Surgformer and DT Former. "
-                    f"To size {model}, set it under [training.{model}].",
-                    err=True,
-                )
-            card = run.train(loaded, name or model, chosen, team)
-            if team.leads:
-                _say_trained(study / "models" / (name or model), card)
-    if team.leads and recipes and loaded.settings.phase.model not in ([name] if name else recipes):
-        typer.echo(f"`surgtwin run` uses [phase] model, which is still {loaded.settings.phase.model}.")
-
-
-def _train_prompter(study: Study, examples: list[Path], mapping: dict[str, str]) -> None:
-    from surgtwin.experiments.prompting.training import train_prompter
-
-    known = train_prompter(study, examples, mapping).examples
-    typer.echo(f"Wrote models/{PROMPTER}. Pictures: {', '.join(f'{name} {n}' for name, n in known.items())}.")
-    if unknown := [name for name in categories(study.settings.procedure.instances) if name not in known]:
-        typer.echo(f"There are no examples of {', '.join(unknown)}, so it will never propose them.")
-    typer.echo("From now on, `surgtwin run` proposes prompts for the videos that have none.")
-
-
-def _say_trained(folder: Path, card: Card) -> None:
-    assert card.training
-    epoch = card.training.kept_epoch
-    score = card.training.curve[epoch - 1].val_accuracy
-    why = "the last, since [split] val is empty" if score is None else f"validation accuracy {score:.1%}"
-    typer.echo(f"Wrote {folder} from epoch {epoch} ({why}).")
-    if card.stand_in:
-        typer.echo(f"It was trained on the output of a stand-in: {card.stand_in}")
+    trained = Study(study).train(
+        models, recipe=recipe, name=name, examples=examples or (), map=class_names(mapping)
+    )
+    for model, epoch, score, stand_in in trained.itertuples(index=False):
+        if model == PROMPTER:
+            counts = PrompterCard.read(study / "models" / model).examples.items()
+            typer.echo(f"Wrote models/{model}. Pictures: {', '.join(f'{name} {n}' for name, n in counts)}.")
+            typer.echo("From now on, `surgtwin run` proposes prompts for the videos that have none.")
+            continue
+        why = (
+            "the last, since [split] val is empty"
+            if math.isnan(score)
+            else f"validation accuracy {score:.1%}"
+        )
+        typer.echo(f"Wrote {study / 'models' / model} from epoch {epoch} ({why}).")
+        if isinstance(stand_in, str):
+            typer.echo(f"It was trained on the output of a stand-in: {stand_in}")
+    phase_models = set(trained["model"]) - {PROMPTER}
+    if phase_models and (in_use := load_study(study).settings.phase.model) not in phase_models:
+        typer.echo(f"`surgtwin run` uses [phase] model, which is still {in_use}.")
 
 
 @commands.command()
 def import_model(
-    study: StudyFolder,
+    study: StudyArgument,
     file: Annotated[Path, typer.Argument(metavar="FILE", exists=True, dir_okay=False)],
     name: Name = None,
     fps: Annotated[float, typer.Option(callback=rate, help="The frame rate that it was trained at.")] = 1.0,
@@ -105,11 +80,9 @@ def import_model(
     ] = None,
 ) -> None:
     """Read a checkpoint of Surgformer, TeCNO or TimeSformer as its authors saved it. No code in it is run."""
-    loaded = Study.load(study)
-    from surgtwin.experiments.training import importing
-
-    tecno = importing.TeCNOOptions(frame_model, relu, first_output)
-    written = importing.import_model(loaded, file, name, fps, tecno)
-    typer.echo(f"Wrote {study / written.relative_to(loaded.root)}.")
+    written = Study(study).import_model(
+        file, name=name, fps=fps, frame_model=frame_model, relu=relu, first_output=first_output
+    )
+    typer.echo(f"Wrote {study / 'models' / written.name}.")
     if written.is_file():
         typer.echo("The paper recipes of Surgformer and DT Former now start from it.")

@@ -6,15 +6,14 @@ from typing import Annotated
 
 import typer
 
-from surgtwin.cli.arguments import AsJson, StudyFolder, Videos
-from surgtwin.flows import launch, serving
+from surgtwin.cli.arguments import AsJson, StudyArgument, Videos
 from surgtwin.flows.estimate import estimate
-from surgtwin.flows.plan import State, make_plan
-from surgtwin.inputs.study import Study, create_study
+from surgtwin.flows.plan import State
 from surgtwin.inputs.text import SETTINGS_FILE
-from surgtwin.stages.context import Context
-from surgtwin.stages.graph import STAGES
-from surgtwin.stages.model_checks import model_states
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.model_checks import model_states
+from surgtwin.stages.base.registry import STAGES, load_study
+from surgtwin.study import Study
 from surgtwin.terminal.plan import print_estimate, print_remarks, print_status, print_summary, status_json
 
 commands = typer.Typer()
@@ -25,47 +24,45 @@ def demo(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.", file_okay=False)],
 ) -> None:
     """Make a study of phantom operations and take it through every stage."""
-    from surgtwin.demo.tour import run_demo
-
-    run_demo(folder)
+    Study.demo(folder)
 
 
 @commands.command()
-def init(study: StudyFolder) -> None:
+def init(study: StudyArgument) -> None:
     """Make a study's folders and a commented settings file. Nothing that exists is changed."""
-    create_study(study)
-    typer.echo(f"Put recordings in {study / 'videos'} and prompts in {study / 'prompts'}.")
-    typer.echo(f"The settings are in {study / SETTINGS_FILE}. `surgtwin run` does the rest.")
+    Study.init(study)
+    typer.echo(f"Put recordings in {study / 'videos'}. The settings are in {study / SETTINGS_FILE}.")
+    typer.echo("Then `surgtwin review` lets you click on the instruments, and `surgtwin run` tracks them.")
 
 
 @commands.command()
 def run(
-    study: StudyFolder,
+    study: StudyArgument,
     to: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="STAGE", help=f"Only what this stage needs; repeatable. One of {', '.join(STAGES)}."
+            metavar="STAGE",
+            help=f"Only what this stage needs; repeatable. One of {', '.join(STAGES)}, or of [stages].",
         ),
     ] = None,
     video: Videos = None,
 ) -> None:
     """Bring results up to date. A run that was killed carries on where it stopped."""
-    outcome = launch.run(_load(study), to or (), video or ())
+    outcome = Study(study).run_plan(to, video)
     print_summary(outcome)
     raise typer.Exit(1 if outcome.having(State.FAILED) else 0)
 
 
 @commands.command()
 def status(
-    study: StudyFolder,
+    study: StudyArgument,
     as_json: AsJson = False,
     ids: Annotated[
         bool, typer.Option("--ids", help="Add the IDs by which Prefect knows the videos.")
     ] = False,
 ) -> None:
     """Show the state of each stage of each video, and why. Estimate the time and disk still needed."""
-    loaded = _load(study)
-    plan = make_plan(loaded)
+    plan, loaded = Study(study).plan(), load_study(study)
     joined = loaded.joined_files()
     models = {name: {"state": state, "reason": why} for name, state, why in model_states(Context(loaded))}
     if as_json:
@@ -80,18 +77,11 @@ def status(
 
 @commands.command()
 def serve(
-    study: StudyFolder,
+    study: StudyArgument,
     port: Annotated[int, typer.Option(min=1, max=65535, help="Of the local Prefect server.")] = 4200,
 ) -> None:
     """Serve the Prefect deployments surgtwin/extract-dt, explain and the scheduled process-new.
 
     Starts a local Prefect server, unless PREFECT_API_URL names one.
     """
-    serving.serve(Study.load(study), port)
-
-
-def _load(folder: Path) -> Study:
-    study = Study.load(folder)
-    for sentence in study.unused_files():
-        typer.echo(sentence, err=True)
-    return study
+    Study(study).serve(port)

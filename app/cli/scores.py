@@ -1,19 +1,16 @@
 """The commands that score predictions."""
 
-import json
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from surgtwin.cli.arguments import AsJson, StudyFolder, rate
-from surgtwin.experiments.outputs.folder import OutputFolder
-from surgtwin.experiments.scoring.protocol import ABSENT, AVERAGES, Absent, Average, Protocol, Relaxed
-from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.study import Study
-from surgtwin.models.corruptions import CHOLEC80_C, KINDS
+from surgtwin.cli.arguments import AsJson, StudyArgument, rate
+from surgtwin.evaluation.scoring.protocol import ABSENT, AVERAGES, Absent, Average, Relaxed
+from surgtwin.inputs import InputError
+from surgtwin.methods.imaging.corruptions import CHOLEC80_C, KINDS
+from surgtwin.study import Study
 
 commands = typer.Typer()
 
@@ -56,24 +53,28 @@ def score(
     ] = None,
 ) -> None:
     """Score any model's predictions. Files have the columns Frame and Phase."""
-    from surgtwin.experiments.scoring.files import score_files
-    from surgtwin.experiments.scoring.sheets import Sheets
-    from surgtwin.terminal.scores import print_sheets
+    from surgtwin.terminal.scores import print_scores
 
-    protocol = Protocol.choose(relaxed, average, absent)
-    scores, notes = score_files(truth, predicted, protocol, fps, first_phase, phase or ())
-    sheets = Sheets({predicted.resolve().stem: scores}, notes)
-    if out:
-        OutputFolder(out, "scores").replace(sheets.files(by_model=False))
+    score_tables = Study.score_tables(
+        truth,
+        predicted,
+        fps=fps,
+        relaxed=relaxed,
+        average=average,
+        absent=absent,
+        first_phase=first_phase,
+        phases=phase,
+        out=out,
+    )
     if as_json:
-        typer.echo(sheets.as_json(by_model=False))
+        typer.echo(score_tables.as_json(by_model=False))
     else:
-        print_sheets(sheets)
+        print_scores(score_tables)
 
 
 @commands.command()
 def evaluate(
-    study: StudyFolder,
+    study: StudyArgument,
     model: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this model; repeatable.")
     ] = None,
@@ -105,49 +106,26 @@ def evaluate(
     ] = None,
 ) -> None:
     """Compare the study's models on its test videos, first computing their predictions."""
-    loaded, folder = Study.load(study), out or study / "evaluation"
-    robustness = robustness or bool(corruption or severity or first)
-    if explanations and robustness:
-        raise SettingsError("Ask for --explanations or for --robustness, one at a time.")
-    if explanations:
-        _audit(loaded, model or [loaded.settings.phase.model], split, folder, as_json)
-        return
-    from surgtwin.experiments import evaluation
-    from surgtwin.experiments.robustness.measuring import measure
-    from surgtwin.experiments.robustness.trials import grid
-    from surgtwin.terminal.scores import print_robustness, print_sheets
+    folder = out or study / "evaluation"
+    tables = Study(study).evaluation_tables(
+        model,
+        split=split,
+        explanations=explanations,
+        robustness=robustness,
+        corruptions=corruption,
+        severities=severity or (),
+        first=first,
+        relaxed=relaxed,
+        average=average,
+        absent=absent,
+        out=folder,
+    )
+    from surgtwin.terminal.scores import print_evaluation
 
-    protocol = Protocol.choose(relaxed, average, absent)
-    if robustness:
-        found = measure(loaded, model or (), split, protocol, grid(corruption or (), severity or ()), first)
-        problems, text, show = found.problems, found.as_json(), partial(print_robustness, found)
-        kind, files = "robustness", found.files()
-    else:
-        sheets, problems = evaluation.evaluate(loaded, model or (), split, protocol)
-        text, show = sheets.as_json(by_model=True), partial(print_sheets, sheets)
-        kind, files = "scores", sheets.files(by_model=True)
-    OutputFolder(folder, kind, loaded.store).replace(files)
     if as_json:
-        typer.echo(text)
+        typer.echo(tables.as_json())
     else:
-        show()
+        print_evaluation(tables)
         typer.echo(f"\nAll the tables are in {folder}.")
-    if problems:
-        raise InputError("\n".join(problems))
-
-
-def _audit(
-    study: Study, models: list[str], part: Literal["test", "val"], folder: Path, as_json: bool
-) -> None:
-    from surgtwin.experiments.evaluation import audit
-    from surgtwin.terminal.scores import print_audit
-
-    audits = audit(study, models, part)
-    for each in audits:
-        OutputFolder(folder, each.stem, study.store).replace(each.files())
-    if as_json:
-        typer.echo(json.dumps({"models": {each.model: each.plain() for each in audits}}, indent=1))
-        return
-    for each in audits:
-        print_audit(each)
-    typer.echo(f"\nAll the tables are in {folder}.")
+    if tables.problems:
+        raise InputError("\n".join(tables.problems))

@@ -28,7 +28,7 @@ _MATERIALS = {
 class View(NamedTuple):
     rgb: np.ndarray
     """(height, width, 3) uint8."""
-    owner: np.ndarray
+    label_map: np.ndarray
     """(height, width) uint8: 0 for background, else 1 + the instance's number."""
     disparity: np.ndarray
     """(height, width) float32 in 0–1."""
@@ -58,9 +58,9 @@ class Phantom:
         breathing = 0.015j * math.sin(1.4 * time_s) * (1 + at.imag)
         sheet = _look_up(self._abdomen, at + breathing)
         surface = _Surface(sheet[:3], torch.complex(sheet[3], sheet[4]), sheet[5], sheet[6])
-        owner = torch.zeros(at.shape, dtype=torch.uint8)
+        label_map = torch.zeros(at.shape, dtype=torch.uint8)
         for limb in self.operation.limbs(time_s):
-            owner[self._draw(limb, at, surface)] = 1 + INSTANCES.index(limb.instance)
+            label_map[self._draw(limb, at, surface)] = 1 + INSTANCES.index(limb.instance)
 
         # The lamp is beside the lens: what faces it is bright and glints, and what is far is dim.
         facing = (-((surface.tilt + 0.16 * self._pixels + 0.12j).abs() ** 2)).exp()
@@ -68,7 +68,9 @@ class Phantom:
         rgb = light * (surface.colour * (0.2 + 0.8 * facing) + surface.gloss * 0.75 * facing**140)
         inside = self._lit > 0
         pixels = (rgb.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous()
-        return View(pixels.numpy(), (owner * inside).numpy(), (surface.nearness.clamp(0, 1) * inside).numpy())
+        return View(
+            pixels.numpy(), (label_map * inside).numpy(), (surface.nearness.clamp(0, 1) * inside).numpy()
+        )
 
     def _draw(self, limb: Limb, at: Tensor, surface: _Surface) -> Tensor:
         """Paint a limb and its shadow on `surface`. Returns the pixels where it is seen."""

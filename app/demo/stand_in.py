@@ -15,10 +15,10 @@ from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, D
 
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
-from surgtwin.models import hub
-from surgtwin.models.content_box import content_box, window
-from surgtwin.models.device import Placement
-from surgtwin.models.pretrained import load_pretrained
+from surgtwin.methods.imaging.content_box import content_box, window
+from surgtwin.models.runtime import hub
+from surgtwin.models.runtime.device import Placement
+from surgtwin.models.runtime.pretrained import load_pretrained
 
 NOTICE = "DINOv2 with a depth decoder fitted on phantoms, not Depth Anything."
 

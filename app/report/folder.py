@@ -8,15 +8,15 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from surgtwin.experiments.outputs.folder import OutputFolder
-from surgtwin.inputs.recording import visible
-from surgtwin.painting import clock
+from surgtwin.drawing import clock
+from surgtwin.inputs.video.file_names import visible
+from surgtwin.outputs.folder import OutputFolder
 from surgtwin.storage_schema.store import Store
 
 _HERE = Path(__file__).parent
 
 
-class Folder(OutputFolder):
+class ReportFolder(OutputFolder):
     """The folder of a report."""
 
     def __init__(self, root: Path, store: Store | None = None) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from surgtwin.experiments.explaining.narration import Neurons
-from surgtwin.experiments.explaining.subject import Subject
-from surgtwin.experiments.outputs.pseudonyms import Pseudonyms
-from surgtwin.models.windows import look_back
-from surgtwin.report.folder import Folder
-from surgtwin.report.footage import Archive, Footage
+from surgtwin.evaluation.explanations.explained_model import ExplainedModel
+from surgtwin.evaluation.explanations.sentences import NeuronSentences
+from surgtwin.methods.time_series import look_back
+from surgtwin.outputs.images import RedactedVideo, ScreenedVideos
+from surgtwin.outputs.pseudonyms import Pseudonyms
+from surgtwin.report.folder import ReportFolder
 
 _PICTURED = 100
 _EXAMPLES = 2
@@ -20,32 +20,32 @@ _WIDTH = 150
 
 
 def neuron_entries(
-    folder: Folder,
-    subject: Subject,
-    neurons: Neurons,
+    folder: ReportFolder,
+    explained: ExplainedModel,
+    neurons: NeuronSentences,
     counts: np.ndarray,
-    archive: Archive,
+    screened: ScreenedVideos,
     names: Pseudonyms,
 ) -> list[dict[str, Any]]:
     """Those that count most in the most frames come first, and have pictures. Dead ones are left out."""
-    concepts, method = subject.concepts, subject.stage.method
+    concepts, method = explained.concepts, explained.stage.method
     peak, time_s = concepts["example_activation"].to_numpy(), concepts["example_time_s"].to_numpy()
-    videos = [subject.stage.probe[content] for content in concepts["probe"].to_numpy()]
-    phase = subject.probe.videos[0]["phase"]
+    videos = [explained.stage.probe[content] for content in concepts["probe"].to_numpy()]
+    phase = explained.probe.videos[0]["phase"]
     favoured = phase["phase"].to_numpy()[phase["weight"].to_numpy().argmax(0)]
-    footage_of = lru_cache(maxsize=64)(archive.footage)
+    images_of = lru_cache(maxsize=64)(screened.images)
 
     def example(neuron: int, probe: int) -> dict[str, Any]:
-        footage = footage_of(videos[probe])
-        target = np.searchsorted(footage.time_s, time_s[neuron, [probe]])
-        (rows,), (inside,) = look_back(footage.time_s, target, method.sequence_frames, method.sequence_step_s)
+        images = images_of(videos[probe])
+        target = np.searchsorted(images.time_s, time_s[neuron, [probe]])
+        (rows,), (inside,) = look_back(images.time_s, target, method.sequence_frames, method.sequence_step_s)
         rows = np.unique(rows[inside])
         rows = rows[np.unique(np.linspace(len(rows) - 1, 0, _FRAMES).round().astype(int))].tolist()
-        picture = folder.strip(footage.key, "s" + "-".join(map(str, rows)), partial(_sequence, footage, rows))
-        shape = footage.size(_WIDTH)
+        picture = folder.strip(images.key, "s" + "-".join(map(str, rows)), partial(_sequence, images, rows))
+        shape = images.size(_WIDTH)
         return {
             "video": names.title(videos[probe]),
-            "times": footage.time_s[rows].tolist(),
+            "times": images.time_s[rows].tolist(),
             "picture": picture,
             "shape": shape,
         }
@@ -53,7 +53,7 @@ def neuron_entries(
     alive = np.flatnonzero((peak.max(1) > 0) | (counts > 0))
     entries = []
     for rank, neuron in enumerate(alive[np.argsort(-counts[alive], kind="stable")].tolist()):
-        strongest = [n for n in np.argsort(-peak[neuron]) if peak[neuron, n] > 0 and videos[n] in archive]
+        strongest = [n for n in np.argsort(-peak[neuron]) if peak[neuron, n] > 0 and videos[n] in screened]
         entries.append(
             {
                 "number": neuron,
@@ -67,5 +67,5 @@ def neuron_entries(
     return entries
 
 
-def _sequence(footage: Footage, rows: list[int]) -> list[Image.Image]:
-    return [footage.with_masks(row, _WIDTH) for row in rows]
+def _sequence(images: RedactedVideo, rows: list[int]) -> list[Image.Image]:
+    return [images.with_masks(row, _WIDTH) for row in rows]

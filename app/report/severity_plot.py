@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from surgtwin.experiments.robustness.tables import CONSTANT
-from surgtwin.models.corruptions import HELD_OUT
+from surgtwin.evaluation.robustness.tables import CONSTANT
+from surgtwin.methods.imaging.corruptions import HELD_OUT
 
 _TONES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1b2230", "#7b52ab", "#8c6d31")
 _APART = 0.05

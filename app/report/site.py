@@ -9,29 +9,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surgtwin.experiments.evaluation import evaluate
-from surgtwin.experiments.explaining import audit
-from surgtwin.experiments.explaining.narration import Narrator, Neurons
-from surgtwin.experiments.explaining.subject import Subject
-from surgtwin.experiments.outputs.pseudonyms import Pseudonyms
-from surgtwin.experiments.robustness.measuring import recall
-from surgtwin.experiments.robustness.tables import Robustness
-from surgtwin.experiments.scoring.protocol import Protocol
-from surgtwin.experiments.scoring.sheets import Sheets, cells
+from surgtwin.evaluation.comparison import evaluate
+from surgtwin.evaluation.explanations import audit
+from surgtwin.evaluation.explanations.explained_model import ExplainedModel
+from surgtwin.evaluation.explanations.sentences import FrameSentences, NeuronSentences
+from surgtwin.evaluation.robustness.measure import recall
+from surgtwin.evaluation.robustness.tables import RobustnessTables
+from surgtwin.evaluation.scoring.protocol import Protocol
+from surgtwin.evaluation.scoring.tables import ScoreTables, cells
 from surgtwin.flows.plan import Step, make_plan
-from surgtwin.flows.progress import Display
+from surgtwin.flows.progress import ProgressDisplay
 from surgtwin.inputs import InputError, SettingsError
+from surgtwin.inputs.cards import trained_models
 from surgtwin.inputs.labels.reader import LabelReader
-from surgtwin.inputs.study import Experiment, Study
-from surgtwin.report.folder import Folder
-from surgtwin.report.footage import Archive, Footage
+from surgtwin.inputs.study import Experiment, StudyFolder
+from surgtwin.methods.coordinates import timeline_of
+from surgtwin.outputs.images import RedactedVideo, ScreenedVideos
+from surgtwin.outputs.pseudonyms import Pseudonyms
+from surgtwin.report.folder import ReportFolder
 from surgtwin.report.neuron_page import neuron_entries
 from surgtwin.report.severity_plot import severity_plots
 from surgtwin.report.video_page import VideoPage
-from surgtwin.stages.contract import Need
-from surgtwin.stages.frames import timeline_of
-from surgtwin.stages.graph import TWIN
-from surgtwin.stages.model_card import trained_models
+from surgtwin.stages.base.contract import StepId
+from surgtwin.stages.base.registry import TWIN
+from surgtwin.stages.outside import PrivacySettings
 
 _MOMENTS = 24, 240
 """The fewest and the most for each video. A large study gets fewer, so that its report can be handed on."""
@@ -39,7 +40,7 @@ _MOMENTS_IN_ALL = 12_000
 _STATES = ("frames", "prompts", "masks", "depth", "phase", "explanation")
 
 
-def write_report(study: Study, models: Sequence[str], root: Path) -> list[str]:
+def write_report(study: StudyFolder, models: Sequence[str], root: Path) -> list[str]:
     """Of the results that there are: it computes explanations, but no new twin. Returns the problems."""
     report = _Report(study, _chosen(study, models), root)
     report.write()
@@ -53,7 +54,7 @@ class _Problem(NamedTuple):
     """Only for whoever makes the report."""
 
 
-def _chosen(study: Study, wanted: Sequence[str]) -> Sequence[str]:
+def _chosen(study: StudyFolder, wanted: Sequence[str]) -> Sequence[str]:
     if len(set(wanted)) > 2:
         raise SettingsError("A report shows one model, or two side by side.")
     if wanted:
@@ -64,27 +65,27 @@ def _chosen(study: Study, wanted: Sequence[str]) -> Sequence[str]:
 
 
 class _Report:
-    def __init__(self, study: Study, models: Sequence[str], root: Path) -> None:
+    def __init__(self, study: StudyFolder, models: Sequence[str], root: Path) -> None:
         self._study, self._names, self.problems = study, Pseudonyms(study), list[_Problem]()
-        self._subjects: dict[str, Subject] = {}
+        self._explained: dict[str, ExplainedModel] = {}
         plan = make_plan(study, ["frames"])
-        frames = {video: plan.steps[Need("frames", video)] for video in study.videos}
+        frames = {video: plan.steps[StepId("frames", video)] for video in study.videos}
         decoded = [video for video, step in frames.items() if step.computed or step.is_evicted]
         if not decoded:
             raise InputError("There are no results to report yet. `surgtwin run` makes them.")
-        self._folder = Folder(root, study.store)
+        self._folder = ReportFolder(root, study.store)
         for model in models:
             if ready := self._ready(model, decoded):
-                subject = Subject.compute(study, model, ready)
-                self._note(f"{model} could not explain every video.", *subject.results.reasons)
-                self._subjects |= {model: subject} if subject.results.addresses else {}
-        self._neurons = {model: Neurons(subject) for model, subject in self._subjects.items()}
-        self._archive = Archive.screen(study, decoded)
-        self._note("A video that could not be screened is not shown.", *self._archive.screened.reasons)
+                explained = ExplainedModel.compute(study, model, ready)
+                self._note(f"{model} could not explain every video.", *explained.results.reasons)
+                self._explained |= {model: explained} if explained.results.addresses else {}
+        self._neurons = {model: NeuronSentences(explained) for model, explained in self._explained.items()}
+        self._screened = ScreenedVideos.screen(study, decoded)
+        self._note("A video that could not be screened is not shown.", *self._screened.screened.reasons)
         self._video_pages = {
-            name: f"video-{self._names.stem(name)}.html" for name in study.videos if name in self._archive
+            name: f"video-{self._names.stem(name)}.html" for name in study.videos if name in self._screened
         }
-        self._model_pages = {model: f"neurons-{n}.html" for n, model in enumerate(self._subjects, 1)}
+        self._model_pages = {model: f"neurons-{n}.html" for n, model in enumerate(self._explained, 1)}
 
     def _note(self, what: str, *reasons: object) -> None:
         self.problems += [_Problem(what, str(why)) for why in reasons]
@@ -99,14 +100,14 @@ class _Report:
                 return f"{step} is {step.state}. {step.reason}"
             return "" if step.computed else next(filter(None, map(lack, step.upstream)), "")
 
-        lacks = {video: lack(plan.steps[Need("explanation", video)]) for video in videos}
+        lacks = {video: lack(plan.steps[StepId("explanation", video)]) for video in videos}
         if all(lacks.values()):
             self._note(f"{model} is not shown.", lacks[videos[0]])
         return [video for video in videos if not lacks[video]]
 
     def write(self) -> None:
         counts = {
-            model: np.zeros(each.concepts.sizes["neuron"], int) for model, each in self._subjects.items()
+            model: np.zeros(each.concepts.sizes["neuron"], int) for model, each in self._explained.items()
         }
         most = int(np.clip(_MOMENTS_IN_ALL // max(1, len(self._video_pages)), *_MOMENTS))
         links = {
@@ -115,19 +116,19 @@ class _Report:
         }
         self._folder.check([*self._video_pages.values(), *self._model_pages.values()])
         self._names.write_key()
-        with Display(1) as display:
+        with ProgressDisplay(1) as display:
             display.start("report")
             for done, (video, file) in enumerate(self._video_pages.items()):
                 display.advance("report", done, len(self._video_pages))
                 page = self._video_page(video)
                 page.write(self._folder, file, most, **links)
-                for model, narrator in page.narrators.items():
-                    np.add.at(counts[model], narrator.top_neuron[narrator.top_neuron >= 0], 1)
-            for model, subject in self._subjects.items():
+                for model, sentences in page.sentences.items():
+                    np.add.at(counts[model], sentences.top_neuron[sentences.top_neuron >= 0], 1)
+            for model, explained in self._explained.items():
                 entries = neuron_entries(
-                    self._folder, subject, self._neurons[model], counts[model], self._archive, self._names
+                    self._folder, explained, self._neurons[model], counts[model], self._screened, self._names
                 )
-                about = subject.concepts.attrs
+                about = explained.concepts.attrs
                 self._folder.page(
                     self._model_pages[model],
                     "neurons.html",
@@ -141,17 +142,17 @@ class _Report:
             display.finish("report", "written")
 
     def _video_page(self, video: str) -> VideoPage:
-        footage = self._archive.footage(video)
-        narrators = {
-            model: Narrator(self._neurons[model], subject.open(video))
-            for model, subject in self._subjects.items()
-            if video in subject.results.addresses
+        images = self._screened.images(video)
+        sentences = {
+            model: FrameSentences(self._neurons[model], explained.open(video))
+            for model, explained in self._explained.items()
+            if video in explained.results.addresses
         }
-        phases, truth = self._study.settings.procedure.phases, self._truth(video, footage)
-        return VideoPage(self._names.title(video), footage, phases, truth, narrators)
+        phases, truth = self._study.settings.procedure.phases, self._truth(video, images)
+        return VideoPage(self._names.title(video), images, phases, truth, sentences)
 
-    def _truth(self, video: str, footage: Footage) -> np.ndarray | None:
-        frames = timeline_of(footage.inputs["frames"])
+    def _truth(self, video: str, images: RedactedVideo) -> np.ndarray | None:
+        frames = timeline_of(images.inputs["frames"])
         try:
             if not (file := self._study.labels_file(video)).exists():
                 return None
@@ -161,29 +162,29 @@ class _Report:
             return None
 
     def _overview(self) -> dict[str, Any]:
-        study, sheets, robustness, audits = self._study, self._scores(), self._robustness(), {}
-        for model, subject in self._subjects.items():
+        study, score_tables, robustness, audits = self._study, self._scores(), self._robustness(), {}
+        for model, explained in self._explained.items():
             try:
-                audits[model] = audit.Audit.of(subject, ablates=False)
+                audits[model] = audit.ExplanationAudit.of(explained, ablates=False)
             except InputError as error:
                 self._note(f"The explanations of {model} are not tested.", error)
         plan, split = make_plan(study, _STATES), study.settings.split
         part_of = {name: part for part in ("train", "val", "test") for name in getattr(split, part)}
         return {
             "today": date.today().isoformat(),
-            "privacy": study.settings.privacy,
+            "privacy": study.settings.of(PrivacySettings),
             "stages": _STATES,
             "videos": sorted(
                 (
                     self._names.title(name),
                     self._video_pages.get(name),
                     part_of.get(name, ""),
-                    [plan.steps[Need(stage, name)].state for stage in _STATES],
+                    [plan.steps[StepId(stage, name)].state for stage in _STATES],
                 )
                 for name in study.videos
                 if name in self._names
             ),
-            "sheets": sheets,
+            "scores": score_tables,
             "robustness": robustness,
             "plots": robustness and severity_plots(robustness.figures),
             "audits": audits,
@@ -192,7 +193,7 @@ class _Report:
             "problems": list(dict.fromkeys(what for what, _ in self.problems)),
         }
 
-    def _robustness(self) -> Robustness | None:
+    def _robustness(self) -> RobustnessTables | None:
         try:
             found = recall(self._study)
         except InputError as error:
@@ -203,16 +204,16 @@ class _Report:
         )
         return found
 
-    def _scores(self) -> Sheets | None:
+    def _scores(self) -> ScoreTables | None:
         test = set(self._study.settings.split.test)
         if not test or not (
-            models := [m for m, each in self._subjects.items() if test <= each.results.addresses.keys()]
+            models := [m for m, each in self._explained.items() if test <= each.results.addresses.keys()]
         ):
             return None
         try:
-            sheets, problems = evaluate(self._study, models, "test", Protocol())
+            score_tables = evaluate(self._study, models, "test", Protocol())
         except InputError as error:
             self._note("The models are not scored.", error)
             return None
-        self._note("Not every model is scored.", *problems)
-        return sheets
+        self._note("Not every model is scored.", *score_tables.problems)
+        return score_tables

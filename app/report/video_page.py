@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from surgtwin.experiments.explaining.narration import Narrator
-from surgtwin.painting import clock, colours, phase_colours
-from surgtwin.report.folder import Folder
-from surgtwin.report.footage import Footage
-from surgtwin.stages.quality import runs
+from surgtwin.drawing import clock, colours, phase_colours
+from surgtwin.evaluation.explanations.sentences import FrameSentences
+from surgtwin.methods.time_series import runs
+from surgtwin.outputs.images import RedactedVideo
+from surgtwin.report.folder import ReportFolder
 
 _PANEL = 400
 _CURVE_POINTS = 600
@@ -22,16 +22,16 @@ _TICKS = 8
 @dataclass(frozen=True)
 class VideoPage:
     name: str
-    footage: Footage
+    images: RedactedVideo
     phases: tuple[str, ...]
     truth: np.ndarray | None
-    narrators: Mapping[str, Narrator]
+    sentences: Mapping[str, FrameSentences]
 
-    def write(self, folder: Folder, file: str, most_moments: int, **links: Any) -> None:
-        inputs, time_s = self.footage.inputs, self.footage.time_s
+    def write(self, folder: ReportFolder, file: str, most_moments: int, **links: Any) -> None:
+        inputs, time_s = self.images.inputs, self.images.time_s
         lanes = self._lanes()
         names = dict.fromkeys(
-            [*self.phases, *(name for each in self.narrators.values() for name in each.phases)]
+            [*self.phases, *(name for each in self.sentences.values() for name in each.phases)]
         )
         tones = dict(zip(names, phase_colours(len(names)), strict=True))
 
@@ -48,12 +48,12 @@ class VideoPage:
             truth=None if self.truth is None else ribbon(self.truth, self.phases),
             models={
                 model: {"ribbon": ribbon(each.predicted, each.phases), "confidence": _curve(each.confidence)}
-                for model, each in self.narrators.items()
+                for model, each in self.sentences.items()
             },
             lanes=[(name, colour, _path(flags)) for name, colour, flags in lanes],
-            blanked=_path(self.footage.blank),
+            blanked=_path(self.images.blank),
             panels=["Frame", *(stage.capitalize() for stage in ("masks", "depth") if stage in inputs)],
-            shape=self.footage.size(_PANEL),
+            shape=self.images.size(_PANEL),
             origin=inputs["prompts"].attrs["origin"] if "masks" in inputs else "",
             stand_in=inputs["depth"].attrs.get("stand_in") if "depth" in inputs else "",
             moments=[self._moment(folder, row, lanes) for row in self._rows(most_moments)],
@@ -61,15 +61,15 @@ class VideoPage:
         )
 
     def _lanes(self) -> list[tuple[str, str, np.ndarray]]:
-        if (masks := self.footage.inputs.get("masks")) is None:
+        if (masks := self.images.inputs.get("masks")) is None:
             return []
         names, present = masks["instance"].to_numpy().tolist(), masks["present"].to_numpy().T
         return [lane for lane in zip(names, colours(len(names)), present, strict=True) if lane[2].any()]
 
     def _rows(self, most: int) -> list[int]:
         """Evenly spaced, and the middles of the longest stretches of one phase, so that short errors show."""
-        length = len(self.footage.time_s)
-        columns = [each.predicted for each in self.narrators.values()] + [self.truth] * (
+        length = len(self.images.time_s)
+        columns = [each.predicted for each in self.sentences.values()] + [self.truth] * (
             self.truth is not None
         )
         changes = np.flatnonzero(np.diff(np.array(columns).reshape(-1, length)).any(0)) + 1
@@ -78,11 +78,13 @@ class VideoPage:
         even = np.linspace(0, length - 1, most if length <= most else most - len(middles)).round()
         return np.union1d(even, middles).astype(int).tolist()
 
-    def _moment(self, folder: Folder, row: int, lanes: list[tuple[str, str, np.ndarray]]) -> dict[str, Any]:
+    def _moment(
+        self, folder: ReportFolder, row: int, lanes: list[tuple[str, str, np.ndarray]]
+    ) -> dict[str, Any]:
         return {
             "row": row,
-            "clock": clock(self.footage.time_s[row]),
-            "picture": folder.strip(self.footage.key, str(row), partial(self._panels, row)),
+            "clock": clock(self.images.time_s[row]),
+            "picture": folder.strip(self.images.key, str(row), partial(self._panels, row)),
             "truth": "" if self.truth is None else self.phases[self.truth[row]],
             "in_view": [number for number, (*_, flags) in enumerate(lanes) if flags[row]],
             "models": [
@@ -92,14 +94,14 @@ class VideoPage:
                     "reasons": " ".join(each.reasons(row)),
                     "neuron": int(each.top_neuron[row]),
                 }
-                for each in self.narrators.values()
+                for each in self.sentences.values()
             ],
         }
 
     def _panels(self, row: int) -> list[Image.Image]:
-        footage = self.footage
-        views = {"frames": footage.frame, "masks": footage.with_masks, "depth": footage.depth}
-        return [draw(row, _PANEL) for stage, draw in views.items() if stage in footage.inputs]
+        images = self.images
+        views = {"frames": images.frame, "masks": images.with_masks, "depth": images.depth}
+        return [draw(row, _PANEL) for stage, draw in views.items() if stage in images.inputs]
 
 
 def _path(flags: np.ndarray) -> str:

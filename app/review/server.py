@@ -21,18 +21,20 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from surgtwin.flows.environment import LOOPBACK, keep_private
 from surgtwin.flows.plan import make_plan
-from surgtwin.flows.server import listen
+from surgtwin.flows.progress import console
+from surgtwin.flows.server.process import listen
 from surgtwin.inputs import InputError
-from surgtwin.inputs.prompt_edits import ChangedMeanwhile
-from surgtwin.inputs.study import Study
+from surgtwin.inputs.prompts.edits import ChangedMeanwhile
+from surgtwin.inputs.study import StudyFolder
 from surgtwin.models import ModelError
-from surgtwin.review.desk import Desk, PageMark, headline
 from surgtwin.review.preview import Previewer
-from surgtwin.review.tracking import Tracking
+from surgtwin.review.session import PageMark, ReviewSession, headline
+from surgtwin.review.tracking import TrackingRun
+from surgtwin.stages.base.registry import load_study
 from surgtwin.storage_schema import StoreError
 
 _PAGE = Path(__file__).with_name("page")
-_OPEN_DESKS = 8
+_OPEN_SESSIONS = 8
 _HEADERS = {
     "Cache-Control": "no-store",  # Patients' pictures stay out of the browser's cache on disk.
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -41,7 +43,7 @@ _HEADERS = {
 }
 
 
-def serve(study: Study, port: int, opens_browser: bool) -> None:
+def serve(study: StudyFolder, port: int, opens_browser: bool) -> None:
     keep_private()
     listener, token = listen(port), secrets.token_urlsafe(24)
     link = f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={token}"
@@ -53,7 +55,11 @@ def serve(study: Study, port: int, opens_browser: bool) -> None:
     if opens_browser and has_screen:  # A text browser would take over the terminal.
         _open_privately(link, study.store.work / "review.html")
     config = uvicorn.Config(application(study, token), log_level="warning", timeout_graceful_shutdown=2)
-    uvicorn.Server(config).run([listener])
+    server = uvicorn.Server(config)
+    if console.is_jupyter:  # The notebook's own event loop is running, and its user wants to go on working.
+        Thread(target=server.run, args=[[listener]], daemon=True).start()
+    else:
+        server.run([listener])
 
 
 def _open_privately(link: str, file: Path) -> None:
@@ -66,8 +72,8 @@ def _open_privately(link: str, file: Path) -> None:
         Thread(target=webbrowser.open, args=[file.as_uri()], daemon=True).start()
 
 
-def application(study: Study, token: str) -> FastAPI:
-    desks, previewer, tracking = _Desks(study.root), Previewer(study), Tracking(study.root)
+def application(study: StudyFolder, token: str) -> FastAPI:
+    sessions, previewer, tracking = _Sessions(study.root), Previewer(study), TrackingRun(study.root)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -84,7 +90,7 @@ def application(study: Study, token: str) -> FastAPI:
 
     @app.get("/api/study")
     def videos() -> Any:
-        now = Study.load(study.root)
+        now = load_study(study.root)
         plan = make_plan(now, ["frames", "prompts", "masks"])
         return {
             "name": now.root.name,
@@ -93,35 +99,35 @@ def application(study: Study, token: str) -> FastAPI:
 
     @app.get("/api/video")
     def overview(video: str) -> Response:
-        return JSONResponse(desks.get(video, anew=True).overview())
+        return JSONResponse(sessions.get(video, anew=True).overview())
 
     @app.get("/api/picture")
     def picture(video: str, row: int) -> Response:
-        return _jpeg(Image.fromarray(desks.get(video).picture(row)))
+        return _jpeg(Image.fromarray(sessions.get(video).picture(row)))
 
     @app.get("/api/depth")
     def depth(video: str, row: int) -> Response:
-        return _jpeg(desks.get(video).depth(row))
+        return _jpeg(sessions.get(video).depth(row))
 
     @app.get("/api/owners")
-    def owners(video: str, row: int) -> Response:
-        return _bytes(desks.get(video).owners(row))
+    def label_map(video: str, row: int) -> Response:
+        return _bytes(sessions.get(video).label_map(row))
 
     @app.post("/api/encode")
     def encode(video: str, row: int) -> None:
-        previewer.prepare(desks.get(video), row)
+        previewer.prepare(sessions.get(video), row)
 
     @app.post("/api/preview")
     def preview(video: str, row: int, marks: Annotated[list[PageMark], Body(min_length=1)]) -> Response:
-        return _bytes(previewer.mask(desks.get(video), row, marks))
+        return _bytes(previewer.mask(sessions.get(video), row, marks))
 
     @app.put("/api/prompts")
     def save(video: str, marks: list[PageMark], version: str = "") -> Any:
-        return {"version": desks.get(video).save(marks, version)}
+        return {"version": sessions.get(video).save(marks, version)}
 
     @app.post("/api/tracking")
     def track(video: str) -> None:
-        tracking.start(desks.get(video).name)
+        tracking.start(sessions.get(video).name)
 
     app.get("/api/tracking")(tracking.state)
     return app
@@ -149,15 +155,15 @@ def _guard(app: FastAPI, token: str) -> None:
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"])
 
 
-class _Desks:
+class _Sessions:
     def __init__(self, root: Path) -> None:
-        self._root, self._open, self._lock = root, dict[str, Desk](), Lock()
+        self._root, self._open, self._lock = root, dict[str, ReviewSession](), Lock()
 
-    def get(self, video: str, *, anew: bool = False) -> Desk:
+    def get(self, video: str, *, anew: bool = False) -> ReviewSession:
         with self._lock:
             known = self._open.pop(video, None)
-            self._open[video] = known if known and not anew else Desk(Study.load(self._root), video)
-            if len(self._open) > _OPEN_DESKS:
+            self._open[video] = known if known and not anew else ReviewSession(load_study(self._root), video)
+            if len(self._open) > _OPEN_SESSIONS:
                 del self._open[next(iter(self._open))]
             return self._open[video]
 

@@ -10,7 +10,7 @@ from typing import Any
 from surgtwin.inputs import InputError
 
 
-class Tracking:
+class TrackingRun:
     def __init__(self, root: Path) -> None:
         self._root, self._video, self._lines = root, "", deque[str](maxlen=1)
         self._process: subprocess.Popen[str] | None = None

@@ -10,10 +10,9 @@ from rich.cells import cell_len, set_cell_size
 from rich.filesize import decimal
 from rich.text import Text
 
-from surgtwin.flows.estimate import Estimate
-from surgtwin.flows.plan import NOT_YET, Plan, State, Step, short_id
-from surgtwin.stages.contract import Need
-from surgtwin.stages.graph import STAGES
+from surgtwin.flows.estimate import WorkEstimate
+from surgtwin.flows.plan import NOT_YET, Plan, State, short_id
+from surgtwin.stages.base.registry import STAGES
 from surgtwin.terminal import console
 
 _COLOURS = {
@@ -24,8 +23,6 @@ _COLOURS = {
     State.FAILED: "bold red",
 }
 _MOST_NAMES = 5
-_MINOR = {"sightings", "scene", "relief", "quality", "outside", "redaction", "counterfactual"}
-"""These get a column only if they have failed, so that the table fits a terminal."""
 
 
 def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
@@ -33,7 +30,7 @@ def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
     return {
         "videos": {
             video: {
-                step.need.stage: {"state": step.state, "reason": step.reason} for step in _row(plan, video)
+                step.need.stage: {"state": step.state, "reason": step.reason} for step in plan.of_video(video)
             }
             for video in videos
         }
@@ -41,10 +38,8 @@ def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
 
 
 def print_status(plan: Plan, videos: Sequence[str], *, with_ids: bool = False) -> None:
-    planned, failed = (
-        {step.need.stage for step in steps} for steps in (plan.steps.values(), plan.having(State.FAILED))
-    )
-    shown = [name for name in STAGES if name in planned - (_MINOR - failed)]
+    failed = {step.need.stage for step in plan.having(State.FAILED)}
+    shown = [name for name in plan.stages if name in failed or not (name in STAGES and STAGES[name].is_minor)]
     # Rich takes seconds to lay out a table of thousands of rows.
     width = max(map(cell_len, ["video", *videos]))
     columns = {stage: max(len(stage), len(State.CURRENT)) for stage in shown}
@@ -54,7 +49,7 @@ def print_status(plan: Plan, videos: Sequence[str], *, with_ids: bool = False) -
 
     lines = [line("video", (stage.ljust(size) for stage, size in columns.items()), "id")]
     for video in videos:
-        steps = [step for step in _row(plan, video) if step.need.stage in columns]
+        steps = [step for step in plan.of_video(video) if step.need.stage in columns]
         cells = (_coloured(step.state, columns[step.need.stage]) for step in steps)
         lines.append(line(video, cells, short_id(steps[0].address.content) if steps[0].job else ""))
     print(*lines, sep="\n")
@@ -82,7 +77,7 @@ def print_summary(plan: Plan) -> None:
             console.print(Text.assemble((state, _COLOURS[state]), f" {what}{where}: {why}"), soft_wrap=True)
     counts = Counter(step.state for step in plan.steps.values())
     totals = ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
-    console.print(totals or "There are no recordings in videos/ yet.")
+    console.print(totals or "There are no recordings in videos/ yet. Copy or link some there.")
 
 
 def print_remarks(joined: Mapping[str, Sequence[str]], models: Mapping[str, Mapping[str, str]]) -> None:
@@ -96,7 +91,7 @@ def print_remarks(joined: Mapping[str, Sequence[str]], models: Mapping[str, Mapp
             console.print(line, soft_wrap=True)
 
 
-def print_estimate(estimate: Estimate | None) -> None:
+def print_estimate(estimate: WorkEstimate | None) -> None:
     if estimate is None:
         return
     minutes = math.ceil(estimate.seconds / 60)
@@ -107,11 +102,6 @@ def print_estimate(estimate: Estimate | None) -> None:
     console.print(f"To do: about {time} for one worker at {pace}.", soft_wrap=True)
     disk = f"It needs about {decimal(estimate.bytes)} of disk, and {decimal(estimate.free_bytes)} are free."
     console.print(disk, style="bold red" if estimate.bytes > estimate.free_bytes else None)
-
-
-def _row(plan: Plan, video: str) -> list[Step]:
-    needs = (Need(name, video if stage.per_video else None) for name, stage in STAGES.items())
-    return [plan.steps[need] for need in needs if need in plan.steps]
 
 
 @cache

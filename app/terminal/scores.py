@@ -4,28 +4,41 @@ import pandas as pd
 from rich.table import Column, Table
 from rich.text import Text
 
-from surgtwin.experiments.explaining import audit as explaining
-from surgtwin.experiments.robustness.tables import Robustness
-from surgtwin.experiments.scoring.sheets import TITLES, Sheets, cells
+from surgtwin.evaluate import Evaluation
+from surgtwin.evaluation.explanations.audit import DIGITS, ExplanationAudit
+from surgtwin.evaluation.explanations.audit import TITLES as AUDIT_TITLES
+from surgtwin.evaluation.robustness.tables import RobustnessTables
+from surgtwin.evaluation.scoring.tables import TITLES, ScoreTables, cells
 from surgtwin.terminal import console
 
 
-def print_sheets(sheets: Sheets) -> None:
+def print_evaluation(tables: Evaluation) -> None:
+    """Print whichever kind of tables `evaluate` has made."""
+    if isinstance(tables, ScoreTables):
+        print_scores(tables)
+    elif isinstance(tables, RobustnessTables):
+        print_robustness(tables)
+    else:
+        for audit in tables.audits:
+            print_audit(audit)
+
+
+def print_scores(score_tables: ScoreTables) -> None:
     """Every table of one model, or a row for each of several."""
-    console.print(sheets.caption)
-    scores, *others = sheets.models.values()
+    console.print(score_tables.caption)
+    scores, *others = score_tables.models.values()
     if others:
         intervals = ", with 95% intervals from resampling the videos" * (len(scores.videos) > 1)
-        _print(f"Models{intervals}", sheets.comparison)
+        _print(f"Models{intervals}", score_tables.comparison)
     else:
         for name, title in TITLES.items():
             table = getattr(scores, name)
             _print(title, _numbered(table) if name == "confusion" else table)
-    for note in sheets.notes:
+    for note in score_tables.notes:
         console.print(f"\n{note}")
 
 
-def print_robustness(robustness: Robustness) -> None:
+def print_robustness(robustness: RobustnessTables) -> None:
     console.print(robustness.caption)
     for title, table in robustness.printed().items():
         _print(title, table)
@@ -33,11 +46,11 @@ def print_robustness(robustness: Robustness) -> None:
         console.print(f"\n{note}")
 
 
-def print_audit(audit: explaining.Audit) -> None:
+def print_audit(audit: ExplanationAudit) -> None:
     console.print(f"\nExplanations of {audit.model}", style="bold underline")
     console.print("\n".join(audit.notes), soft_wrap=True)
     for name, table in audit.tables.items():
-        _print(explaining.TITLES[name], table, explaining.DIGITS)
+        _print(AUDIT_TITLES[name], table, DIGITS)
 
 
 def _numbered(confusion: pd.DataFrame) -> pd.DataFrame:

@@ -1,1 +1,1 @@
-"""Other tools' annotations. Each reader gives a list of `Sheet`s, and `files` chooses the reader."""
+"""Reads other tools' annotations: COCO, LabelMe, CVAT for video and Label Studio."""

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel, FiniteFloat
 
-from surgtwin.inputs.annotations.sheet import Shape, Sheet
-from surgtwin.inputs.recording import Size
-from surgtwin.inputs.run_length import RunLength
+from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape
+from surgtwin.inputs.annotations.run_length import RunLength
+from surgtwin.inputs.video.source import Size
 
 
 class _Image(BaseModel):
@@ -42,7 +42,7 @@ class _Dataset(BaseModel):
     categories: list[_Category]
 
 
-def read_coco(content: Any) -> list[Sheet]:
+def read_coco(content: Any) -> list[FrameAnnotation]:
     """A picture with no annotation is left out: tools list the pictures that nobody has looked at too."""
     dataset = _Dataset.model_validate(content)
     images = {str(image.id): image for image in dataset.images}
@@ -59,7 +59,7 @@ def read_coco(content: Any) -> list[Sheet]:
         except ValueError as problem:
             raise ValueError(f"annotations.{number}: {problem}") from None
     return [
-        Sheet(
+        FrameAnnotation(
             image.file_name,
             Size(image.width, image.height),
             shapes[key],

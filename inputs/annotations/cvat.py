@@ -7,12 +7,12 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from surgtwin.inputs.annotations.sheet import Shape, Sheet, bounds, turned
-from surgtwin.inputs.recording import Size
-from surgtwin.inputs.run_length import RunLength, checked_size
+from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape, bounds, turned
+from surgtwin.inputs.annotations.run_length import RunLength, checked_size
+from surgtwin.inputs.video.source import Size
 
 
-def read_cvat(root: Element) -> list[Sheet]:
+def read_cvat(root: Element) -> list[FrameAnnotation]:
     """Only key frames are read: between them CVAT draws straight lines, and SAM 2 does better."""
     if root.find("image") is not None or len(root.findall("meta/project/tasks/task")) > 1:
         raise ValueError("export one task or job, in the format 'CVAT for video 1.1'.")
@@ -27,7 +27,7 @@ def read_cvat(root: Element) -> list[Sheet]:
         if not all(number >= start and (number - start) % step == 0 for each in numbers for number in each):
             numbers = [[start + step * number for number in each] for each in numbers]
         return [
-            Sheet(source, size, [shape], "frame", frame, is_complete=False)
+            FrameAnnotation(source, size, [shape], "frame", frame, is_complete=False)
             for track, frames in zip(tracks, numbers, strict=True)
             for frame, shape in _key_frames(track, frames, step, size)
         ]

@@ -12,17 +12,17 @@ from pydantic import ValidationError
 from surgtwin.inputs import InputError
 from surgtwin.inputs.annotations.coco import read_coco
 from surgtwin.inputs.annotations.cvat import read_cvat
+from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation
 from surgtwin.inputs.annotations.label_studio import read_label_studio
 from surgtwin.inputs.annotations.labelme import read_labelme
-from surgtwin.inputs.annotations.sheet import Sheet
 from surgtwin.inputs.text import first_problem, plain, read_text, shown
 
 SUFFIXES = (".json", ".xml")
 
 
-def read_sheets(path: Path) -> list[Sheet]:
+def read_annotations(path: Path) -> list[FrameAnnotation]:
     try:
-        sheets = _read(read_text(path), path.suffix.casefold() == ".xml")
+        annotations = _read(read_text(path), path.suffix.casefold() == ".xml")
     except ValidationError as error:
         raise InputError(f"{shown(path)}: {first_problem(error)}.") from None
     except (json.JSONDecodeError, ElementTree.ParseError, RecursionError) as error:
@@ -31,10 +31,10 @@ def read_sheets(path: Path) -> list[Sheet]:
         raise InputError(f"{shown(path)} has a position that lies far outside any picture.") from None
     except ValueError as problem:
         raise InputError(f"{shown(path)}: {problem}") from None
-    return [replace(sheet, source=sheet.source.replace("\\", "/")) for sheet in sheets]
+    return [replace(annotation, source=annotation.source.replace("\\", "/")) for annotation in annotations]
 
 
-def _read(text: str, is_xml: bool) -> list[Sheet]:
+def _read(text: str, is_xml: bool) -> list[FrameAnnotation]:
     if is_xml:
         return read_cvat(ElementTree.fromstring(text))
     content = json.loads(text)
@@ -47,11 +47,13 @@ def _read(text: str, is_xml: bool) -> list[Sheet]:
     raise ValueError("it is not an export of COCO, LabelMe, CVAT for video or Label Studio.")
 
 
-def relabelled(sheets: Sequence[Sheet], known: Sequence[str], mapping: Mapping[str, str]) -> list[Sheet]:
+def relabelled(
+    annotations: Sequence[FrameAnnotation], known: Sequence[str], mapping: Mapping[str, str]
+) -> list[FrameAnnotation]:
     """With labels from `known`. `mapping` renames the tool's classes, and an empty name leaves one out."""
     by_plain = {plain(name): name for name in (*known, "")}
     renamed = {plain(old): new for old, new in mapping.items()}
-    found = Counter(shape.label for sheet in sheets for shape in sheet.shapes)
+    found = Counter(shape.label for annotation in annotations for shape in annotation.shapes)
     names = {label: renamed.get(plain(label), label or "?") for label in found}
     labels = {
         label: by_plain.get(plain(name)) if plain(name) or not name else None for label, name in names.items()
@@ -64,6 +66,9 @@ def relabelled(sheets: Sequence[Sheet], known: Sequence[str], mapping: Mapping[s
             "Rename a class with --map CLASS=NAME, or leave it out with --map CLASS=."
         )
     return [
-        replace(sheet, shapes=[replace(s, label=name) for s in sheet.shapes if (name := labels[s.label])])
-        for sheet in sheets
+        replace(
+            annotation,
+            shapes=[replace(s, label=name) for s in annotation.shapes if (name := labels[s.label])],
+        )
+        for annotation in annotations
     ]

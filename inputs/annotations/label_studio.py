@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field, FiniteFloat, PositiveFloat, PositiveInt
 
-from surgtwin.inputs.annotations.sheet import Shape, Sheet, bounds
-from surgtwin.inputs.recording import VIDEO_SUFFIXES, Size
+from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape, bounds
+from surgtwin.inputs.video.file_names import VIDEO_SUFFIXES
+from surgtwin.inputs.video.source import Size
 
 _PERCENT = Size(100, 100)
 
@@ -43,8 +44,8 @@ class _Task(BaseModel):
     annotations: list[dict[str, Any]]
 
 
-def read_label_studio(tasks: list[Any]) -> list[Sheet]:
-    sheets = []
+def read_label_studio(tasks: list[Any]) -> list[FrameAnnotation]:
+    frames = []
     for task in tasks:
         full = _Task(data=task.get("data", task), annotations=task.get("annotations", [task]))
         fields = full.data.values()
@@ -54,8 +55,10 @@ def read_label_studio(tasks: list[Any]) -> list[Sheet]:
             raise ValueError(f"{source} has {len(annotations)} annotations. Export only the one to use.")
         for number, region in enumerate(_regions(annotations)):
             for when, shape in _shapes(_Region.model_validate(region), (task.get("id"), number)):
-                sheets.append(Sheet(source, _PERCENT, [shape], "time_s", when, False, is_relative=True))
-    return sheets
+                frames.append(
+                    FrameAnnotation(source, _PERCENT, [shape], "time_s", when, False, is_relative=True)
+                )
+    return frames
 
 
 def _regions(node: Any) -> Iterator[Any]:

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, FiniteFloat
 
-from surgtwin.inputs.annotations.sheet import Shape, Sheet, bounds
-from surgtwin.inputs.recording import Size
-from surgtwin.inputs.run_length import RunLength
+from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape, bounds
+from surgtwin.inputs.annotations.run_length import RunLength
+from surgtwin.inputs.video.source import Size
 
 _CIRCLE_CORNERS = 48
 
@@ -36,13 +36,15 @@ class _File(BaseModel):
     imageHeight: int
 
 
-def read_labelme(content: Any) -> list[Sheet]:
+def read_labelme(content: Any) -> list[FrameAnnotation]:
     """Shapes of one label and one group are one object. A shape outside any group is an object."""
     file = _File.model_validate(content)
     size, groups = Size(file.imageWidth, file.imageHeight), defaultdict(list)
     for number, drawn in enumerate(file.shapes):
         groups[drawn.label, f"shape {number}" if drawn.group_id is None else drawn.group_id].append(drawn)
-    return [Sheet(file.imagePath, size, [_shape(*key, parts, size) for key, parts in groups.items()])]
+    return [
+        FrameAnnotation(file.imagePath, size, [_shape(*key, parts, size) for key, parts in groups.items()])
+    ]
 
 
 def _shape(label: str, group: object, parts: Sequence[_Drawn], size: Size) -> Shape:

@@ -9,10 +9,10 @@ import numpy as np
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.labels.rows import PhaseLabels, phase_position, spelling_in
-from surgtwin.inputs.recording import Timeline
-from surgtwin.inputs.tables import Row, read_table
+from surgtwin.inputs.tables.reader import Row, read_table
+from surgtwin.inputs.tables.times import TimeReading, ambiguity, as_clock, readings
 from surgtwin.inputs.text import Problems, plain, shown
-from surgtwin.inputs.times import Reading, ambiguity, as_clock, readings
+from surgtwin.inputs.video.source import Timeline
 
 _UNITS = ("", "time", "s", "sec", "seconds", "time s", "mm:ss", "hh:mm:ss", "time mm:ss", "time hh:mm:ss")
 _SYNONYMS = {
@@ -45,7 +45,7 @@ def read_intervals(
         with problems.at(row.line):
             phase_on[row.line] = phase_position(spelling_in(row, "phase"), phases, first_phase)
 
-    def fits(reading: Reading) -> bool:
+    def fits(reading: TimeReading) -> bool:
         _intervals(rows, reading, frames, faults := Problems(path))
         return not faults.count
 
@@ -65,7 +65,9 @@ def read_intervals(
     return PhaseLabels(path, frames.number, np.array(phase_of)[current.clip(0)])
 
 
-def _intervals(rows: Sequence[Row], reading: Reading, frames: Timeline, problems: Problems) -> list[Interval]:
+def _intervals(
+    rows: Sequence[Row], reading: TimeReading, frames: Timeline, problems: Problems
+) -> list[Interval]:
     """The rows in order of time. Wherever they do not fit the recording, a problem is added."""
     intervals = []
     for row in rows:

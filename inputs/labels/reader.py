@@ -9,14 +9,14 @@ from typing import Self
 import numpy as np
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.labels.formats import CHOLEC80, FORMATS
+from surgtwin.inputs.label_formats import CHOLEC80, FORMATS
 from surgtwin.inputs.labels.intervals import read_intervals
 from surgtwin.inputs.labels.rows import Labels, PhaseFile, PhaseLabels, ToolLabels
 from surgtwin.inputs.labels.triplets import CholecT50File
-from surgtwin.inputs.recording import GAP, Timeline
 from surgtwin.inputs.settings import Settings
-from surgtwin.inputs.tables import NoHeader
+from surgtwin.inputs.tables.reader import NoHeader
 from surgtwin.inputs.text import choose, plain, shown
+from surgtwin.inputs.video.source import GAP, Timeline
 
 
 @dataclass(frozen=True)

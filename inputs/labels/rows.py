@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.recording import GAP
-from surgtwin.inputs.tables import Row, read_table
+from surgtwin.inputs.tables.reader import Row, read_table
 from surgtwin.inputs.text import Problems, choose, shown
+from surgtwin.inputs.video.source import GAP
 
 _MOST_SPELLINGS = 1000
 

@@ -12,9 +12,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from surgtwin.inputs.recording import in_order, is_picture_file, is_video_file
-from surgtwin.inputs.settings import Frames
+from surgtwin.inputs.settings import FrameSettings
 from surgtwin.inputs.text import composed, folded, plain, shown
+from surgtwin.inputs.video.file_names import in_order, is_picture_file, is_video_file
 
 _PART_WORDS = "part|teil|partie|parte|deel|segment|seg|chapter|kapitel|split"
 _PART = re.compile(rf"^pt$|({_PART_WORDS})$")
@@ -31,14 +31,14 @@ _SYSTEM_FOLDERS = {
 _LONGEST_NAME = 200
 
 
-class Found(NamedTuple):
+class FoundRecording(NamedTuple):
     path: Path
     problem: str | None = None
     is_presumed: bool = False
     """Whether it is a folder of files whose names count up, but do not say that they are parts."""
 
 
-def find_recordings(videos: Path, settings: Frames) -> dict[str, Found]:
+def find_recordings(videos: Path, settings: FrameSettings) -> dict[str, FoundRecording]:
     alike = defaultdict(list)
     for found in _walk(videos, settings, ()) if videos.is_dir() else ():
         alike[folded(_name(found.path))].append(found)
@@ -49,7 +49,7 @@ def _name(path: Path) -> str:
     return composed(path.name if path.is_dir() else path.stem)
 
 
-def _checked(found: Found, *others: Found) -> Found:
+def _checked(found: FoundRecording, *others: FoundRecording) -> FoundRecording:
     name, problem = os.fsencode(found.path.name), found.problem
     if others:
         problem = f"{shown(found.path)} and {shown(others[0].path)} share a name. Rename one."
@@ -59,47 +59,49 @@ def _checked(found: Found, *others: Found) -> Found:
 
 
 def _walk(
-    folder: Path, settings: Frames, above: tuple[Path, ...], below_videos: bool = False
-) -> Iterator[Found]:
+    folder: Path, settings: FrameSettings, above: tuple[Path, ...], below_videos: bool = False
+) -> Iterator[FoundRecording]:
     if (real := folder.resolve()) in above:  # A link back to a folder above.
         return
     try:
         entries = sorted((each for each in os.scandir(folder) if each.name[0] != "."), key=lambda e: e.name)
     except OSError as error:
-        yield Found(folder, f"{shown(folder)} cannot be read: {error.strerror}.")
+        yield FoundRecording(folder, f"{shown(folder)} cannot be read: {error.strerror}.")
         return
     files = [Path(each) for each in entries if not each.is_dir()]
     videos, has_pictures = list(filter(is_video_file, files)), any(map(is_picture_file, files))
     if not above:
-        yield from map(Found, videos)
+        yield from map(FoundRecording, videos)
     elif videos and has_pictures and settings.numbering_fps:
-        yield Found(folder, f"{shown(videos[0])} lies among pictures. Move it or them to another folder.")
+        yield FoundRecording(
+            folder, f"{shown(videos[0])} lies among pictures. Move it or them to another folder."
+        )
     elif videos:  # Pictures beside them are a recorder's stills.
         yield from _operations(folder, in_order(videos), settings)
     elif has_pictures and (settings.numbering_fps or not below_videos):
-        yield Found(folder)
+        yield FoundRecording(folder)
     for each in entries:
         if each.is_dir() and each.name not in _SYSTEM_FOLDERS:
             yield from _walk(Path(each), settings, (*above, real), below_videos or bool(above and videos))
 
 
-def _operations(folder: Path, videos: Sequence[Path], settings: Frames) -> list[Found]:
+def _operations(folder: Path, videos: Sequence[Path], settings: FrameSettings) -> list[FoundRecording]:
     """The video files of one folder are either all parts of one operation, or each an operation."""
     names = [_Name.of(video, folder) for video in videos]
     is_series = len({name.words for name in names}) == 1
     if settings.subfolders == "parts":
-        return [Found(folder, _fault_in_parts(videos, names))]
+        return [FoundRecording(folder, _fault_in_parts(videos, names))]
     if settings.subfolders == "operations" or all(_OPERATION.fullmatch(name.words) for name in names):
-        return list(map(Found, videos))
+        return list(map(FoundRecording, videos))
     if len(videos) == 1 and not (names[0].is_part and (names[0].words or names[0].numbers[0] <= 1)):
-        return [Found(videos[0])]
+        return [FoundRecording(videos[0])]
     if is_series and all(name.is_part for name in names) and len(_counters(names)) == 1:
         # In `01_part1` and `02_part1`, what counts up is not the part.
         is_presumed = len({_part_number(video) for video in videos}) < len(videos)
-        return [Found(folder, _fault_in_parts(videos, names), is_presumed)]
+        return [FoundRecording(folder, _fault_in_parts(videos, names), is_presumed)]
     if not is_series and not any(name.is_part for name in names):
-        return list(map(Found, videos))
-    return [Found(folder, parts_or_operations(videos[0], videos[1]))]
+        return list(map(FoundRecording, videos))
+    return [FoundRecording(folder, parts_or_operations(videos[0], videos[1]))]
 
 
 def parts_or_operations(first: Path, second: Path) -> str:

@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import ndimage
 
-from surgtwin.inputs.recording import Size
 from surgtwin.inputs.video.file import VideoFile
+from surgtwin.inputs.video.source import Size
 
 _THUMBNAIL = Size(128, 72)
 _INWARD_S = 0.2
@@ -30,7 +30,7 @@ _SAME_SCENE, _SAME_VIEW, _STILL = 0.2, 0.5, 0.88
 """Degrees of likeness. Pictures of different operations have about 0.1."""
 
 
-class End(NamedTuple):
+class VideoEnd(NamedTuple):
     """Two (height, width) grey thumbnails from one end of a file."""
 
     outer: np.ndarray
@@ -56,7 +56,7 @@ class End(NamedTuple):
         return ndimage.binary_erosion(lit & (change > _LEAST_CHANGE), iterations=2)
 
 
-def runs_on(before: End, after: End) -> bool:
+def runs_on(before: VideoEnd, after: VideoEnd) -> bool:
     """Return whether one moving scene continues across the cut between two ends."""
     live = before.live() & after.live()
     if live.mean() < _LEAST_SHARE:

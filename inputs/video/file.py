@@ -22,10 +22,10 @@ from av.video.reformatter import ColorTrc, VideoReformatter
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.limits import MOST_PICTURES, MOST_PIXELS
-from surgtwin.inputs.recording import Size, Timeline, letterbox
 from surgtwin.inputs.text import shown
 from surgtwin.inputs.video.cut_off import is_cut_off
 from surgtwin.inputs.video.picture import HDR, Orientation, to_rgb
+from surgtwin.inputs.video.source import Size, Timeline, letterbox
 
 # A playlist under a video's name would have FFmpeg read other files, or the network.
 _CONTAINERS = "asf,avi,dv,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,nut,ogg,yuv4mpegpipe"

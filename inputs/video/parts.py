@@ -31,6 +31,9 @@ def check_cuts(parts: Sequence[Path], digests: Digests) -> None:
 
 
 def _verdict(before: Path, after: Path) -> str:
-    from surgtwin.inputs.video.cuts import End, runs_on  # A remembered verdict needs neither PyAV nor SciPy.
+    from surgtwin.inputs.video.cuts import (  # A remembered verdict needs neither PyAV nor SciPy.
+        VideoEnd,
+        runs_on,
+    )
 
-    return _RUNS_ON if runs_on(End.of(before, last=True), End.of(after, last=False)) else "unproven"
+    return _RUNS_ON if runs_on(VideoEnd.of(before, last=True), VideoEnd.of(after, last=False)) else "unproven"

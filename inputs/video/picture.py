@@ -9,7 +9,7 @@ import av.filter
 import numpy as np
 from av.video.reformatter import ColorPrimaries, Colorspace, ColorTrc, Interpolation, VideoReformatter
 
-from surgtwin.inputs.recording import Size
+from surgtwin.inputs.video.source import Size
 
 HDR = {ColorTrc.SMPTE2084: "PQ", ColorTrc.ARIB_STD_B67: "HLG"}
 

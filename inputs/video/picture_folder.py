@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.recording import Size, Timeline
 from surgtwin.inputs.text import shown
+from surgtwin.inputs.video.source import Size, Timeline
 
 
 class PictureFolder:

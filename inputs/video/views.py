@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from surgtwin.inputs.recording import Size, Source, Timeline
 from surgtwin.inputs.settings import Eye
 from surgtwin.inputs.video.file import VideoFile
+from surgtwin.inputs.video.source import Size, Source, Timeline
 
 
 class Joined:

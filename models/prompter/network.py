@@ -10,14 +10,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Dinov2Model
 
-from surgtwin.models import ModelError, hub
-from surgtwin.models.attend import attend
-from surgtwin.models.batches import Batches
-from surgtwin.models.device import Placement, normalised, to_numpy
-from surgtwin.models.int8 import quantise
-from surgtwin.models.pretrained import load_pretrained
-from surgtwin.models.prompter.spots import GRID, SIDE
-from surgtwin.models.weight_files import restore
+from surgtwin.methods.tracking.spots import GRID, SIDE
+from surgtwin.models import ModelError
+from surgtwin.models.runtime import hub
+from surgtwin.models.runtime.attend import attend
+from surgtwin.models.runtime.batches import Batches
+from surgtwin.models.runtime.device import Placement, normalised, to_numpy
+from surgtwin.models.runtime.int8 import quantise
+from surgtwin.models.runtime.pretrained import load_pretrained
+from surgtwin.models.runtime.weight_files import restore
 
 _TAPS = (8 / 12, 10 / 12)
 """How deep the layers that are read lie. The last ones tell instruments apart less well."""
@@ -25,7 +26,7 @@ _HIDDEN = 128
 _DROPOUT = 0.4
 
 
-class Patches(nn.Module):
+class PatchEncoder(nn.Module):
     def __init__(self, folder: Path, precision: str) -> None:
         super().__init__()
         config = hub.config(folder)
@@ -64,7 +65,7 @@ class Patches(nn.Module):
         return torch.cat(tapped, dim=2)
 
 
-class Head(nn.Module):
+class PrompterHead(nn.Module):
     def __init__(self, width: int, categories: int) -> None:
         super().__init__()
         self.centre, self.spread = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(width))
@@ -84,15 +85,15 @@ class Head(nn.Module):
 
 
 class Prompter:
-    def __init__(self, patches: Patches, head: Head) -> None:
+    def __init__(self, patches: PatchEncoder, head: PrompterHead) -> None:
         self.placement = patches.placement
         self._patches, self._head = patches, head.to(self.placement.device)
         self._batches = Batches(self.placement.device)
 
     @classmethod
     def load(cls, encoder: Path, precision: str, head: Path, categories: int) -> Self:
-        patches = Patches(encoder, precision)
-        return cls(patches, restore(Head(patches.width, categories), head))
+        patches = PatchEncoder(encoder, precision)
+        return cls(patches, restore(PrompterHead(patches.width, categories), head))
 
     def maps(self, squares: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         """(categories, GRID, GRID) logits for each (3, SIDE, SIDE) uint8 picture."""

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from surgtwin.models.attend import attend
-from surgtwin.models.device import Placement
-from surgtwin.models.feed_forward import FeedForward
-from surgtwin.models.int8 import quantise
+from surgtwin.models.runtime.attend import attend
+from surgtwin.models.runtime.device import Placement
+from surgtwin.models.runtime.feed_forward import FeedForward
+from surgtwin.models.runtime.int8 import quantise
 from surgtwin.models.sam2.algebra import merged
-from surgtwin.models.sam2.bank import Bank
+from surgtwin.models.sam2.bank import MemoryBank
 
 _QUERY_BLOCK = 1024
 _KEY_BLOCK = 2048
@@ -39,7 +39,7 @@ class MemoryAttention(nn.Module):
             quantise(stock, "q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj")
         self.to(placement.dtype)
 
-    def forward(self, features: Tensor, bank: Bank) -> Tensor:
+    def forward(self, features: Tensor, bank: MemoryBank) -> Tensor:
         """(1, tokens, 256) features, with their positions added, become (tracks, tokens, 256)."""
         x = features
         consult = attend_in_blocks if x.device.type == "cpu" else attend_fused

@@ -16,12 +16,12 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from transformers.models.sam2_video.modeling_sam2_video import get_1d_sine_pe
 
-from surgtwin.models.device import Placement
-from surgtwin.models.sam2.memory import RECENT_POINTERS, Track
+from surgtwin.models.runtime.device import Placement
+from surgtwin.models.sam2.memory import RECENT_POINTERS, TrackMemory
 from surgtwin.models.sam2.profile import Profile
 
 
-class Bank(NamedTuple):
+class MemoryBank(NamedTuple):
     values: Tensor
     """(tracks, tokens, 64)."""
     keys: Tensor
@@ -61,7 +61,7 @@ class BankLayout:
         self._bias = placement.send(torch.cat([torch.zeros(pointer_tokens), *weights]))
         self._token = placement.send(torch.arange(self._ends[-1]))
 
-    def __call__(self, tracks: Sequence[Track], frame: int) -> Bank:
+    def __call__(self, tracks: Sequence[TrackMemory], frame: int) -> MemoryBank:
         pointer_tokens = self._ends[0]
         memories = pad_sequence([self._pooled(track.memories) for track in tracks], batch_first=True)
         pointers = torch.stack(
@@ -82,9 +82,9 @@ class BankLayout:
         filled = (token < pointers_end) | ((token >= pointer_tokens) & (token < memories_end))
         bias = self._bias[: len(token)].where(filled, -math.inf)
         dtype = self._placement.dtype
-        return Bank(values.to(dtype), keys.to(dtype), self._rotation[: len(token)], bias.to(dtype))
+        return MemoryBank(values.to(dtype), keys.to(dtype), self._rotation[: len(token)], bias.to(dtype))
 
-    def _pointer_positions(self, tracks: Sequence[Track], frame: int) -> Tensor | float:
+    def _pointer_positions(self, tracks: Sequence[TrackMemory], frame: int) -> Tensor | float:
         if not self._model.config.enable_temporal_pos_encoding_for_object_pointers:  # As in SAM 2.0.
             return 0.0
         ages = torch.tensor([[frame - track.prompted_at, *range(1, RECENT_POINTERS + 1)] for track in tracks])

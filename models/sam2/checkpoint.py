@@ -9,8 +9,8 @@ from torch import Tensor
 from transformers import Sam2VideoConfig, Sam2VideoModel
 
 from surgtwin.models import ModelError
-from surgtwin.models.pretrained import load_pretrained
-from surgtwin.models.weight_files import read_checkpoint
+from surgtwin.models.runtime.pretrained import load_pretrained
+from surgtwin.models.runtime.weight_files import read_checkpoint
 
 # A .pt file has no configuration, but its number of blocks tells which of the four sizes it is.
 _SIZES: dict[int, dict[str, Any]] = {

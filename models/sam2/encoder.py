@@ -12,14 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from surgtwin.models.attend import attend
-from surgtwin.models.device import Placement
-from surgtwin.models.feed_forward import FeedForward
-from surgtwin.models.int8 import quantise
+from surgtwin.models.runtime.attend import attend
+from surgtwin.models.runtime.device import Placement
+from surgtwin.models.runtime.feed_forward import FeedForward
+from surgtwin.models.runtime.int8 import quantise
 from surgtwin.models.sam2.algebra import as_linear, merged
 
 
-class Features(NamedTuple):
+class ImageFeatures(NamedTuple):
     """Pictures at strides 4, 8 and 16, each (pictures, channels, rows, columns)."""
 
     fine: Tensor
@@ -44,7 +44,7 @@ class Encoder(nn.Module):
             quantise(self.hiera, "qkv", "attn.proj")
         self.to(placement.device, placement.dtype)
 
-    def forward(self, pixels: Tensor) -> Features:
+    def forward(self, pixels: Tensor) -> ImageFeatures:
         x = self.hiera.patch_embed(pixels.contiguous(memory_format=torch.channels_last)) + self.positions
         stages = []
         for number, block in enumerate(self.hiera.blocks):
@@ -55,7 +55,7 @@ class Encoder(nn.Module):
             layer(stage).permute(0, 3, 1, 2)
             for layer, stage in zip((self.fine, self.medium, self.coarse, self.top), stages, strict=True)
         )
-        return Features(fine, medium, coarse + F.interpolate(top, scale_factor=2))
+        return ImageFeatures(fine, medium, coarse + F.interpolate(top, scale_factor=2))
 
 
 def _block(block: Any, x: Tensor) -> Tensor:

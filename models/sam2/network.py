@@ -14,17 +14,17 @@ from torch.nn import functional as F
 from torchvision.transforms.v2 import InterpolationMode
 from transformers.models.sam2_video.modeling_sam2_video import NO_OBJ_SCORE
 
-from surgtwin.models.batches import Batches
-from surgtwin.models.device import Placement, to_numpy
-from surgtwin.models.feed_forward import FeedForward
-from surgtwin.models.photometry import restored
+from surgtwin.methods.imaging.colours import restored
+from surgtwin.methods.tracking.prompts import Prompt
+from surgtwin.models.runtime.batches import Batches
+from surgtwin.models.runtime.device import Placement, to_numpy
+from surgtwin.models.runtime.feed_forward import FeedForward
 from surgtwin.models.sam2.attention import MemoryAttention
 from surgtwin.models.sam2.bank import BankLayout
 from surgtwin.models.sam2.checkpoint import load_model
-from surgtwin.models.sam2.encoder import Encoder, Features
-from surgtwin.models.sam2.memory import Track
+from surgtwin.models.sam2.encoder import Encoder, ImageFeatures
+from surgtwin.models.sam2.memory import TrackMemory
 from surgtwin.models.sam2.profile import Profile
-from surgtwin.models.sam2.prompt import Prompt
 
 _NOT_A_POINT = [((0.0, 0.0), -1)]
 _CERTAIN = 10.0
@@ -74,22 +74,26 @@ class Sam2:
         return cls(load_model(path, profile.side), profile, placement)
 
     @torch.inference_mode()
-    def encode(self, pictures: Sequence[np.ndarray]) -> list[Features]:
+    def encode(self, pictures: Sequence[np.ndarray]) -> list[ImageFeatures]:
         """Features of the first (height, width, 3) uint8 picture, and of as many more as suit the device."""
         return self.batches.first(self._encode, pictures)
 
-    def recall(self, features: Features, tracks: Sequence[Track], frame: int) -> Tensor:
+    def recall(self, features: ImageFeatures, tracks: Sequence[TrackMemory], frame: int) -> Tensor:
         """The picture as each track sees it in the light of its memory: (tracks, 256, rows, columns)."""
         recalled = self._attention(
             _tokens(features.coarse) + self._picture_positions, self._bank(tracks, frame)
         )
         return recalled.mT.unflatten(2, features.coarse.shape[2:])
 
-    def without_memory(self, features: Features) -> Tensor:
+    def without_memory(self, features: ImageFeatures) -> Tensor:
         return features.coarse + self._model.no_memory_embedding.view(1, -1, 1, 1).to(features.coarse.dtype)
 
     def decode(
-        self, features: Features, seen: Tensor, prompt: Prompt | None = None, draft: Segments | None = None
+        self,
+        features: ImageFeatures,
+        seen: Tensor,
+        prompt: Prompt | None = None,
+        draft: Segments | None = None,
     ) -> Segments:
         """Masks from `seen`, which comes from `recall` or `without_memory`.
 
@@ -112,7 +116,7 @@ class Sam2:
         logits = logits[best].float().where(scores[:, None, None] > 0, NO_OBJ_SCORE)
         return Segments(logits, tokens[best].float(), scores)
 
-    def segment(self, features: Features, prompt: Prompt, draft: Segments | None = None) -> Segments:
+    def segment(self, features: ImageFeatures, prompt: Prompt, draft: Segments | None = None) -> Segments:
         """What a prompt marks on a lone picture."""
         if prompt.mask is not None:
             draft = self._drawn(prompt.mask)
@@ -120,7 +124,7 @@ class Sam2:
         return segments._replace(logits=draft.logits) if draft and not prompt.labelled() else segments
 
     @torch.inference_mode()
-    def outline(self, features: Features, prompt: Prompt, shape: tuple[int, ...]) -> np.ndarray:
+    def outline(self, features: ImageFeatures, prompt: Prompt, shape: tuple[int, ...]) -> np.ndarray:
         """The same, as a mask of `shape`."""
         logits = self.segment(features, prompt).logits
         return to_numpy(F.interpolate(logits[None], shape, mode="bilinear")[0, 0] > 0)
@@ -131,8 +135,10 @@ class Sam2:
         no_token = share.new_zeros(1, self.token_width)
         return Segments(_CERTAIN * (2 * share - 1), no_token, share.new_full((1,), _CERTAIN))
 
-    def memorise(self, features: Features, segments: Segments, *, prompted: bool) -> tuple[Tensor, Tensor]:
-        """Each instance's memory and pointer, as a `Track` keeps them."""
+    def memorise(
+        self, features: ImageFeatures, segments: Segments, *, prompted: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Each instance's memory and pointer, as a `TrackMemory` keeps them."""
         model, config = self._model, self._model.config
         logits = F.interpolate(segments.logits[:, None], scale_factor=4, mode="bilinear")
         masks = (logits > 0).float() if prompted else logits.sigmoid()
@@ -144,11 +150,11 @@ class Sam2:
         pointers = torch.where(absent, model.no_object_pointer, model.object_pointer_proj(segments.tokens))
         return memories.to(torch.bfloat16).contiguous(), pointers
 
-    def _encode(self, pictures: list[np.ndarray]) -> list[Features]:
+    def _encode(self, pictures: list[np.ndarray]) -> list[ImageFeatures]:
         size = (self.profile.side, self.profile.side)
         pictures = list(map(restored, pictures)) if self.profile.restores_colours else pictures
         levels = self._encoder(self.placement.pixels(pictures, size, InterpolationMode.BILINEAR))
-        return [Features(*each) for each in zip(*(level.split(1) for level in levels), strict=True)]
+        return [ImageFeatures(*each) for each in zip(*(level.split(1) for level in levels), strict=True)]
 
     def _embed(self, labelled: Sequence[Any], draft: Segments | None) -> tuple[Tensor, Tensor]:
         points, labels = (self.placement.send(torch.tensor([[part]])) for part in zip(*labelled, strict=True))

@@ -14,26 +14,27 @@ from playwright.sync_api import expect
 
 import surgtwin as package
 from support import add_settings, edit, new_study, result, steps, surgtwin, work_through, write_lossless
+from surgtwin.demo.files import write_operation
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
-from surgtwin.demo.study import write_operation
-from surgtwin.experiments.evaluation import audit
-from surgtwin.experiments.explaining.narration import Narrator, Neurons
-from surgtwin.experiments.explaining.subject import Subject
-from surgtwin.experiments.training.shelf import put_model, weights_name
+from surgtwin.evaluation.comparison import audit
+from surgtwin.evaluation.explanations.explained_model import ExplainedModel
+from surgtwin.evaluation.explanations.sentences import FrameSentences, NeuronSentences
+from surgtwin.exchange.overlay_video import export_overlay_videos
 from surgtwin.inputs import SettingsError
+from surgtwin.inputs.cards import InputShape, PhaseCard
 from surgtwin.inputs.settings import Procedure
-from surgtwin.inputs.study import Experiment, Study
-from surgtwin.models.architecture import OwnArchitecture, Shape
-from surgtwin.models.own_network import OwnNetwork
-from surgtwin.models.weight_files import serialised
-from surgtwin.report.film import export_films
-from surgtwin.report.folder import Folder
-from surgtwin.report.footage import Footage
+from surgtwin.inputs.study import Experiment
+from surgtwin.models.phase.user_module import UserNetwork
+from surgtwin.models.runtime.weight_files import serialised
+from surgtwin.outputs.images import RedactedVideo
+from surgtwin.report.folder import ReportFolder
 from surgtwin.report.site import write_report
 from surgtwin.report.video_page import VideoPage
-from surgtwin.stages.context import Context
-from surgtwin.stages.model_card import Card
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.model_checks import input_signature
+from surgtwin.stages.base.registry import load_study
+from surgtwin.training.registry import put_model, weights_name
 
 ODD = "<b>c & d"
 SETTINGS = f"""
@@ -51,17 +52,18 @@ PLANTED = "import torch\nclass Planted(torch.nn.Identity): pass"
 
 def plant(root, name, hook_means):
     """Neuron 0 is the hook, and neuron 1 the clipper, which means clipping. Otherwise it says preparation."""
-    shape, context = Shape(7, feature=2), Context(Study.load(root))
-    network = OwnNetwork(root / "planted.py", "Planted", shape).requires_grad_(False)
+    shape, context = InputShape(7, feature=2), Context(load_study(root))
+    network = UserNetwork(root / "planted.py", "Planted", shape).requires_grad_(False)
     network.head.weight.zero_()[[hook_means, 2], [0, 1]] = 5
     network.head.bias.copy_(torch.eye(7)[0])
     weights = serialised(network.state_dict())
-    card = Card(
+    card = PhaseCard(
         weights=weights_name(weights),
-        architecture=OwnArchitecture("planted"),
+        architecture={"network": "own", "name": "planted"},
+        reads=["features"],
         shape=shape,
         phases=Procedure().phases,
-        inputs=context.meaning(["features"]),
+        inputs=input_signature(context, ["features"]),
         train={video: context.content(video) for video in "ab"},
     )
     put_model(root / "models" / name, card, weights, context.store.digests)
@@ -128,14 +130,14 @@ def test_an_encoder_that_fails_its_check_gives_no_concept_and_says_why(own_copy)
     assert "not surely above 0.6" in explanation.attrs["withheld"]
     assert steps(own_copy, ["concepts"])["study: concepts"].reason.startswith("Text concepts are withheld.")
     assert explanation["involved"].any()
-    assert "concepts" not in audit(Study.load(own_copy), ["planted"], "test")[0].tables
+    assert "concepts" not in audit(load_study(own_copy), ["planted"], "test")[0].tables
 
 
 def everything_said(root):
     """The report's pages, the tables of the audit, and the concepts of `table`."""
     work_through(root, ["explanation"])
-    assert write_report(Study.load(root), ["planted"], root / "report") == []
-    tables = audit(Study.load(root), ["planted"], "test")[0].files().values()
+    assert write_report(load_study(root), ["planted"], root / "report") == []
+    tables = audit(load_study(root), ["planted"], "test")[0].files().values()
     pages = [file.read_text() for file in root.glob("report/*.html")]
     return " ".join([*pages, *(table.decode() for table in tables), *package.table(root)["concept"]])
 
@@ -157,17 +159,17 @@ def test_no_instrument_is_cited_where_the_twin_does_not_show_it(own_copy, withou
     assert 0 < sum(in_view) < 9
     assert (rows["concept"] == "hook").tolist() == in_view
 
-    subject = Subject.compute(Study.load(own_copy), "planted", [ODD])
-    narrator = Narrator(Neurons(subject), subject.open(ODD))
+    subject = ExplainedModel.compute(load_study(own_copy), "planted", [ODD])
+    narrator = FrameSentences(NeuronSentences(subject), subject.open(ODD))
     assert ["hook" in " ".join(narrator.reasons(row)) for row in range(21)] == in_view
-    errors = audit(Study.load(own_copy), ["planted"], "test")[0].tables["errors"]
+    errors = audit(load_study(own_copy), ["planted"], "test")[0].tables["errors"]
     cited = errors[errors["involved"] == "hook"].index
     assert set(cited) == {"GallbladderDissection taken for CalotTriangleDissection"}
 
 
 def test_the_report_tracks_nothing(own_copy):
     edit(own_copy / "prompts/a.csv", "y2\n", "y2\n0,scissors,point,50,50\n")
-    problems = write_report(Study.load(own_copy), ["planted"], own_copy / "report")
+    problems = write_report(load_study(own_copy), ["planted"], own_copy / "report")
     assert problems[0].startswith("planted is not shown. a: masks is stale.")
     assert steps(own_copy, ["masks"])["a: masks"].state == "stale"
 
@@ -185,9 +187,9 @@ def test_the_page_of_a_two_hour_operation_stays_small_and_quick(tmp_path, page):
         coordinates,
         {"key": "k", "origin": "user"},
     )
-    footage = Footage(dict.fromkeys(["frames", "prompts", "masks"], results))
+    footage = RedactedVideo(dict.fromkeys(["frames", "prompts", "masks"], results))
     long = VideoPage("long", footage, Procedure().phases, flickering[:, 0], {})
-    long.write(Folder(tmp_path), "long.html", 240, study="s", model_pages={})
+    long.write(ReportFolder(tmp_path), "long.html", 240, study="s", model_pages={})
 
     assert 200 < len(list(tmp_path.glob("pictures/*/*"))) <= 240
     assert (tmp_path / "long.html").stat().st_size < 300_000
@@ -198,7 +200,7 @@ def test_the_page_of_a_two_hour_operation_stays_small_and_quick(tmp_path, page):
 
 
 def test_the_audit_has_the_three_tables_with_controls_and_finds_the_cause_of_the_error(planted):
-    (found,) = audit(Study.load(planted), ["planted"], "test")
+    (found,) = audit(load_study(planted), ["planted"], "test")
     tables = found.tables
     assert [len(tables[name]) for name in ("concepts", "selection", "sequence")] == [3, 4, 5]
     assert tables["concepts"].loc["words", "unique concepts"] == 2
@@ -243,7 +245,7 @@ def test_the_report_shows_two_models_side_by_side_without_a_network(planted, tmp
 
 
 def test_the_film_has_each_frame_with_its_mask_and_its_words(planted, tmp_path):
-    export_films(Study.load(planted), "planted", [ODD], tmp_path)
+    export_overlay_videos(load_study(planted), "planted", [ODD], tmp_path)
     with av.open(tmp_path / f"{ODD}.mp4") as film:
         pictures = [frame.to_ndarray(format="rgb24") for frame in film.decode(video=0)]
     orange = [(np.abs(each[:480] - np.array([255, 154, 60])).max(2) < 25).sum() for each in pictures]
@@ -259,7 +261,7 @@ def test_a_face_is_blank_in_the_report_and_the_film_unless_the_settings_say_othe
         return (np.abs(np.asarray(picture, int)[:100, :400] - [57, 64, 77]).max(2) < 8).mean()
 
     def report():
-        assert write_report(Study.load(root), (), root / "report") == []
+        assert write_report(load_study(root), (), root / "report") == []
         return {int(file.stem): greyness(Image.open(file)) > 0.9 for file in root.glob("report/pictures/*/*")}
 
     face = np.asarray(Image.fromarray(skimage.data.astronaut()[40:180, 100:350]).resize((854, 480)))
@@ -272,7 +274,7 @@ def test_a_face_is_blank_in_the_report_and_the_film_unless_the_settings_say_othe
     edit(root / "surgtwin.toml", "privacy.blank_outside = false", "")
     assert report() == {0: False, 1: False, 2: True, 3: True, 4: True}
     assert len(list(root.glob("report/pictures/*/*"))) == 5
-    export_films(Study.load(root), None, ["v"], root / "films")
+    export_overlay_videos(load_study(root), None, ["v"], root / "films")
     with av.open(next(root.glob("films/*.mp4"))) as film:
         assert [greyness(frame.to_image()) > 0.9 for frame in film.decode(video=0)] == [False] * 2 + [
             True
@@ -280,7 +282,7 @@ def test_a_face_is_blank_in_the_report_and_the_film_unless_the_settings_say_othe
 
     # What cannot be screened is not shown.
     add_settings(root, "privacy.model = './absent'")
-    assert "could not be screened" in write_report(Study.load(root), (), root / "report")[0]
+    assert "could not be screened" in write_report(load_study(root), (), root / "report")[0]
     assert not list(root.glob("report/pictures/*"))
     with pytest.raises(SettingsError, match="holds other files"):
-        write_report(Study.load(root), (), root / "videos")
+        write_report(load_study(root), (), root / "videos")

@@ -3,9 +3,9 @@
 import pandas as pd
 
 from support import edit, result, steps, train, work_through
-from surgtwin.experiments.export import export_phases
-from surgtwin.inputs.study import Study
+from surgtwin.exchange.export_files import export_phases
 from surgtwin.report.site import write_report
+from surgtwin.stages.base.registry import load_study
 
 
 def test_settings_alone_take_it_through_every_stage(copy, without_prefect):
@@ -32,7 +32,7 @@ def test_settings_alone_take_it_through_every_stage(copy, without_prefect):
         "needle holder",
     ]
 
-    study = Study.load(copy)
+    study = load_study(copy)
     assert write_report(study, (), copy / "report") == []
     pages = "".join(page.read_text() for page in copy.glob("report/*.html")).casefold()
     assert "uterus" in pages

@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 
 from support import SMALL, add_settings, surgtwin, train, work_through
-from surgtwin.care.forgetting import Traces
-from surgtwin.experiments.export import export_phases
-from surgtwin.experiments.outputs.folder import OutputFolder, withdraw
+from surgtwin.exchange.export_files import export_phases
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.study import Experiment, Study
+from surgtwin.inputs.study import Experiment
+from surgtwin.maintenance.forget import VideoResults
+from surgtwin.outputs.folder import OutputFolder, withdraw
 from surgtwin.report.site import write_report
+from surgtwin.stages.base.registry import load_study
 
 pytestmark = pytest.mark.usefixtures("without_prefect")
 
@@ -52,7 +53,7 @@ def test_score_does_not_overwrite_a_file_that_has_one_of_its_names(toy):
 
 
 def test_an_export_leaves_a_users_file_that_has_a_videos_name(trained):
-    study, folder = Study.load(trained), trained / "export"
+    study, folder = load_study(trained), trained / "export"
     export_phases(study, "tecno", ["a"], folder)
     (folder / "b-phase.txt").write_text("theirs")
     before = contents(folder)
@@ -65,16 +66,16 @@ def test_an_export_leaves_a_users_file_that_has_a_videos_name(trained):
 
 def test_a_report_and_forget_leave_what_a_user_added_to_it(trained):
     shutil.rmtree(trained / "models")
-    write_report(Study.load(trained), (), report := trained / "report")
+    write_report(load_study(trained), (), report := trained / "report")
     added = ["notes.html", "assets/logo.png", f"{next(report.glob('pictures/*')).relative_to(report)}/99.jpg"]
     for name in added:
         (report / name).write_text("theirs")
     (trained / "videos/a.mp4").unlink()
-    write_report(Study.load(trained), (), report)
+    write_report(load_study(trained), (), report)
     assert len(list(report.glob("video-*.html"))) == 3
-    Traces(Study.load(trained), "b").erase()
+    VideoResults(load_study(trained), "b").erase()
     assert contents(report) == dict.fromkeys(added, b"theirs")
-    write_report(Study.load(trained), (), report)
+    write_report(load_study(trained), (), report)
     assert (report / "index.html").exists()
 
 

@@ -8,13 +8,13 @@ from PIL import Image
 
 from overlays import OVERLAYS, inset, text, with_overlay
 from support import add_settings, new_study, work_through, write_lossless, write_video
-from surgtwin.care.forgetting import Traces
-from surgtwin.experiments.outputs.pseudonyms import Pseudonyms
+from surgtwin.exchange.overlay_video import export_overlay_videos
 from surgtwin.inputs import InputError
-from surgtwin.inputs.study import Study
-from surgtwin.models.redaction import visible_pixels
-from surgtwin.report.film import export_films
+from surgtwin.maintenance.forget import VideoResults
+from surgtwin.methods.imaging.redaction import visible_pixels
+from surgtwin.outputs.pseudonyms import Pseudonyms
 from surgtwin.report.site import write_report
+from surgtwin.stages.base.registry import load_study
 
 pytestmark = pytest.mark.usefixtures("without_prefect")
 
@@ -62,10 +62,10 @@ def test_a_burnt_in_name_and_an_inset_are_black_in_the_report_and_the_film(tmp_p
     root = new_study(tmp_path, "privacy.blank_outside = false")
     write_lossless(root / "videos/v.mp4", frames, rate=1)
     work_through(root, ["frames"])
-    write_report(Study.load(root), (), root / "report")
+    write_report(load_study(root), (), root / "report")
     pictures = [Image.open(file) for file in root.glob("report/pictures/*/*")]
     (root / "prompts/v.csv").write_text("time_s,instance,x,y\n11,hook,800,60")
-    export_films(Study.load(root), None, ["v"], root / "films")
+    export_overlay_videos(load_study(root), None, ["v"], root / "films")
     with av.open(next(root.glob("films/*.mp4"))) as film:
         pictures += [frame.to_image().crop((0, 0, 854, 480)) for frame in film.decode(video=0)]
     assert len(pictures) == 24
@@ -73,7 +73,7 @@ def test_a_burnt_in_name_and_an_inset_are_black_in_the_report_and_the_film(tmp_p
     assert min(np.mean(picture) for picture in pictures) > 0.7 * np.mean(real_frames[:12], (1, 2, 3)).min()
 
     add_settings(root, "privacy.blank_overlays = false")
-    write_report(Study.load(root), (), root / "report")
+    write_report(load_study(root), (), root / "report")
     assert brightest(Image.open(next(root.glob("report/pictures/*/*")))) > 200
 
 
@@ -92,34 +92,34 @@ def named(tmp_path):
 
 
 def test_no_name_is_in_a_report_or_among_the_films_and_the_key_stays_in_the_study(named):
-    study = Study.load(named)
+    study = load_study(named)
     assert any(NAME in problem for problem in write_report(study, (), named / "out/report"))
-    export_films(study, None, [NAME], named / "out/films")
+    export_overlay_videos(study, None, [NAME], named / "out/films")
     files = [path for path in (named / "out").rglob("*") if path.is_file()]
     assert [path for path in files if b"Muster" in path.read_bytes() + path.name.encode()] == []
 
     key = pd.read_csv(named / "store/pseudonyms.csv").set_index("video")["shown_as"]
     assert f"<h1>{key[NAME]}</h1>" in (named / f"out/report/video-{key[NAME]}.html").read_text()
     assert (named / f"out/films/{key[NAME]}.mp4").exists()
-    Traces(study, NAME).erase()
+    VideoResults(study, NAME).erase()
     assert NAME not in set(pd.read_csv(named / "store/pseudonyms.csv")["video"])
     assert not list(named.glob("out/films/*.mp4"))
 
 
 def test_a_pseudonym_follows_the_recording_and_not_its_name(named):
-    before = Pseudonyms(Study.load(named)).title(NAME)
+    before = Pseudonyms(load_study(named)).title(NAME)
     (named / f"videos/{NAME}.mp4").rename(named / "videos/renamed.mp4")
     write_video(named / f"videos/{NAME}.mp4", 40)
-    after = Pseudonyms(Study.load(named))
+    after = Pseudonyms(load_study(named))
     assert after.title("renamed") == before != after.title(NAME)
     add_settings(named, "privacy.show_names = true")
-    assert Pseudonyms(Study.load(named)).title(NAME) == NAME
+    assert Pseudonyms(load_study(named)).title(NAME) == NAME
 
 
 def test_an_alias_is_text_in_the_page_and_safe_in_a_files_name(named, capfd):
     rows = f"Our cases\n\nVideo;Hospital;Alias\n{NAME.upper()}.mp4;Lyon;../<b>Case 1\nother;Lyon;\nothre;;x\n"
     (named / "cases.csv").write_text(rows, encoding="utf-8-sig")
-    write_report(Study.load(named), (), named / "report")
+    write_report(load_study(named), (), named / "report")
     assert "<h1>../&lt;b&gt;Case 1</h1>" in (named / "report/video-b-Case-1.html").read_text()
     assert len(list(named.glob("report/video-case-*.html"))) == 1
     assert "Did you mean 'other'? Its alias is not used." in capfd.readouterr().err
@@ -132,4 +132,4 @@ def test_an_alias_is_text_in_the_page_and_safe_in_a_files_name(named, capfd):
 def test_aliases_that_would_mix_patients_up_are_refused(named, rows, message):
     (named / "cases.csv").write_text(f"video,alias\n{rows}")
     with pytest.raises(InputError, match=rf"cases\.csv, line \d: .*{message}"):
-        Pseudonyms(Study.load(named))
+        Pseudonyms(load_study(named))

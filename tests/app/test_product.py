@@ -12,10 +12,10 @@ from support import ROOT, result, work_through, write_video
 from support import surgtwin as command
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
-from surgtwin.stages.graph import STAGES
+from surgtwin.stages.base.registry import STAGES
 from surgtwin.storage_schema import StoreError
 
-LAYERS = ("experiments", "flows", "inputs", "models", "stages", "storage_schema")
+LAYERS = ("evaluation", "training", "methods", "flows", "inputs", "models", "stages", "storage_schema")
 
 
 def test_the_demo_tracks_and_recognises_an_operation_that_it_did_not_train_on(demo_run):

@@ -78,7 +78,7 @@ def test_a_video_that_was_never_run_is_prompted_with_clicks_a_box_and_undo(serve
     shows(page, 1, 0)
     assert page.evaluate(GREEN_PIXELS) == 0
 
-    y, x = np.argwhere(Phantom(Operation(2, (1, 2))).view(1).owner == 1).mean(0).round()
+    y, x = np.argwhere(Phantom(Operation(2, (1, 2))).view(1).label_map == 1).mean(0).round()
     began = time.monotonic()
     page.mouse.click(*on_screen(page, x, y))
     shows(page, 1, 1)

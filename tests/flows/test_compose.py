@@ -16,7 +16,7 @@ import yaml
 
 from processes import deployment_run, free_port, started, wait_until
 from support import ROOT, new_study, steps, write_video
-from surgtwin.flows.serving import DEPLOYMENTS
+from surgtwin.flows.deployments import DEPLOYMENTS
 
 COMPOSE = (ROOT / "docker/compose.yaml").read_text()
 PASSWORD = "only4thistest"

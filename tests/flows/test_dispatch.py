@@ -12,14 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import new_study, work_through, write_video
-from surgtwin.flows import roster
-from surgtwin.flows.agenda import Agenda
-from surgtwin.flows.cluster import worker_environments
-from surgtwin.flows.order import Failure
 from surgtwin.flows.plan import State, Step, make_plan
-from surgtwin.flows.retries import due
-from surgtwin.inputs.study import Study
-from surgtwin.stages.contract import Need
+from surgtwin.flows.scheduling import worker_pool
+from surgtwin.flows.scheduling.cluster import worker_environments
+from surgtwin.flows.scheduling.payload import Failure
+from surgtwin.flows.scheduling.retries import due
+from surgtwin.flows.scheduling.task_queue import TaskQueue
+from surgtwin.stages.base.contract import StepId
+from surgtwin.stages.base.registry import load_study
 
 # A run's scheduler shares its process with Prefect, and so may be slow to answer just as the run ends.
 SLOW_SCHEDULER = """
@@ -40,7 +40,7 @@ with local_cluster(1) as cluster:
 
 def step(stage, video, *upstream):
     job = SimpleNamespace(stage=SimpleNamespace(uses_gpu=stage in ("masks", "concepts")))
-    return Step(Need(stage, video), State.MISSING, "", job, upstream=upstream)
+    return Step(StepId(stage, video), State.MISSING, "", job, upstream=upstream)
 
 
 def chain(videos, probe):
@@ -52,29 +52,29 @@ def chain(videos, probe):
 
 
 def test_the_longest_video_goes_first_and_decoding_waits_for_the_tracker():
-    agenda, decoded = Agenda(chain("abcd", "a"), {"a": 1, "b": 9, "c": 5, "d": 7}), []
-    while each := agenda.take([False], most_open=2):
-        agenda.succeed(each)
+    queue, decoded = TaskQueue(chain("abcd", "a"), {"a": 1, "b": 9, "c": 5, "d": 7}), []
+    while each := queue.take([False], most_open=2):
+        queue.succeed(each)
         decoded.append(str(each))
     assert decoded == ["b: frames", "d: frames"]
-    agenda.succeed(tracked := agenda.take([True], most_open=2))
-    assert [str(tracked), str(agenda.take([False], most_open=2))] == ["b: masks", "c: frames"]
+    queue.succeed(tracked := queue.take([True], most_open=2))
+    assert [str(tracked), str(queue.take([False], most_open=2))] == ["b: masks", "c: frames"]
 
 
 @given(st.integers(1, 3), st.randoms())
 def test_every_step_ends_once_and_after_its_inputs_whatever_fails(most_open, random):
     steps = chain("abcde", random.sample("abcde", 2))
-    agenda = Agenda(steps, {video: random.random() for video in "abcde"})
+    queue = TaskQueue(steps, {video: random.random() for video in "abcde"})
     running, done, lost = [], [], []
-    while agenda:
-        while each := agenda.take([False, True], most_open):
+    while queue:
+        while each := queue.take([False, True], most_open):
             assert set(each.upstream) <= set(done)
             running.append(each)
         ended = running.pop(random.randrange(len(running)))
         if random.random() < 0.15:
-            lost += [ended, *agenda.fail(ended)]
+            lost += [ended, *queue.fail(ended)]
         else:
-            agenda.succeed(ended)
+            queue.succeed(ended)
             done.append(ended)
     assert sorted(map(str, done + lost)) == sorted(map(str, steps))
 
@@ -104,7 +104,7 @@ def kinds(staff, *present):
 def stand_in_roster(fault_of=lambda address: None, runs_networks=True, wait_s=60, say=print):
     client = SimpleNamespace(status="running", scheduler=SimpleNamespace(identity=None))
     client.run = lambda *_, workers: {address: fault_of(address) for address in workers}
-    return roster.Roster(client, "", runs_networks, wait_s, say)
+    return worker_pool.WorkerPool(client, "", runs_networks, wait_s, say)
 
 
 def test_networks_go_to_the_gpu_and_wait_for_it_while_it_restarts():
@@ -140,7 +140,7 @@ def test_a_cluster_that_closes_during_a_heartbeat_says_nothing():
 
 def test_a_cluster_that_cannot_do_the_work_says_why(tmp_path, monkeypatch):
     def refresh(token, networks=False, wait_s=60):
-        staff = roster.Roster(client, str(token), networks, wait_s, say=said.append)
+        staff = worker_pool.WorkerPool(client, str(token), networks, wait_s, say=said.append)
         while not staff.fit:
             staff.refresh(at_once=True)
             time.sleep(0.05)
@@ -157,8 +157,8 @@ def test_a_cluster_that_cannot_do_the_work_says_why(tmp_path, monkeypatch):
             refresh(tmp_path / "absent")
         with pytest.raises(Failure, match=r"has 1\.0 GB of memory"):
             refresh(token, networks=True)
-        newer = roster.release() | {"masks": 99}
-        monkeypatch.setattr(roster, "release", lambda: newer)
+        newer = worker_pool.release() | {"masks": 99}
+        monkeypatch.setattr(worker_pool, "release", lambda: newer)
         with pytest.raises(Failure, match=r"has the version masks \d+, not 99"):
             refresh(token)
         cluster.scale(0)
@@ -170,22 +170,22 @@ def test_a_cluster_that_cannot_do_the_work_says_why(tmp_path, monkeypatch):
 
 def test_a_scheduled_run_waits_for_a_file_that_is_still_being_copied(tmp_path):
     write_video(new_study(tmp_path) / "videos/v.mp4", 1)
-    (arriving,) = make_plan(Study.load(tmp_path), ["frames"], settle_s=60).steps.values()
+    (arriving,) = make_plan(load_study(tmp_path), ["frames"], settle_s=60).steps.values()
     assert (arriving.state, arriving.reason) == ("waiting", "videos/v.mp4 may still be being copied.")
     time.sleep(0.1)
-    assert len(make_plan(Study.load(tmp_path), ["frames"], settle_s=0.05).pending) == 1
+    assert len(make_plan(load_study(tmp_path), ["frames"], settle_s=0.05).pending) == 1
 
 
 def test_a_failing_video_is_tried_ever_more_rarely_and_at_once_if_it_changes(tmp_path, monkeypatch):
     def tried(after_h):
-        study, now = Study.load(tmp_path), time.time()
+        study, now = load_study(tmp_path), time.time()
         with monkeypatch.context() as patch:
             patch.setattr(time, "time", lambda: now + 3600 * after_h)
             return [str(each) for each in due(make_plan(study, ["prompts"]), study.store)[0]]
 
     write_video(new_study(tmp_path) / "videos/v.mp4", 1)
     (tmp_path / "prompts/v.csv").write_text("time_s,instance,x,y\n0,hook,5,5")
-    study, both = Study.load(tmp_path), ["v: frames", "v: prompts"]
+    study, both = load_study(tmp_path), ["v: frames", "v: prompts"]
     address = make_plan(study, ["frames"]).pending[0].address
     for pause_h, then in ((1, both), (6, both), (24, both), (10_000, [])):
         study.store.record_failure(address, "It broke.", "")

@@ -3,11 +3,11 @@ import pytest
 from support import new_study, result_path, surgtwin, work_through, write_video
 from surgtwin.flows.estimate import estimate
 from surgtwin.flows.plan import make_plan
-from surgtwin.inputs.study import Study
+from surgtwin.stages.base.registry import load_study
 
 
 def estimated(root, to=()):
-    study = Study.load(root)
+    study = load_study(root)
     return estimate(study, make_plan(study, to))
 
 

@@ -33,8 +33,8 @@ from support import (
     work_through,
     write_lossless,
 )
-from surgtwin.care.health import verify_store
-from surgtwin.inputs.study import Study
+from surgtwin.maintenance.verify import verify_store
+from surgtwin.stages.base.registry import load_study
 from surgtwin.storage_schema import StoreError
 
 LENGTH = 1000
@@ -99,7 +99,7 @@ def position(checkpoint):
 
 def assert_whole(root, *videos):
     """Exactly these have results, every byte of which is right."""
-    store = Study.load(root).store
+    store = load_study(root).store
     assert verify_store(store) == (len(videos), [])
     assert store.videos() == sorted(videos)
     for video in videos:
@@ -159,7 +159,7 @@ def test_the_scheduler_killed(root, env, tmp_path):
 def test_the_prefect_server_killed(root, tmp_path):
     with started("run", root, *FRAMES, log=(log := tmp_path / "log")) as run:
         under_way(root)
-        family_members(run, "surgtwin.flows.server")[0].kill()
+        family_members(run, "surgtwin.flows.server.process")[0].kill()
         assert run.wait(120) == 0, log.read_text()
     assert "Traceback" not in log.read_text()
     assert_whole(root, "short", "long")

@@ -7,8 +7,9 @@ import safetensors.torch
 import surgtwin
 from support import edit, new_study, result_path, steps, work_through, write_video
 from surgtwin.flows.plan import make_plan
-from surgtwin.inputs.study import Study
-from surgtwin.models import ModelError, hub
+from surgtwin.models.runtime import hub
+from surgtwin.stages.base.registry import load_study
+from surgtwin.stages.depth import DepthSettings
 from surgtwin.stages.frames import Frames
 
 MASKS = ("masks", "scene", "quality")
@@ -47,7 +48,7 @@ def test_a_copied_study_is_current(copy):
         (
             "# longest_side = 1024",
             "longest_side = 320",
-            ["frames", "prompts", *MASKS, "depth", "features", "embeddings", "outside", *PHASE],
+            ["frames", "prompts", *MASKS, "depth", "redaction", "embeddings", "outside", *PHASE],
             "seen: frames",
             "Its longest_side changed from 1024 to 320.",
         ),
@@ -102,13 +103,14 @@ def test_what_does_not_affect_the_values_changes_nothing(copy, sam_folder):
 
 
 def test_changed_phase_weights_recompute_the_phases_and_no_twin(copy):
-    nudge(next(copy.glob("models/dt-former/*.safetensors")))
+    nudge(weights := next(copy.glob("models/dt-former/*.safetensors")))
+    edit(weights.with_name("card.json"), weights.name, weights.rename(weights.with_stem("other")).name)
     assert outdated(copy)["seen: phase"].reason == "Its weights changed."
     assert set(work_through(copy)) == of_both(*PHASE, "explanation")
 
 
 def test_changed_depth_weights_make_depth_stale_and_the_phase_model_refuses_them(copy, depth_folder):
-    edit(copy / "surgtwin.toml", Study.load(copy).settings.depth.model, "other")
+    edit(copy / "surgtwin.toml", load_study(copy).settings.of(DepthSettings).model, "other")
     nudge(shutil.copytree(depth_folder, copy / "other") / "model.safetensors")
     found = outdated(copy)
     assert found.keys() == of_both("depth", *PHASE, "explanation")
@@ -152,7 +154,7 @@ def test_a_model_from_another_study_does_not_take_videos_of_the_same_name_as_its
 def test_a_new_video_invalidates_nothing_and_waits_for_its_prompts(copy):
     write_video(copy / "videos/new.mp4", 30)
     assert {name: step.state for name, step in outdated(copy).items()} == {
-        **{f"new: {stage}": "missing" for stage in ("frames", "depth", "features", "embeddings", "outside")},
+        **{f"new: {stage}": "missing" for stage in ("frames", "depth", "redaction", "embeddings", "outside")},
         **{f"new: {stage}": "waiting" for stage in ("prompts", *MASKS, *PHASE, "explanation")},
     }
 
@@ -198,9 +200,9 @@ def test_a_new_recording_a_new_version_and_damage_each_give_their_reason(one_vid
 def test_a_refused_download_is_tried_once_and_its_message_stays_in_the_status(one_video, monkeypatch):
     asked = []
 
-    def refuse(name):
+    def refuse(name, revision=None):
         asked.append(name)
-        raise ModelError(f"{name} could not be downloaded (403).")
+        raise hub.Unreachable(f"{name} could not be downloaded (403).")
 
     monkeypatch.setattr(hub, "cached", lambda name: None)
     monkeypatch.setattr(hub, "download", refuse)
@@ -219,5 +221,5 @@ def test_a_refused_download_is_tried_once_and_its_message_stays_in_the_status(on
 def test_a_mistyped_folder_is_not_sent_to_the_hub(one_video, monkeypatch, name):
     monkeypatch.delattr(hub, "download")
     (one_video / "surgtwin.toml").write_text(f"[depth]\nmodel = '{name}'")
-    (failed,) = make_plan(Study.load(one_video), ["depth"], download=True).having("failed")
+    (failed,) = make_plan(load_study(one_video), ["depth"], download=True).having("failed")
     assert "neither a folder nor a hub name" in failed.reason

@@ -25,7 +25,7 @@ from support import (
     write_lossless,
     write_video,
 )
-from surgtwin.inputs.study import Study
+from surgtwin.stages.base.registry import load_study
 
 # Python imports this as every process starts. It notes each host that the process turns to, and lets it
 # reach none but this machine.
@@ -60,7 +60,7 @@ def test_a_run_killed_in_mid_tracking_leaves_no_process_and_resumes_offline_to_t
             lambda: next(copy.glob("store/work/drafts/*/masks-*/checkpoint.safetensors"), None)
         )
         children, sockets = run.children(recursive=True), listening(run)
-        (server,) = (child for child in children if "surgtwin.flows.server" in child.cmdline())
+        (server,) = (child for child in children if "surgtwin.flows.server.process" in child.cmdline())
         settings = server.environ()
         anonymous = httpx.post(f"{settings['PREFECT_API_URL']}/flow_runs/filter", json={})
         run.kill()
@@ -75,7 +75,7 @@ def test_a_run_killed_in_mid_tracking_leaves_no_process_and_resumes_offline_to_t
         position = int(saved.metadata()["position"])
     assert 0 < position < expected.sizes["frame"]
 
-    for stage in ("depth", "features", "embeddings", "outside", "phase", "concepts"):
+    for stage in ("depth", "redaction", "embeddings", "outside", "phase", "concepts"):
         shutil.rmtree(result_path(copy, "unseen", stage))
     (tmp_path / "sitecustomize.py").write_text(WATCHMAN)
     watched = {"PYTHONPATH": str(tmp_path), "HOSTS_LOG": str(tmp_path / "hosts")}
@@ -140,7 +140,7 @@ def test_the_deployments_take_real_clips_to_a_twin_and_to_explanations(
         assert len(current("hook_a")) == 9
 
         tasks = {run["name"]: run for run in httpx.post(f"{api}/task_runs/filter", json={}).json()}
-        own = Study.load(root).store.index("hook_a")["frames"].content[:12]
+        own = load_study(root).store.index("hook_a")["frames"].content[:12]
         inputs = {each["id"] for each in tasks[f"{own}: masks"]["task_inputs"]["wait_for"]}
         assert inputs == {tasks[f"{own}: frames"]["id"], tasks[f"{own}: prompts"]["id"]}
 

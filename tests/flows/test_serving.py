@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 
 from processes import free_port, kill_family, started, wait_until
 from support import new_study, numbered, steps, write_lossless, write_video
-from surgtwin.inputs.study import Study
+from surgtwin.stages.base.registry import load_study
 
 PATIENTS = ("Secret-A", "Secret-B", "Secret-C")
 """Stand-ins for patients' names."""
@@ -87,11 +87,11 @@ def test_it_carries_on_rests_a_failing_video_and_tells_prefect_no_names(restarte
         "COMPLETED",
         "## Nothing to do. Failed earlier, or with faulty files: 1.",
     )
-    assert Study.load(root).store.failure(bad.address)["attempts"] == 1
+    assert load_study(root).store.failure(bad.address)["attempts"] == 1
 
     write_video(root / f"videos/{PATIENTS[2]}.mp4", 1)
     assert "| frames | 1 | 1 | 1 | 0 |" in api.finish(api.start(retry=True))[1]
-    assert Study.load(root).store.failure(bad.address)["attempts"] == 2
+    assert load_study(root).store.failure(bad.address)["attempts"] == 2
 
     shared = [*root.glob("store/work/prefect/**/*"), *root.parent.glob("*.log")]
     everything = b"".join(path.read_bytes() for path in shared if path.is_file())

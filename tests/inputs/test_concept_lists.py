@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.concept_list import SETS, concept_set, read_concepts
+from surgtwin.inputs.concepts.lists import SETS, concept_set, read_concepts
+from surgtwin.inputs.concepts.phase_texts import phase_texts
 from surgtwin.inputs.labels.triplets import TRIPLETS, TripletLabels
-from surgtwin.inputs.phase_texts import phase_texts
 from surgtwin.inputs.settings import Procedure
 
 

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.labels.formats import AUTOLAPARO, CHOLEC80
+from surgtwin.inputs.label_formats import AUTOLAPARO, CHOLEC80
 from surgtwin.inputs.labels.reader import LabelReader
-from surgtwin.inputs.recording import Timeline
 from surgtwin.inputs.settings import Settings
+from surgtwin.inputs.video.source import Timeline
 
 TRUTH = np.repeat([0, 1, 2], [70, 50, 30])
 """For each second."""

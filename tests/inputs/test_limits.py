@@ -13,11 +13,11 @@ from PIL import Image
 
 from support import write_video
 from surgtwin.inputs import InputError
-from surgtwin.inputs.annotations.files import read_sheets
-from surgtwin.inputs.concept_list import read_concepts
+from surgtwin.inputs.annotations.files import read_annotations
+from surgtwin.inputs.concepts.lists import read_concepts
 from surgtwin.inputs.labels.triplets import TripletLabels
 from surgtwin.inputs.own_features import read_features
-from surgtwin.inputs.prompts import read_prompts
+from surgtwin.inputs.prompts.file import read_prompts
 
 READ_ALL = """
 import resource, sys, time
@@ -95,8 +95,8 @@ ABSURD = {
     "late.txt": (TripletLabels.read, "1e300" + ",0" * 100),
     "deep-labels.json": (TripletLabels.read, DEEP),
     "deep-concepts.json": (read_concepts, DEEP),
-    "deep.json": (read_sheets, DEEP),
-    "deep.xml": (read_sheets, "<a>" * 100_000 + "</a>" * 100_000),
+    "deep.json": (read_annotations, DEEP),
+    "deep.xml": (read_annotations, "<a>" * 100_000 + "</a>" * 100_000),
     "infinite.csv": (read_hook, f"time_s,instance,x,y\n{'9' * 400},hook,1,2"),
     "digits.csv": (read_hook, f"time_s,instance,x,y\n0,hook,{'9' * 30_000}x,2"),
 }

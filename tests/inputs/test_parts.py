@@ -6,10 +6,10 @@ from scipy import ndimage
 
 from support import new_study, steps, work_through, write_video
 from surgtwin.inputs import InputError
-from surgtwin.inputs.recording import Size
-from surgtwin.inputs.study import Study
 from surgtwin.inputs.video import cuts
 from surgtwin.inputs.video.file import VideoFile
+from surgtwin.inputs.video.source import Size
+from surgtwin.stages.base.registry import load_study
 from surgtwin.storage_schema import digests
 
 HEIGHT, WIDTH = 72, 128
@@ -33,7 +33,7 @@ def with_files(root, files, settings=""):
     for name, pictures in files.items():
         (path := root / "videos" / name).parent.mkdir(exist_ok=True)
         write_video(path, pictures, options={"preset": "ultrafast"})
-    return Study.load(root)
+    return load_study(root)
 
 
 @pytest.mark.parametrize("name", ["{}.ts", "lyon_0{}.mp4"])
@@ -88,7 +88,7 @@ def test_a_cut_is_judged_once_and_again_when_a_file_changes(tmp_path, monkeypatc
     with_files(tmp_path, {"a/1.mp4": scene(1), "a/2.mp4": scene(1, 12)}).recording("a")
     with monkeypatch.context() as patch:
         patch.delattr(cuts, "runs_on")
-        assert list(Study.load(tmp_path).joined_files()) == ["a"]
+        assert list(load_study(tmp_path).joined_files()) == ["a"]
     assert with_files(tmp_path, {"a/2.mp4": scene(2)}).joined_files() == {}
 
 

@@ -8,7 +8,7 @@ import pytest
 from recorders import join_streams, sample, write_colour, write_fields
 from support import new_study, number_in, numbered, result, steps, work_through, write_lossless, write_video
 from surgtwin.inputs import InputError
-from surgtwin.models.content_box import SteadyBox
+from surgtwin.methods.imaging.content_box import SteadyBox
 
 LIVER = (170, 50, 40)
 

@@ -9,7 +9,7 @@ from PIL import Image
 from recorders import sample
 from support import number_in, numbered, write_video
 from surgtwin.inputs import InputError
-from surgtwin.inputs.recording import Recording
+from surgtwin.inputs.video.recording import Recording
 
 
 @pytest.mark.parametrize(

@@ -4,20 +4,20 @@ import pytest
 
 from support import new_study, surgtwin
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.settings import TEMPLATE, ModelRecipe, Settings
-from surgtwin.inputs.study import Study, create_study
+from surgtwin.inputs.settings import ModelRecipeSettings
+from surgtwin.stages.base.registry import create_study, load_study, settings_class, settings_template
 from surgtwin.storage_schema import StoreError
 
 
 def test_the_template_shows_every_key_and_the_true_defaults(tmp_path):
-    lines = TEMPLATE.read_text().splitlines()
+    lines = settings_template().splitlines()
     uncommented = [re.sub(r"^# (\w+ = |\[\S+\] )", r"\1", line) for line in lines]
     defaults = [line for line in uncommented if not re.search(r"[=\]] .*for example", line)]
-    assert Study.load(new_study(tmp_path, "\n".join(defaults))).settings == Settings()
-    everything = Study.load(new_study(tmp_path, "\n".join(uncommented))).settings
+    assert load_study(new_study(tmp_path, "\n".join(defaults))).settings == settings_class()()
+    everything = load_study(new_study(tmp_path, "\n".join(uncommented))).settings
     shown, every = (everything.model_dump(exclude_unset=only) for only in (True, False))
     training = shown.pop("training")
-    assert {*training, *training["dt-former"]} >= set(ModelRecipe.model_fields)
+    assert {*training, *training["dt-former"]} >= set(ModelRecipeSettings.model_fields)
     assert shown == {section: keys for section, keys in every.items() if section != "training"}
 
 
@@ -26,7 +26,7 @@ def test_the_template_shows_every_key_and_the_true_defaults(tmp_path):
     [("40/40", (1, 40, 41, 80)), ("32/8/40", (1, 32, 33, 40, 41, 80)), ("40/8/32", (1, 40, 41, 48, 49, 80))],
 )
 def test_cholec80s_splits_are_known_by_name(tmp_path, name, ends):
-    split = Study.load(new_study(tmp_path, f"[split]\nname = '{name}'")).settings.split
+    split = load_study(new_study(tmp_path, f"[split]\nname = '{name}'")).settings.split
     parts = [part for part in (split.train, split.val, split.test) if part]
     assert [video for part in parts for video in (part[0], part[-1])] == [f"video{n:02}" for n in ends]
 
@@ -54,19 +54,19 @@ def test_cholec80s_splits_are_known_by_name(tmp_path, name, ends):
 )
 def test_wrong_settings_are_explained(tmp_path, text, message):
     with pytest.raises(SettingsError, match=message):
-        Study.load(new_study(tmp_path, text))
+        load_study(new_study(tmp_path, text))
 
 
 def test_init_keeps_existing_settings(tmp_path):
     create_study(new_study(tmp_path, "\ufeff[frames]\r\nfps = 2\r\n"))
-    assert Study.load(tmp_path).settings.frames.fps == 2
+    assert load_study(tmp_path).settings.frames.fps == 2
 
 
 def study_with(root, files, settings=""):
     for name in files:
         (path := new_study(root, settings) / name).parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-    return Study.load(root)
+    return load_study(root)
 
 
 def operations(root, files, settings=""):
@@ -154,4 +154,4 @@ def test_prompts_and_labels_are_found_in_any_case_and_those_of_no_video_are_repo
 
 def test_a_name_cannot_lead_outside_the_store(tmp_path):
     with pytest.raises(StoreError, match="is a path"):
-        Study.load(new_study(tmp_path)).store.publish("../../escaped", [])
+        load_study(new_study(tmp_path)).store.publish("../../escaped", [])

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 
 from support import new_study, steps, write_video
 from surgtwin.inputs import InputError
-from surgtwin.inputs.concept_list import read_concepts
+from surgtwin.inputs.concepts.lists import read_concepts
 from surgtwin.inputs.labels.rows import PhaseFile, ToolLabels
-from surgtwin.inputs.prompts import read_prompts
-from surgtwin.inputs.recording import Size, Timeline
+from surgtwin.inputs.prompts.file import read_prompts
 from surgtwin.inputs.settings import Procedure
+from surgtwin.inputs.video.source import Size, Timeline
 
 TEN_SECONDS = Timeline(np.arange(250) / 25, np.arange(250))
 HEADER = "time_s,instance,kind,x,y,x2,y2\n"

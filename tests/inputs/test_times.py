@@ -8,10 +8,10 @@ import openpyxl
 import pytest
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.labels.formats import CHOLEC80
+from surgtwin.inputs.label_formats import CHOLEC80
 from surgtwin.inputs.labels.intervals import read_intervals
-from surgtwin.inputs.prompts import read_prompts
-from surgtwin.inputs.recording import Size, Timeline
+from surgtwin.inputs.prompts.file import read_prompts
+from surgtwin.inputs.video.source import Size, Timeline
 
 
 def lasting(seconds):

@@ -9,7 +9,7 @@ from support import new_study, result, work_through, write_lossless
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
 from surgtwin.models import ModelError
-from surgtwin.models.device import Placement
+from surgtwin.models.runtime.device import Placement
 from surgtwin.models.sam2 import checkpoint
 from surgtwin.models.sam2.encoder import Encoder
 

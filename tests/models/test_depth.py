@@ -7,16 +7,16 @@ import safetensors.torch
 from stock import stock_disparity
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
+from surgtwin.methods.imaging.content_box import content_box
 from surgtwin.models import ModelError
-from surgtwin.models.content_box import content_box
-from surgtwin.models.depth_anything import DepthAnything, Request
-from surgtwin.models.device import Placement
+from surgtwin.models.depth import DepthAnything, DepthRequest
+from surgtwin.models.runtime.device import Placement
 
 
 def test_the_reference_profile_matches_the_stock_model(depth_folder, real_frames):
     (theirs,) = stock_disparity(depth_folder, real_frames[:1])
     network = DepthAnything.load(depth_folder, 518, Placement.choose("float32"))
-    (ours,) = network([Request(real_frames[0], theirs.shape)])
+    (ours,) = network([DepthRequest(real_frames[0], theirs.shape)])
     assert theirs.shape == (518, 924)
     assert np.ptp(theirs) > 0.05
     assert np.abs(ours.disparity - theirs).max() < 1e-3 * np.ptp(theirs)
@@ -25,7 +25,7 @@ def test_the_reference_profile_matches_the_stock_model(depth_folder, real_frames
 
 def test_batches_of_pictures_with_different_shapes_give_each_its_own_depth(depth_folder):
     rgb = Phantom(Operation(1)).view(6).rgb
-    requests = [Request(each, (40, 50)) for each in (rgb, rgb[::-1].copy(), rgb[:, :400], rgb)]
+    requests = [DepthRequest(each, (40, 50)) for each in (rgb, rgb[::-1].copy(), rgb[:, :400], rgb)]
     network = DepthAnything.load(depth_folder, 112, Placement.choose("float32"))
     singly = network(requests)
     network.batches.size = 3

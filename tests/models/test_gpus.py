@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from surgtwin.experiments.training import shared_memory
-from surgtwin.experiments.training.team import Team
-from surgtwin.flows.order import Failure
-from surgtwin.flows.roster import own_fault, release
-from surgtwin.models import gpus
-from surgtwin.models.device import Placement
+from surgtwin.flows.scheduling.payload import Failure
+from surgtwin.flows.scheduling.worker_pool import own_fault, release
+from surgtwin.models.runtime import gpus
+from surgtwin.models.runtime.device import Placement
+from surgtwin.training import shared_memory
+from surgtwin.training.process_group import ProcessGroup
 
 FAULTS = {
     "old driver": (1, False, RuntimeError("The NVIDIA driver on your system is too old")),
@@ -51,7 +51,7 @@ def test_no_network_is_sent_to_the_cpu_in_place_of_a_gpu_that_cannot_be_used(rea
     assert reason in own_fault(release(), str(tmp_path), needs_gpu=True)
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_RANK", "0")
-    with pytest.raises(gpus.GpuError, match=reason), Team.joined():
+    with pytest.raises(gpus.GpuError, match=reason), ProcessGroup.joined():
         pass
 
 
@@ -60,7 +60,7 @@ def test_an_empty_cuda_visible_devices_chooses_the_cpu(reason, monkeypatch):
     assert (gpus.visible_gpus(), Placement.choose().device.type) == ([], "cpu")
 
 
-@pytest.mark.parametrize("entry", ["surgtwin.cli", "surgtwin.flows.roster"])
+@pytest.mark.parametrize("entry", ["surgtwin.cli", "surgtwin.flows.scheduling.worker_pool"])
 def test_triton_is_switched_off_before_the_command_line_or_a_worker_imports_torch(entry):
     script = f"import os, sys, {entry}; print(os.environ['TORCH_DISABLE_NATIVE_JIT'], 'torch' in sys.modules)"
     unset = {name: value for name, value in os.environ.items() if name != "TORCH_DISABLE_NATIVE_JIT"}

@@ -5,25 +5,21 @@ import pytest
 import torch
 
 from support import scrambled
-from surgtwin.experiments.training.recipes import RECIPES
-from surgtwin.models import ModelError, surgx
-from surgtwin.models.architecture import (
-    ASFormerArchitecture,
-    ClipArchitecture,
-    Shape,
-    TeCNOArchitecture,
-    TwinArchitecture,
-)
-from surgtwin.models.asformer import attend_backwards
-from surgtwin.models.networks import build
-from surgtwin.models.own_network import OwnNetwork
-from surgtwin.stages.contract import stack
-from surgtwin.stages.model_input import clip
+from surgtwin.inputs.cards import InputShape
+from surgtwin.methods.surgx import equations as surgx
+from surgtwin.methods.time_series import stack
+from surgtwin.models import ModelError
+from surgtwin.models.phase.asformer import ASFormerArchitecture, attend_backwards
+from surgtwin.models.phase.dt_former import DTFormerArchitecture
+from surgtwin.models.phase.tecno import TeCNOArchitecture
+from surgtwin.models.phase.twin_tcn import TwinArchitecture
+from surgtwin.models.phase.user_module import UserNetwork
+from surgtwin.training.phase.recipes import RECIPES
 
-SHAPE = Shape(7, feature=12, instances=3, mask_token=8, encoder_token=6, decoder_token=4)
+SHAPE = InputShape(7, feature=12, instances=3, mask_token=8, encoder_token=6, decoder_token=4)
 READ_FROM = {
     "frames": ["rgb"],
-    "masks": ["owner", "mask_token"],
+    "masks": ["label_map", "mask_token"],
     "depth": ["disparity", "encoder_token", "decoder_token"],
     "features": ["feature"],
 }
@@ -33,9 +29,11 @@ every_model = pytest.mark.parametrize("model", RECIPES)
 def tiny(model):
     torch.manual_seed(0)
     paper = RECIPES[model].get("paper", RECIPES[model]["light"]).architecture
-    smaller = {"depth": 2, "heads": 2, "side": 32} if isinstance(paper, ClipArchitecture) else {}
+    smaller = {"depth": 2, "heads": 2, "side": 32} if isinstance(paper, DTFormerArchitecture) else {}
     sizes = replace(paper, width=16, **smaller)
-    return sizes, scrambled(build(sizes, SHAPE if "features" in sizes.reads else replace(SHAPE, feature=0)))
+    return sizes, scrambled(
+        sizes.build(SHAPE if "features" in sizes.input_stages else replace(SHAPE, feature=0))
+    )
 
 
 def video(frames, seed=0):
@@ -43,7 +41,7 @@ def video(frames, seed=0):
     shapes = {"mask_token": (3, 8), "encoder_token": (4, 6), "decoder_token": (4, 4), "feature": (12,)}
     return {name: random.standard_normal((frames, *shape), np.float32) for name, shape in shapes.items()} | {
         "rgb": random.integers(256, size=(frames, 3, 32, 32), dtype=np.uint8),
-        "owner": random.integers(4, size=(frames, 32, 32), dtype=np.uint8),
+        "label_map": random.integers(4, size=(frames, 32, 32), dtype=np.uint8),
         "disparity": random.random((frames, 32, 32), np.float32),
         "measures": random.random((frames, 3, 6), np.float32),
         "present": np.tile([True, False, True], (frames, 1)),
@@ -54,21 +52,23 @@ def batch(sizes, arrays, rows):
     if isinstance(sizes, TwinArchitecture):
         twin = np.dstack([arrays["present"], arrays["measures"], arrays["mask_token"]])
         return {"feature": np.hstack([twin.reshape(len(twin), -1), *[arrays["feature"]] * sizes.features])}
-    if not isinstance(sizes, ClipArchitecture):
+    if not isinstance(sizes, DTFormerArchitecture):
         return arrays
     time_s = np.arange(float(len(arrays["rgb"])))
-    return stack(clip(lambda n: {k: v[n] for k, v in arrays.items()}, time_s, row, sizes) for row in rows)
+    return stack(
+        sizes.clip_format.clip(lambda n: {k: v[n] for k, v in arrays.items()}, time_s, row) for row in rows
+    )
 
 
 def logits(sizes, network, arrays, rows):
-    logit = network.read(batch(sizes, arrays, rows)).logit
-    return logit if isinstance(sizes, ClipArchitecture) else logit[rows]
+    logit = network.predict(batch(sizes, arrays, rows)).logit
+    return logit if isinstance(sizes, DTFormerArchitecture) else logit[rows]
 
 
 @every_model
 def test_changing_or_deleting_later_frames_changes_nothing_earlier(model):
     sizes, network = tiny(model)
-    if not isinstance(sizes, ClipArchitecture):
+    if not isinstance(sizes, DTFormerArchitecture):
         network.double()  # As the phase stage runs it.
     whole, other, rows = video(600), video(600, seed=1), [0, 1, 63, 255, 256, 299]
     changed = {name: np.concatenate([whole[name][:300], other[name][300:]]) for name in whole}
@@ -92,7 +92,7 @@ def test_a_model_reads_what_it_declares_and_nothing_else(model):
     if isinstance(sizes, TwinArchitecture):
         assert matter == {"measures", "mask_token", *["feature"] * sizes.features}
     else:
-        assert matter == {field for stage in sizes.reads for field in READ_FROM[stage]}
+        assert matter == {field for stage in sizes.input_stages for field in READ_FROM[stage]}
 
 
 @pytest.mark.parametrize("present", [[True, False, True], [False] * 3])
@@ -109,7 +109,7 @@ def test_tokens_of_absent_instances_are_ignored(model, present):
 def test_a_contribution_is_what_the_logit_loses_when_its_neuron_is_silenced(model):
     sizes, network = tiny(model)
     arrays = batch(sizes, video(3), [0, 1, 2])
-    logit, activation = network.read(arrays)
+    logit, activation = network.predict(arrays)
     predicted = logit.argmax(1)
     contribution = surgx.contributions(activation, network.classifier, predicted)
     assert activation.min() == 0
@@ -125,7 +125,7 @@ def test_a_contribution_is_what_the_logit_loses_when_its_neuron_is_silenced(mode
             return units
 
         with head.register_forward_pre_hook(silence):
-            lost = (logit - network.read(arrays).logit)[range(3), predicted]
+            lost = (logit - network.predict(arrays).logit)[range(3), predicted]
         np.testing.assert_allclose(lost, contribution[:, neuron], atol=1e-5 * np.abs(logit).max())
 
 
@@ -137,7 +137,7 @@ def test_twin_tcn_remembers_an_instrument_from_five_hours_ago():
 
 
 def test_asformer_has_the_parameters_of_the_released_one():
-    network = build(ASFormerArchitecture(width=64), Shape(7, feature=768))
+    network = ASFormerArchitecture(width=64).build(InputShape(7, feature=768))
     assert sum(weight.numel() for weight in network.parameters()) == 1_052_252
 
 
@@ -152,7 +152,7 @@ def test_asformers_attention_sees_the_published_window(frames, b):
 @pytest.mark.parametrize("step_s", [0.2, 1.0])
 def test_tecno_looks_equally_many_seconds_back_at_any_frame_rate(step_s):
     torch.manual_seed(0)
-    network = scrambled(build(TeCNOArchitecture(16, 4, stages=1), replace(SHAPE, step_s=step_s)))
+    network = scrambled(TeCNOArchitecture(16, 4, stages=1).build(replace(SHAPE, step_s=step_s)))
     features = torch.randn(400, 12, requires_grad=True)
     network({"feature": features}).logits[-1, -1].sum().backward()
     assert (399 - int(features.grad.any(1).nonzero().min())) * step_s == pytest.approx(2 * (1 + 2 + 4 + 8))
@@ -167,4 +167,4 @@ def test_a_users_module_that_looks_ahead_or_does_not_fit_is_refused(tmp_path, bo
         f"import torch\nclass Own(torch.nn.Identity):\n    def forward(self, x): return {body}"
     )
     with pytest.raises(ModelError, match=f"own.py:Own .*{message}"):
-        OwnNetwork(tmp_path / "own.py", "Own", SHAPE)
+        UserNetwork(tmp_path / "own.py", "Own", SHAPE)

@@ -5,14 +5,15 @@ from PIL import Image, ImageDraw
 from torch.nn import functional as F
 from transformers import Dinov2Model
 
-from surgtwin.inputs.settings import Procedure, Prompter
-from surgtwin.models import hub
-from surgtwin.models.device import normalised
-from surgtwin.models.prompter.network import Head, Patches
-from surgtwin.models.prompter.spots import GRID, SIDE, count_in_view, find_spots
-from surgtwin.models.sam2.prompt import Moment, Prompt, Proposal
-from surgtwin.models.sam2.proposals import Verdict
-from surgtwin.models.sides import by_entry, categories
+from surgtwin.inputs.settings import Procedure
+from surgtwin.methods.tracking.matching import DetectionMatcher
+from surgtwin.methods.tracking.prompts import Detections, Prompt, PromptedImage
+from surgtwin.methods.tracking.sides import assign_sides, categories
+from surgtwin.methods.tracking.spots import GRID, SIDE, count_in_view, find_spots
+from surgtwin.models.prompter.network import PatchEncoder, PrompterHead
+from surgtwin.models.runtime import hub
+from surgtwin.models.runtime.device import normalised
+from surgtwin.stages.sightings import PrompterSettings
 
 GRASPERS = {1: "left", 2: "top", 3: "right"}
 
@@ -32,25 +33,25 @@ def maps(*blobs):
 
 
 def verdict(points, in_view, sides=GRASPERS, users=(), sure=3, free=None, others=()):
-    proposal = Proposal(sides, frozenset(free or sides), [Prompt((point,)) for point in points], sure)
-    rival = Proposal({9: ""}, frozenset([9]), [Prompt((point,)) for point in others], len(others))
-    moment = Moment(np.full((100, 100, 3), 128, np.uint8), 0, proposals=[proposal, rival])
-    return Verdict(moment, proposal, in_view, set(users))
+    proposal = Detections(sides, frozenset(free or sides), [Prompt((point,)) for point in points], sure)
+    rival = Detections({9: ""}, frozenset([9]), [Prompt((point,)) for point in others], len(others))
+    moment = PromptedImage(np.full((100, 100, 3), 128, np.uint8), 0, detections=[proposal, rival])
+    return DetectionMatcher(moment, proposal, in_view, set(users))
 
 
 def test_the_patches_are_those_of_transformers_own_dinov2():
-    folder = hub.cached(Prompter().model) or hub.download(Prompter().model)
+    folder = hub.cached(PrompterSettings().model) or hub.download(PrompterSettings().model)
     picture = np.random.default_rng(0).integers(0, 255, (3, SIDE, SIDE), np.uint8)
     with torch.no_grad():
         stock = Dinov2Model.from_pretrained(folder)(
             normalised(torch.tensor(picture))[None], output_hidden_states=True
         )
     expected = torch.cat([F.layer_norm(stock.hidden_states[n][:, 1:], [384]) for n in (8, 10)], dim=2)
-    torch.testing.assert_close(Patches(folder, "float32")([picture]), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(PatchEncoder(folder, "float32")([picture]), expected, atol=1e-3, rtol=0)
 
 
 def test_the_heads_output_is_each_categorys_share_of_a_softmax_with_the_background():
-    head, patches = Head(6, 3).eval(), torch.randn(2, 5, 6)
+    head, patches = PrompterHead(6, 3).eval(), torch.randn(2, 5, 6)
     head.centre, head.spread = torch.randn(6), torch.rand(6) + 0.5
     raw = head.output(F.gelu(head.hidden((patches - head.centre) / head.spread)))
     torch.testing.assert_close(head(patches).sigmoid().mT, F.pad(raw, (0, 1)).softmax(2)[..., :3])
@@ -96,19 +97,19 @@ def test_instances_that_differ_in_their_side_are_one_category():
     ],
 )
 def test_a_grasper_is_named_by_where_it_enters(start, end, side):
-    assert by_entry([rod(start, end)], GRASPERS.values()) == (side,)
+    assert assign_sides([rod(start, end)], GRASPERS.values()) == (side,)
 
 
 def test_a_grasper_from_a_corner_leaves_the_top_to_one_that_has_no_other_side():
-    assert by_entry([rod((8, 0), (40, 40)), rod((70, 0), (60, 30))], GRASPERS.values()) == ("left", "top")
+    assert assign_sides([rod((8, 0), (40, 40)), rod((70, 0), (60, 30))], GRASPERS.values()) == ("left", "top")
 
 
 def test_a_track_that_holds_the_point_is_left_alone_and_a_second_grasper_gets_its_own_name():
     weighed = verdict([(0.2, 0.5), (0.8, 0.3)], {1: rod((0, 50), (40, 50))})
-    assert [prompt.points for prompt in weighed.unanswered()] == [((0.8, 0.3),)]
-    assert weighed.seat(rod((10, 50), (30, 50))) is None
-    assert weighed.seat(rod((99, 30), (70, 30))) == 3
-    assert weighed.ended({1}) == []
+    assert [prompt.points for prompt in weighed.unmatched_detections()] == [((0.8, 0.3),)]
+    assert weighed.assign_instance(rod((10, 50), (30, 50))) is None
+    assert weighed.assign_instance(rod((99, 30), (70, 30))) == 3
+    assert weighed.tracks_to_end({1}) == []
 
 
 @pytest.mark.parametrize(
@@ -124,15 +125,15 @@ def test_a_track_that_holds_the_point_is_left_alone_and_a_second_grasper_gets_it
     ids=["lost", "adrift", "spread onto another", "sound", "the user's", "in doubt"],
 )
 def test_when_a_track_is_prompted_again(options, is_prompted):
-    assert bool(list(verdict([(0.2, 0.5)], sides={5: ""}, **options).unanswered())) == is_prompted
+    assert bool(list(verdict([(0.2, 0.5)], sides={5: ""}, **options).unmatched_detections())) == is_prompted
 
 
 def test_a_surplus_track_ends_unless_it_is_the_users():
     in_view = {1: rod((0, 50), (40, 50)), 2: rod((50, 0), (50, 30)), 3: rod((99, 80), (70, 80))}
     weighed = verdict([(0.2, 0.5)], in_view, users=[3])
-    assert list(weighed.unanswered()) == []
-    assert weighed.ended({1, 2, 3}) == [2]
+    assert list(weighed.unmatched_detections()) == []
+    assert weighed.tracks_to_end({1, 2, 3}) == [2]
 
 
 def test_a_grasper_that_the_user_called_gone_does_not_return_under_another_name():
-    assert verdict([(0.2, 0.5)], {}, free=[2, 3]).seat(rod((0, 50), (40, 50))) is None
+    assert verdict([(0.2, 0.5)], {}, free=[2, 3]).assign_instance(rod((0, 50), (40, 50))) is None

@@ -2,14 +2,14 @@ import pytest
 import torch
 
 from support import scrambled
-from surgtwin.models.architecture import ClipArchitecture
-from surgtwin.models.surgformer import Block, Surgformer
+from surgtwin.models.phase.dt_former import DTFormerArchitecture
+from surgtwin.models.phase.surgformer import Surgformer, TransformerBlock
 
 
 @pytest.mark.parametrize(("kca", "parameters"), [(False, 177_967_111), (True, 177_985_543)])
 def test_the_published_size_has_the_published_parameters(kca, parameters):
     with torch.device("meta"):
-        weights = Surgformer(ClipArchitecture(kca=kca), channels=3, phases=7).state_dict()
+        weights = Surgformer(DTFormerArchitecture(kca=kca), channels=3, phases=7).state_dict()
     assert sum(weight.numel() for weight in weights.values()) == parameters
     assert weights["blocks.11.temporal_attn.qkv_8.weight"].shape == (2304, 768)
 
@@ -17,7 +17,7 @@ def test_the_published_size_has_the_published_parameters(kca, parameters):
 @pytest.mark.parametrize("kca", [False, True])
 def test_a_block_equals_the_description_written_out_in_loops(kca):
     torch.manual_seed(0)
-    block = scrambled(Block(8, heads=2, drop_path=0.1, kca=kca))
+    block = scrambled(TransformerBlock(8, heads=2, drop_path=0.1, kca=kca))
     cls, x = torch.randn(8), torch.randn(16, 3, 8)
     actual_cls, actual = block(cls[None], x[None].clone())
 

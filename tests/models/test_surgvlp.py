@@ -12,8 +12,8 @@ from transformers import BertConfig, BertModel
 
 from support import new_study, numbered, result, steps, work_through, write_lossless
 from surgtwin.models import ModelError
-from surgtwin.models.device import IMAGENET, Placement
-from surgtwin.models.surgvlp import SurgVLP
+from surgtwin.models.encoders.surgvlp import SurgVLP
+from surgtwin.models.runtime.device import IMAGENET, Placement
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "hook", "clip", "##per"]
 

@@ -8,15 +8,16 @@ from footage import box_and_click
 from stock import StockTracker, iou
 from surgtwin.demo.operation import INSTANCES, Operation
 from surgtwin.demo.phantom import Phantom
-from surgtwin.models.attend import attend
-from surgtwin.models.batches import Batches
-from surgtwin.models.device import Placement
+from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
+from surgtwin.methods.tracking.tracker import Tracker
+from surgtwin.models.runtime.attend import attend
+from surgtwin.models.runtime.batches import Batches
+from surgtwin.models.runtime.device import Placement
 from surgtwin.models.sam2.attention import attend_fused, attend_in_blocks
-from surgtwin.models.sam2.memory import Track
+from surgtwin.models.sam2.memory import TrackMemory
 from surgtwin.models.sam2.network import Sam2
 from surgtwin.models.sam2.profile import PROFILES, Profile
-from surgtwin.models.sam2.prompt import Moment, Prompt
-from surgtwin.models.sam2.tracker import Tracker
+from surgtwin.models.sam2.segmenter import Sam2Segmenter
 
 FLOAT32 = Placement.choose("float32")
 SMALL = Profile(side=256)  # The loop is the same at every size, and this one is quick.
@@ -54,7 +55,7 @@ def views(phantom):
 
 
 def truth(view, name):
-    return view.owner == 1 + INSTANCES.index(name)
+    return view.label_map == 1 + INSTANCES.index(name)
 
 
 def on(view, name):
@@ -62,11 +63,13 @@ def on(view, name):
 
 
 def moments(pictures, prompts):
-    return [Moment(getattr(each, "rgb", each), n, prompts.get(n, {})) for n, each in enumerate(pictures)]
+    return [
+        PromptedImage(getattr(each, "rgb", each), n, prompts.get(n, {})) for n, each in enumerate(pictures)
+    ]
 
 
 def track(network, pictures, prompts, instances=1):
-    return list(Tracker(network, instances).track(moments(pictures, prompts)))
+    return list(Tracker(Sam2Segmenter(network), instances).track(moments(pictures, prompts)))
 
 
 def counted(monkeypatch, network, method):
@@ -156,15 +159,15 @@ def test_no_picture_is_encoded_before_the_first_prompt_or_after_the_last_instanc
 
 def test_a_tracker_made_from_the_state_carries_on_exactly(fast, views):
     whole = moments(views, {0: {0: on(views[0], "gallbladder"), 1: on(views[0], "hook")}})
-    tracker = Tracker(fast, 2)
+    tracker = Tracker(Sam2Segmenter(fast), 2)
     list(tracker.track(whole[:2]))
-    resumed = Tracker(fast, 2, tracker.state())
+    resumed = Tracker(Sam2Segmenter(fast), 2, tracker.state())
     np.testing.assert_equal(list(resumed.track(whole[2:])), list(tracker.track(whole[2:])))
     np.testing.assert_equal(resumed.state(), tracker.state())
 
 
 def test_the_state_is_bounded_however_many_prompts_and_frames_there_are(sam_folder, views):
-    tracker = Tracker(Sam2.load(sam_folder, Profile(side=64), FLOAT32), 1)
+    tracker = Tracker(Sam2Segmenter(Sam2.load(sam_folder, Profile(side=64), FLOAT32)), 1)
     list(tracker.track(moments(views[:1] * 40, {n: {0: on(views[0], "gallbladder")} for n in range(20)})))
     state = tracker.state()
     assert (len(state["0.memories"]), len(state["0.pointers"])) == (1 + 6, 1 + 15)
@@ -230,7 +233,7 @@ def test_the_network_never_reads_a_value_back_from_its_device(sam_folder, views)
     (features,) = network.encode([views[0].rgb])
     prompted = network.decode(features, network.without_memory(features), ONE_POINT)
     (memory,), (pointer,) = network.memorise(features, prompted, prompted=True)
-    tracks = [Track(0, 0, 0, [memory] * age, [pointer] * age) for age in (1, 2, 3)]
+    tracks = [TrackMemory(0, 0, 0, [memory] * age, [pointer] * age) for age in (1, 2, 3)]
     followed = network.decode(features, network.recall(features, tracks, 3))
     assert network.memorise(features, followed, prompted=False)[0].shape == (3, 1024, 64)
 

@@ -15,10 +15,11 @@ import zarr
 
 import surgtwin
 from support import result, result_path, steps, work_through
-from surgtwin.care.forgetting import Traces
-from surgtwin.care.health import verify_study
-from surgtwin.inputs.study import Experiment, Study
+from surgtwin.inputs.study import Experiment
+from surgtwin.maintenance.forget import VideoResults
+from surgtwin.maintenance.verify import verify_study
 from surgtwin.report.site import write_report
+from surgtwin.stages.base.registry import load_study
 from surgtwin.storage_schema.keys import Recipe
 from surgtwin.storage_schema.manifest import read_manifest, write_manifest
 
@@ -27,7 +28,7 @@ VIDEOS = ("first", "second", "unseen")
 
 @pytest.mark.filterwarnings("ignore:.*stale")
 def test_every_array_opens_with_the_values_that_were_stored(released):
-    assert verify_study(Study.load(released)).faults == []
+    assert verify_study(load_study(released)).faults == []
     for video in VIDEOS:
         tree = surgtwin.open(released, video)
         assert len(tree.children) == 15
@@ -85,7 +86,7 @@ def test_its_report_is_replaced_and_its_outputs_are_forgotten_but_not_a_users_fi
     for name in theirs:
         (released / name).write_text("theirs")
     old_pages = {name for name in outputs() if "/video-" in name or "/pictures/" in name} - theirs
-    write_report(Study.load(released), ["twin-tcn"], released / "report")
+    write_report(load_study(released), ["twin-tcn"], released / "report")
     assert len(old_pages) > 3 and old_pages.isdisjoint(outputs())
-    Traces(Study.load(released), "unseen").erase()
+    VideoResults(load_study(released), "unseen").erase()
     assert outputs() == theirs | {f"export/twin-tcn/{video}-phase.txt" for video in VIDEOS[:2]}

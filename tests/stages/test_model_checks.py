@@ -6,19 +6,20 @@ import os
 import pytest
 
 from support import SMALL, add_settings, edit, steps, surgtwin, train, work_through
-from surgtwin.care.health import verify_study
-from surgtwin.inputs.study import Study
-from surgtwin.stages.context import Context
+from surgtwin.inputs.cards import PhaseCard
+from surgtwin.inputs.user_code import code_digest
+from surgtwin.maintenance.verify import verify_study
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.model_checks import model_states
+from surgtwin.stages.base.registry import load_study
 from surgtwin.stages.features import Features
-from surgtwin.stages.model_card import Card
-from surgtwin.stages.model_checks import code_digest, model_states
 from surgtwin.storage_schema import digests
 
 pytestmark = pytest.mark.usefixtures("without_prefect")
 
 
 def states(root):
-    return {name: (state, reason) for name, state, reason in model_states(Context(Study.load(root)))}
+    return {name: (state, reason) for name, state, reason in model_states(Context(load_study(root)))}
 
 
 @pytest.fixture
@@ -34,15 +35,15 @@ def zero_half(file):
 
 
 def test_damaged_weights_fail_verify_predict_nothing_and_do_not_displace_the_previous_model(trained):
-    first = Card.read(trained / "models/tecno")
+    first = PhaseCard.read(trained / "models/tecno")
     add_settings(trained, "seed = 1")
     zero_half(trained / "models/tecno" / train(trained, "tecno").weights)
     done = surgtwin("verify", trained)
     assert (done.returncode, "is damaged: it has other bytes" in done.stderr) == (1, True)
     assert steps(trained, ["phase"])["d: phase"].state == "failed"
     train(trained, "tecno")
-    assert Card.read(trained / "models/tecno-previous") == first
-    assert verify_study(Study.load(trained)).faults == []
+    assert PhaseCard.read(trained / "models/tecno-previous") == first
+    assert verify_study(load_study(trained)).faults == []
 
 
 def test_what_verify_finds_on_a_failing_disk_is_refused_from_then_on(released, monkeypatch):
@@ -50,7 +51,7 @@ def test_what_verify_finds_on_a_failing_disk_is_refused_from_then_on(released, m
     assert states(released)["prompter"] == ("current", "")
     zero_half(next(released.glob("models/prompter/weights-*")))
     assert states(released)["prompter"] == ("current", "")
-    assert len(verify_study(Study.load(released)).faults) == 1
+    assert len(verify_study(load_study(released)).faults) == 1
     assert "damaged" in steps(released, ["sightings"])["unseen: sightings"].reason
 
 

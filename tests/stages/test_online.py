@@ -10,7 +10,7 @@ from support import edit, new_study, result, work_through, write_lossless
 from surgtwin.demo.operation import INSTANCES, Operation
 from surgtwin.demo.phantom import Phantom
 from surgtwin.inputs.video.file import VideoFile
-from surgtwin.stages.graph import STAGES
+from surgtwin.stages.base.registry import STAGES
 
 
 @pytest.mark.parametrize("name", ["unseen", "bare"])
@@ -47,7 +47,7 @@ def test_a_later_prompt_changes_nothing_before_it(copy):
 @pytest.mark.parametrize("longest_side", [1024, 320])
 def test_a_prompt_between_samples_is_applied_to_its_own_picture_at_any_working_size(tmp_path, longest_side):
     view = Phantom(Operation(3, (5, 5))).view(16)
-    gallbladder = view.owner == 1 + INSTANCES.index("gallbladder")
+    gallbladder = view.label_map == 1 + INSTANCES.index("gallbladder")
     y, x = np.argwhere(gallbladder).mean(0)
     # On the picture that is clicked, the gallbladder lies far from where it is in the samples.
     root = new_study(tmp_path, f"[frames]\nlongest_side = {longest_side}")

@@ -1,7 +1,7 @@
 import numpy as np
 import xarray as xr
 
-from surgtwin.stages.contract import stack
+from surgtwin.methods.time_series import stack
 from surgtwin.stages.quality import CHECKS, Quality, suspects
 from surgtwin.stages.scene import describe
 

@@ -17,7 +17,7 @@ from support import (
 )
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
-from surgtwin.stages.graph import STAGES
+from surgtwin.stages.base.registry import STAGES
 from surgtwin.stages.scene import describe
 
 

@@ -5,9 +5,10 @@ import xarray as xr
 from support import new_study, result, result_path, steps, work_through, write_lossless
 from surgtwin.demo.operation import Operation
 from surgtwin.demo.phantom import Phantom
-from surgtwin.inputs.study import Experiment, Study
+from surgtwin.inputs.study import Experiment
 from surgtwin.stages import masks
-from surgtwin.stages.runner import compute
+from surgtwin.stages.base.registry import load_study
+from surgtwin.stages.base.runner import compute
 
 
 def test_a_rerun_starts_at_the_last_waypoint_before_the_change_and_gives_what_a_clean_run_gives(
@@ -24,7 +25,7 @@ def test_a_rerun_starts_at_the_last_waypoint_before_the_change_and_gives_what_a_
             "\n".join(["time_s,instance,x,y,kind", "0,gallbladder,135,85", *rows])
         )
         work_through(root, ["prompts"])
-        step, store, positions = steps(root)["v: masks"], Study.load(root).store, []
+        step, store, positions = steps(root)["v: masks"], load_study(root).store, []
         compute(store, step.job, lambda done, total: positions.append(done))
         step.publish(store)
         return positions[0]

@@ -11,10 +11,11 @@ from huggingface_hub.hf_api import api as hub_client
 
 from hub_mock import Hub
 from support import new_study
-from surgtwin.care.fetching import fetch_all
-from surgtwin.inputs.study import Study
+from surgtwin.maintenance.fetch import fetch_all
 from surgtwin.models import ModelError
-from surgtwin.stages import weights as pinning
+from surgtwin.stages.base import weights as pinning
+from surgtwin.stages.base.registry import load_study
+from surgtwin.stages.depth import DepthSettings
 from surgtwin.storage_schema.durable import write_json
 from surgtwin.storage_schema.keys import fingerprint
 
@@ -46,16 +47,16 @@ def hub(tmp_path, monkeypatch):
 @pytest.fixture
 def study(tmp_path, hub):
     sections = ("prompter", "masks", "depth", "features", "embeddings", "privacy")
-    return Study.load(new_study(tmp_path / "study", "".join(f"[{s}]\nmodel = '{NAME}'\n" for s in sections)))
+    return load_study(new_study(tmp_path / "study", "".join(f"[{s}]\nmodel = '{NAME}'\n" for s in sections)))
 
 
 def find(study, name=NAME, download=True):
-    return pinning.Weights.find("depth", name, study.root, study.store, download=download)
+    return pinning.Weights.find(DepthSettings(model=name), study.root, study.store, download=download)
 
 
 def fetch(study, update=False):
     (answer,) = fetch_all(study, (), update=update)
-    return answer
+    return answer.message if answer.on_disk else ModelError(answer.message)
 
 
 def contents(folder):

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from support import ROOT, RunningSum
-from surgtwin.stages.contract import Block
-from surgtwin.stages.runner import Job, compute
+from surgtwin.stages.base.contract import Block
+from surgtwin.stages.base.runner import Job, compute
 from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.keys import Recipe
 from surgtwin.storage_schema.reader import open_result

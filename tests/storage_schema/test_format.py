@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from support import ROOT, result_path
-from surgtwin.stages.graph import STAGES
+from surgtwin.stages.base.registry import STAGES
 
 SNAPSHOT = Path(__file__).with_name("schema.json")
 

@@ -1,0 +1,341 @@
+"""`surgtwin.Study`: each command as a method. A method imports torch or pandas only when it is called."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from surgtwin.arguments import Names, PathLike, Paths, as_names, as_paths, one_of, within
+from surgtwin.evaluation.scoring.protocol import Absent, Average, Protocol, Relaxed
+from surgtwin.flows import deployments, launch
+from surgtwin.flows.environment import keep_private
+from surgtwin.flows.plan import Plan, State, make_plan
+from surgtwin.flows.progress import console
+from surgtwin.inputs.limits import LEAST_FPS, MOST_FPS
+from surgtwin.inputs.study import StudyFolder
+from surgtwin.maintenance.fetch import fetch_all
+from surgtwin.maintenance.garbage_collection import FreedSpace, collect
+from surgtwin.maintenance.verify import Health, verify_study
+from surgtwin.stages.base.registry import create_study, load_study
+from surgtwin.storage_schema import StoreError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+    from surgtwin.evaluate import Evaluation
+    from surgtwin.evaluation.scoring.tables import ScoreTables
+    from surgtwin.maintenance.forget import Forgotten
+
+
+class Study:
+    """Works on a study's folder. Each call reads the settings and the files afresh, as a command does.
+
+    Progress and notices go to standard error, or into the notebook's cell.
+    """
+
+    def __init__(self, folder: PathLike) -> None:
+        self.root = load_study(folder).root
+
+    def __fspath__(self) -> str:
+        return str(self.root)
+
+    def __repr__(self) -> str:
+        return f"Study({str(self.root)!r})"
+
+    @classmethod
+    def init(cls, folder: PathLike) -> Self:
+        """Make a study's folders and a commented settings file. Nothing that exists is changed."""
+        create_study(Path(folder).expanduser())
+        return cls(folder)
+
+    @classmethod
+    def demo(cls, folder: PathLike) -> Self:
+        """Make a study of phantom operations in a new folder, and take it through every stage."""
+        from surgtwin.demo.run import run_demo
+
+        run_demo(Path(folder).expanduser())
+        return cls(folder)
+
+    @property
+    def videos(self) -> list[str]:
+        """Return the names of the recordings in `videos/`."""
+        return self._folder.videos
+
+    def run(self, to: Names | None = None, videos: Names | None = None) -> pd.DataFrame:
+        """Bring the stages `to` up to date for `videos`; by default, all for all. Return their status.
+
+        A stage that fails stops no other video. It gives a warning, and its row says why.
+        """
+        plan = self.run_plan(to, videos)
+        if failed := plan.having(State.FAILED):
+            warnings.warn(f"Failed stages: {len(failed)}. {failed[0]}: {failed[0].reason}", stacklevel=2)
+        return _status(plan, as_names("videos", videos) or self.videos)
+
+    def run_plan(self, to: Names | None = None, videos: Names | None = None) -> Plan:
+        """Do what `run` does, and return the plan as it stands afterwards."""
+        return launch.run(self._checked_folder(), as_names("to", to), as_names("videos", videos))
+
+    def status(self) -> pd.DataFrame:
+        """Return a row for each video and stage: `video`, `stage`, `state` and `reason`."""
+        return _status(self.plan(), self.videos)
+
+    def plan(self) -> Plan:
+        """Return the steps that `status` lists, with their keys. It computes and downloads nothing."""
+        return make_plan(self._checked_folder())
+
+    def open(self, video: str, experiment: str | None = None) -> xr.DataTree:
+        """Return one video's results, as `surgtwin.open` does."""
+        from surgtwin import results
+
+        return results.open(self, video, experiment)
+
+    def table(self) -> pd.DataFrame:
+        """Return a row for each video and frame, as `surgtwin.table` does."""
+        from surgtwin import results
+
+        return results.table(self)
+
+    def train(
+        self,
+        models: Names,
+        *more: str,
+        recipe: str = "light",
+        name: str | None = None,
+        examples: Paths = (),
+        map: Mapping[str, str] | None = None,
+    ) -> pd.DataFrame:
+        """Train phase models or the `"prompter"` on `[split] train`, first computing what they read.
+
+        Return a row for each: `model`, the `epoch` that was kept, its `val_accuracy`, and any `stand_in`.
+        `name` is another folder under `models/`. `examples` and `map` are for the prompter.
+        """
+        wanted, folder = [*as_names("models", models), *more], self._folder
+        one_of("recipe", recipe, "light", "paper")
+        from surgtwin.training.train import train_models
+
+        cards = train_models(folder, wanted, recipe, name, as_paths(examples), map or {})
+        rows = (
+            (model, card.training.kept_epoch, card.training.val_accuracy, getattr(card, "stand_in", None))
+            for model, card in cards.items()
+            if card.training
+        )
+        return _table(rows, "model", "epoch", "val_accuracy", "stand_in").astype({"val_accuracy": float})
+
+    def evaluate(self, models: Names | None = None, **options: Any) -> pd.DataFrame:
+        """Score trained models on the test videos, first computing their predictions. Return a row for each.
+
+        It takes the options of `evaluation_tables`. The result's `attrs` hold the protocol and the notes.
+        """
+        tables = self.evaluation_tables(models, **options)
+        for problem in tables.problems:
+            warnings.warn(problem, stacklevel=2)
+        return _figures(tables)
+
+    def evaluation_tables(
+        self,
+        models: Names | None = None,
+        *,
+        split: str = "test",
+        explanations: bool = False,
+        robustness: bool = False,
+        corruptions: Names | None = None,
+        severities: Iterable[int] = (),
+        first: int | None = None,
+        relaxed: Relaxed | None = None,
+        average: Average | None = None,
+        absent: Absent = "skip",
+        out: PathLike | None = None,
+    ) -> Evaluation:
+        """Do what `evaluate` does, and return all the tables that it writes to `out`."""
+        folder, protocol = self._folder, Protocol.choose(relaxed, average, absent)
+        from surgtwin.evaluate import evaluate
+
+        return evaluate(
+            folder,
+            as_names("models", models),
+            one_of("split", split, "test", "val"),
+            protocol,
+            _path(out) or self.root / "evaluation",
+            explanations=explanations,
+            robustness=robustness,
+            corruptions=as_names("corruptions", corruptions),
+            severities=list(severities),
+            first=first,
+        )
+
+    @classmethod
+    def score(cls, truth: PathLike, predicted: PathLike, **options: Any) -> pd.DataFrame:
+        """Score any model's files of predictions. It needs no study, and takes `score_tables`' options."""
+        return _figures(cls.score_tables(truth, predicted, **options))
+
+    @staticmethod
+    def score_tables(
+        truth: PathLike,
+        predicted: PathLike,
+        *,
+        fps: float | None = None,
+        relaxed: Relaxed | None = None,
+        average: Average | None = None,
+        absent: Absent = "skip",
+        first_phase: int | None = None,
+        phases: Names | None = None,
+        out: PathLike | None = None,
+    ) -> ScoreTables:
+        """Do what `score` does, and return all the tables. With `out`, they are also written there."""
+        from surgtwin.evaluation.scoring.files import score_files
+        from surgtwin.evaluation.scoring.tables import ScoreTables
+        from surgtwin.outputs.folder import OutputFolder
+
+        within("fps", fps, 1e-9, 1e9)
+        within("first_phase", first_phase, 0, 1)
+        (true, found), protocol = as_paths([truth, predicted]), Protocol.choose(relaxed, average, absent)
+        scores, notes = score_files(true, found, protocol, fps, first_phase, as_names("phases", phases))
+        tables = ScoreTables({found.resolve().stem: scores}, notes)
+        if folder := _path(out):
+            OutputFolder(folder, "scores").replace(tables.files(by_model=False))
+        return tables
+
+    def report(self, models: Names | None = None, *, out: PathLike | None = None) -> Path:
+        """Write static pages on the study, each video and each neuron. Return the path of the first page."""
+        folder, root = self._folder, _path(out) or self.root / "report"
+        from surgtwin.outputs.pseudonyms import say_where_the_key_is
+        from surgtwin.report.site import write_report
+
+        for problem in dict.fromkeys(write_report(folder, as_names("models", models), root)):
+            console.print(problem)
+        say_where_the_key_is(folder)
+        return root.resolve() / "index.html"
+
+    def export(
+        self,
+        format: str = "phases",
+        *,
+        model: str | None = None,
+        videos: Names | None = None,
+        out: PathLike | None = None,
+    ) -> pd.DataFrame:
+        """Write results as `"phases"`, `"coco"` or `"mp4"`, first computing them.
+
+        Return a row for each video: `video`, and whether it was `exported`. `attrs` hold the `folder`.
+        """
+        folder = self._folder
+        from surgtwin.exchange.export import FORMATS, export
+
+        wanted = as_names("videos", videos) or folder.videos
+        root, results = export(folder, one_of("format", format, *FORMATS), model, wanted, _path(out))
+        table = _table(((video, video in results.addresses) for video in wanted), "video", "exported")
+        table.attrs = {"folder": root, "stand_in": results.stand_in, "failed": results.failed}
+        return table
+
+    def review(self, port: int = 0, *, browser: bool = True) -> None:
+        """Serve the page on which prompts are given and corrected. In a notebook, it returns at once."""
+        folder = self._folder
+        from surgtwin.review.server import serve
+
+        serve(folder, port, browser)
+
+    def import_prompts(
+        self,
+        files: Paths,
+        *,
+        video: str | None = None,
+        map: Mapping[str, str] | None = None,
+        numbering_fps: float | None = None,
+    ) -> pd.DataFrame:
+        """Add annotations from COCO, LabelMe, CVAT or Label Studio to the videos' prompts.
+
+        Return a row for each video: `video`, the prompts `added`, and those `left_out` because it had others.
+        """
+        folder = self._folder
+        from surgtwin.exchange.import_prompts import import_prompts
+
+        done = import_prompts(folder, as_paths(files), video, map or {}, numbering_fps)
+        return _table(
+            ((name, each.added, each.kept) for name, each in done.items()), "video", "added", "left_out"
+        )
+
+    def import_model(
+        self,
+        file: PathLike,
+        *,
+        name: str | None = None,
+        fps: float = 1.0,
+        frame_model: PathLike | None = None,
+        relu: bool = False,
+        first_output: int | None = None,
+    ) -> Path:
+        """Read a checkpoint of Surgformer, TeCNO or TimeSformer into `models/`. Return what was written."""
+        folder = self._folder
+        from surgtwin.exchange.import_model import TeCNOOptions, import_model
+
+        within("fps", fps, LEAST_FPS, MOST_FPS)
+        within("first_output", first_output, 0, 10**6)
+        tecno = TeCNOOptions(as_paths(frame_model)[0] if frame_model else None, relu, first_output)
+        return import_model(folder, as_paths(file)[0], name, fps, tecno)
+
+    def serve(self, port: int = 4200) -> None:
+        """Serve the Prefect deployments until it is interrupted. It needs a process of its own."""
+        deployments.serve(self._folder, port)
+
+    def fetch(self, models: Names | None = None, *, update: bool = False) -> pd.DataFrame:
+        """Copy the pretrained models into `weights/`. Return a row for each, with a `message`."""
+        keep_private()
+        fetched = fetch_all(self._folder, as_names("models", models), update=update)
+        return _table(fetched, "model", "on_disk", "message")
+
+    def verify(self) -> Health:
+        """Check every byte of every result and model. Raise a `StoreError` that lists any damage."""
+        if (health := verify_study(self._folder)).faults:
+            raise StoreError("\n".join(health.faults))
+        return health
+
+    def gc(
+        self, grace_days: float = 7, *, frames: bool = False, corrupted: bool = False, dry_run: bool = False
+    ) -> FreedSpace:
+        """Free the results that nothing has referred to for `grace_days`, and with `frames` the frames."""
+        within("grace_days", grace_days, 0, float("inf"))
+        return collect(
+            self._folder, grace_days, evicts_frames=frames, dry_run=dry_run, drops_corrupted=corrupted
+        )
+
+    def forget(self, video: str, confirm: Callable[[list[str]], object] | None = None) -> Forgotten:
+        """Remove, for good, all that was made from one video. `confirm` gets its names, and may raise."""
+        from surgtwin.maintenance.forget import forget
+
+        return forget(self._folder, as_names("video", video)[0], confirm)
+
+    @property
+    def _folder(self) -> StudyFolder:
+        return load_study(self.root)
+
+    def _checked_folder(self) -> StudyFolder:
+        for sentence in (folder := self._folder).unused_files():
+            console.print(sentence)
+        return folder
+
+
+def _path(given: PathLike | None) -> Path | None:
+    return None if given is None else Path(given).expanduser()
+
+
+def _table(rows: Iterable[tuple[Any, ...]], *columns: str) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(list(rows), columns=columns)
+
+
+def _status(plan: Plan, videos: Iterable[str]) -> pd.DataFrame:
+    rows = ((v, step.need.stage, str(step.state), step.reason) for v in videos for step in plan.of_video(v))
+    return _table(rows, "video", "stage", "state", "reason")
+
+
+def _figures(tables: Evaluation) -> pd.DataFrame:
+    """The notes are printed too, since a figure may rest on a stand-in or be a development figure."""
+    for note in tables.notes:
+        console.print(note)
+    figures = tables.figures
+    figures.attrs = {"protocol": tables.caption, "notes": list(tables.notes)}
+    return figures

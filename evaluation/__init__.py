@@ -1,0 +1,1 @@
+"""Tests trained models: their scores, their robustness and their explanations."""

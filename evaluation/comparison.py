@@ -1,0 +1,117 @@
+"""`surgtwin evaluate`: a study's models side by side, on videos that none of them has learnt from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
+
+from surgtwin.evaluation.explanations.audit import ExplanationAudit, ExplanationAudits
+from surgtwin.evaluation.explanations.explained_model import ExplainedModel
+from surgtwin.evaluation.scoring.protocol import Protocol
+from surgtwin.evaluation.scoring.scores import PhasePair, Scores
+from surgtwin.evaluation.scoring.tables import ScoreTables
+from surgtwin.flows.launch import keeping_workers
+from surgtwin.flows.results import ResultSet
+from surgtwin.inputs import InputError, SettingsError
+from surgtwin.inputs.cards import PhaseCard, trained_models
+from surgtwin.inputs.labels.rows import PhaseLabels
+from surgtwin.inputs.study import Experiment, StudyFolder
+from surgtwin.methods.coordinates import step_of
+from surgtwin.stages.base import Waiting
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.model_checks import reads_masks, why_out_of_date
+from surgtwin.training.leaks import part_of_training
+from surgtwin.training.split import check_split, read_labels
+
+Part = Literal["test", "val"]
+
+_REMEDY = "Train it again on this split. If a file has only the name of a training video, rename it."
+
+
+@keeping_workers()
+def evaluate(
+    study: StudyFolder,
+    models: Sequence[str],
+    part: Part,
+    protocol: Protocol,
+    videos: Sequence[str] = (),
+    experiment_of: Callable[[str], Experiment] = Experiment.of,
+) -> ScoreTables:
+    """Score the models, first computing their predictions. Each is scored on all the videos or on none."""
+    context = Context(study)
+    videos = videos or videos_of(context, part)
+    labels = read_labels(context, videos)
+    scores, notes, problems = {}, [], []
+    for model in trained_models(study, models):
+        try:
+            card = PhaseCard.read(study.model_folder(model))
+            _check_fair(context, card, videos, part)
+            experiment = study.trying(experiment_of(model))
+            results = ResultSet.compute(experiment, ["phase"], videos).whole("It lacks predictions.")
+            scores[model] = Scores(_pairs(results, labels), study.settings.procedure.phases, protocol)
+        except SettingsError:
+            raise
+        except (InputError, Waiting) as error:
+            problems.append(f"{model} is not scored. {error}")
+            notes.append(f"{model} is not scored.")  # Notes reach the report, and the reason may name videos.
+            continue
+        if stand_in := results.stand_in or card.stand_in:
+            notes.append(f"{model} rests on a stand-in: {stand_in}")
+        if reads_masks(context, card.reads):
+            notes.append(f"{model} reads masks. {_prompting(context, videos)}")
+        if why_out_of_date(context, card):
+            notes.append(f"{model} is out of date. `surgtwin status` says why.")
+        if card.imported:
+            notes.append(f"{model} was imported, so it may have been trained on these videos.")
+    if not scores:
+        raise InputError("\n".join(problems))
+    if part == "val":
+        notes.append("These videos chose the models' epochs, so the figures are development figures.")
+    return ScoreTables(scores, notes, problems)
+
+
+def audit(study: StudyFolder, models: Sequence[str], part: Part) -> ExplanationAudits:
+    """Test the explanations of each model."""
+    context, audits = Context(study), []
+    videos = videos_of(context, part)
+    read_labels(context, videos)
+    for model in trained_models(study, models):
+        _check_fair(context, PhaseCard.read(study.model_folder(model)), videos, part)
+        explained = ExplainedModel.compute(study, model, videos)
+        explained.results.whole(f"{model} lacks explanations.")
+        audits.append(ExplanationAudit.of(explained))
+    return ExplanationAudits(audits)
+
+
+def videos_of(context: Context, part: Part) -> tuple[str, ...]:
+    if not (videos := getattr(context.settings.split, part)):
+        raise SettingsError(f"surgtwin.toml: list the videos to score in [split] {part}.")
+    check_split(context, videos)
+    return videos
+
+
+def _check_fair(context: Context, card: PhaseCard, videos: Sequence[str], part: Part) -> None:
+    if not card.knows(context.settings.procedure.phases):
+        raise InputError("It was trained with other [procedure] phases.")
+    unfair = ("train", "val") if part == "test" else ("train",)
+    if leaked := [video for video in videos if part_of_training(context, card, video) in unfair]:
+        raise InputError(f"Its training used {', '.join(leaked)}. {_REMEDY}")
+    proposed = [video for video in videos if reads_masks(context, card.reads) and context.is_proposed(video)]
+    if leaked := [video for video in proposed if part_of_training(context, context.prompter, video)]:
+        raise InputError(f"The prompter has learnt from {', '.join(leaked)}. {_REMEDY}")
+
+
+def _prompting(context: Context, videos: Sequence[str]) -> str:
+    """A user's prompt tells the twin when an instrument appears, which a model of pixels has to find out."""
+    if clicked := sum(context.prompts(video).by_user for video in videos):
+        return f"Users' prompts were given on {clicked} of these videos."
+    return "None of these videos had users' prompts: all were proposed."
+
+
+def _pairs(results: ResultSet, labels: Mapping[str, PhaseLabels]) -> dict[str, PhasePair]:
+    pairs = {}
+    for video, truth in labels.items():
+        inputs = results.open(video)
+        frames, predicted = (inputs["phase"][name].to_numpy() for name in ("source_frame", "predicted"))
+        labelled = truth.covers(frames)
+        step_s = step_of(inputs["phase"]) or 1.0
+        pairs[video] = PhasePair(truth.phase_at(frames[labelled]), predicted[labelled], step_s)
+    return pairs

@@ -1,0 +1,108 @@
+"""SurgX's two metrics and three tables, each figure beside that of shuffled concepts."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple, get_args
+
+import numpy as np
+import pandas as pd
+
+from surgtwin.evaluation.explanations.explained_model import ExplainedModel
+from surgtwin.inputs.concepts.lists import SETS, concept_set
+from surgtwin.inputs.concepts.phase_texts import phase_texts
+from surgtwin.methods.coordinates import step_of
+from surgtwin.methods.surgx import equations as surgx
+from surgtwin.methods.surgx.adaptation import EmbeddingSpace
+from surgtwin.methods.surgx.probe import ExampleSelection
+from surgtwin.stages.concepts import ConceptSettings
+
+_SHUFFLES = 200
+_SPACINGS_S = (3, 5, 10)
+_SPARSE_STEPS = (2, 5, 10)
+
+
+class Variant(NamedTuple):
+    table: str
+    row: str
+    concepts: tuple[str, ...]
+    method: ExampleSelection
+
+
+def ablation_tables(explained: ExplainedModel) -> dict[str, pd.DataFrame]:
+    """Each table varies one thing about the study's settings. Neurons are annotated on the probe videos."""
+    variants, embed = list(_variants(explained)), explained.stage.embeddings.embed_texts
+    space = EmbeddingSpace(
+        **{name: explained.concepts[name].to_numpy() for name in EmbeddingSpace.__annotations__}
+    )
+    methods = list(dict.fromkeys(variant.method for variant in variants))
+    examples = {
+        layer: dict(zip(methods, explained.probe.examples(methods, space, layer), strict=True))
+        for layer in ("activation", "logit")
+    }
+    settings, phases = (
+        explained.study.settings.of(ConceptSettings),
+        explained.probe.videos[0]["phase"]["phase"].to_numpy().tolist(),
+    )
+    texts = phase_texts(phases, explained.study.root / settings.phase_texts if settings.phase_texts else None)
+    targets = np.stack([embed([each.word for each in texts]), embed([each.sentence for each in texts])])
+
+    @cache
+    def neuron_weights(annotated: bytes) -> np.ndarray:
+        """(phases, neurons). Which neurons are alive seldom differs between variants."""
+        weights = np.zeros((len(phases), len(annotated)))
+        for video in explained.held_out.values():
+            contribution, predicted = (
+                video["phase"][name].to_numpy() for name in ("contribution", "predicted")
+            )
+            np.add.at(
+                weights, predicted, surgx.prediction_shares(contribution, np.frombuffer(annotated, bool))
+            )
+        return weights
+
+    tables: dict[str, dict[str, dict[str, float]]] = {}
+    for table, row, concepts, method in variants:
+        vectors = embed(concepts)
+        hidden, output = (
+            surgx.assign_concepts(surgx.concept_scores(examples[layer][method], space.texts(vectors)))
+            for layer in ("activation", "logit")
+        )
+        weights, cosines = neuron_weights(hidden.any(1).tobytes()), targets @ vectors.T
+        tables.setdefault(table, {})[row] = {
+            **_figures("alignment", np.eye(len(phases)), output, cosines),
+            **_figures("interpretability", weights, hidden, cosines),
+            "unique concepts": int(hidden[weights.any(0)].any(0).sum()),
+        }
+    return {
+        name: pd.DataFrame.from_dict(rows, orient="index").rename_axis(name) for name, rows in tables.items()
+    }
+
+
+def _variants(explained: ExplainedModel) -> Iterator[Variant]:
+    own, method = explained.stage.concepts, explained.stage.method
+    sets = {name: concept_set(name) for name in SETS}
+    for name, concepts in (sets if own in sets.values() else sets | {"the study's list": own}).items():
+        yield Variant("concepts", name, concepts, method)
+    for selection in get_args(surgx.Selection):
+        yield Variant("selection", selection, own, replace(method, selection=selection))
+    yield Variant("sequence", "single", own, replace(method, sequence_frames=1))
+    # The paper's spacings, unless the frames are too far apart for them.
+    step_s = step_of(explained.probe.videos[0]["phase"]) or 1.0
+    for spacing_s in (step_s, *(_SPACINGS_S if step_s <= 1 else (n * step_s for n in _SPARSE_STEPS))):
+        row = f"{spacing_s:g} s apart" + " (contiguous)" * (spacing_s == step_s)
+        yield Variant("sequence", row, own, replace(method, sequence_step_s=spacing_s))
+
+
+def _figures(metric: str, weights: np.ndarray, assigned: np.ndarray, cosines: np.ndarray) -> dict[str, float]:
+    """The control gives each concept another's text. `p` is how often that does as well."""
+    words, sentences = surgx.mean_cosine(weights, assigned, cosines)
+    random, mean = np.random.default_rng(0), (words + sentences) / 2
+    orders = (random.permutation(cosines.shape[2]) for _ in range(_SHUFFLES))
+    shuffled = surgx.mean_cosine(weights, assigned, np.stack([cosines.mean(0)[:, order] for order in orders]))
+    return {
+        f"{metric}: words": words,
+        f"{metric}: sentences": sentences,
+        f"{metric}: mean": mean,
+        f"{metric}: shuffled": shuffled.mean(),
+        f"{metric}: p": (1 + np.sum(~(shuffled < mean))) / (1 + _SHUFFLES),
+    }

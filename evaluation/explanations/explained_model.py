@@ -1,0 +1,74 @@
+"""One phase model with its concepts, and its results on the videos outside the probe set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import xarray as xr
+
+from surgtwin.flows.results import ResultSet
+from surgtwin.inputs.study import Experiment, StudyFolder
+from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.surgx.cues import best_cues
+from surgtwin.methods.surgx.probe import ProbeSet
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.contract import StepId
+from surgtwin.stages.concepts import Concepts
+from surgtwin.stages.counterfactual import Counterfactual
+from surgtwin.training.leaks import part_of_training
+
+
+@dataclass(frozen=True)
+class ExplainedModel:
+    model: str
+    study: StudyFolder
+    results: ResultSet
+    """Of the videos that were asked for and could be explained."""
+
+    @classmethod
+    def compute(cls, study: StudyFolder, model: str, videos: Sequence[str]) -> Self:
+        trial = study.trying(Experiment.of(model))
+        stages = ["phase", "explanation", *[Counterfactual.name] * Counterfactual.applies(Context(trial))]
+        return cls(model, trial, ResultSet.compute(trial, stages, videos))
+
+    def open(self, video: str) -> Inputs:
+        """With the concepts, and the scene if the video has one."""
+        return self.results.open(video) | self.results.inputs_of(StepId("explanation", video))
+
+    @cached_property
+    def concepts(self) -> xr.Dataset:
+        return self.open(next(iter(self.results.addresses)))["concepts"].load()
+
+    @property
+    def stage(self) -> Concepts:
+        job = self.results.plan.steps[StepId(Concepts.name, None)].job
+        assert job and isinstance(job.stage, Concepts)
+        return job.stage
+
+    @cached_property
+    def probe(self) -> ProbeSet:
+        return self.stage.videos(self.results.inputs_of(StepId(Concepts.name, None)))
+
+    @cached_property
+    def held_out(self) -> dict[str, Inputs]:
+        """Neither probed nor trained on."""
+        context = Context(self.study)
+        return {
+            video: self.open(video)
+            for video in self.results.addresses
+            if self.results.content(video) not in self.stage.probe
+            and part_of_training(context, context.card, video) != "train"
+        }
+
+    @cached_property
+    def ties(self) -> xr.Dataset:
+        """For each neuron, the cue that it follows best on the probe videos, and its AUC on the others."""
+        on_probe = self.concepts["cue_auc"]
+        instance, cue = (xr.DataArray(each, dims="neuron") for each in best_cues(on_probe.to_numpy()))
+        elsewhere = np.full(on_probe.shape, np.nan)
+        if self.held_out:
+            elsewhere = ProbeSet(list(self.held_out.values())).cue_auc(on_probe.sizes["instance"])
+        both = xr.Dataset({"probe_auc": on_probe, "held_out_auc": (on_probe.dims, elsewhere)})
+        return both.isel(instance=instance, cue=cue)

@@ -1,9 +1,0 @@
-"""The folders that tables, exports and reports go to, and the names under which videos appear in them."""
-
-from importlib.metadata import version
-
-SIGNATURE = {"written_by": f"surgtwin {version('surgtwin')}"}
-"""Goes into every JSON file that describes an output."""
-
-RECORD, DURATIONS = "export.json", "durations.csv"
-"""The files of an export that are of no single video."""

@@ -1,1 +1,0 @@
-"""Prompts without clicks: learning the prompter, and exchanging annotations with other tools."""

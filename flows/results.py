@@ -1,0 +1,86 @@
+"""Brings the results that an experiment needs up to date, and opens them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import xarray as xr
+
+from surgtwin.flows.launch import run
+from surgtwin.flows.plan import Plan, State
+from surgtwin.inputs import InputError
+from surgtwin.inputs.study import StudyFolder
+from surgtwin.stages.base.contract import StepId
+from surgtwin.storage_schema.keys import Address
+from surgtwin.storage_schema.reader import open_result
+from surgtwin.storage_schema.store import Store
+
+_MOST_REASONS = 10
+
+
+@dataclass(frozen=True)
+class ResultSet:
+    store: Store
+    addresses: dict[str, dict[str, Address]]
+    """By video and stage, for the videos that have all the stages."""
+    plan: Plan
+
+    @classmethod
+    def compute(cls, study: StudyFolder, stages: Sequence[str], videos: Sequence[str]) -> Self:
+        plan = run(study, stages, videos)
+        addresses = {}
+        for video in videos:
+            steps = [plan.steps[StepId(stage, video)] for stage in stages]
+            if all(step.state == State.CURRENT for step in steps):
+                addresses[video] = {step.need.stage: step.job.recipe.address for step in steps if step.job}
+        return cls(study.store, addresses, plan)
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why the other videos lack them."""
+        return _reasons(self.plan)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.plan.having(State.FAILED))
+
+    @property
+    def stand_in(self) -> str | None:
+        return next((step.stand_in for step in self.plan.steps.values() if step.stand_in), None)
+
+    def whole(self, purpose: str) -> Self:
+        if self.reasons:
+            raise InputError("\n".join([purpose, *self.reasons]))
+        return self
+
+    def content(self, video: str) -> str:
+        """Return a video's content ID."""
+        return next(iter(self.addresses[video].values())).content
+
+    def paths(self, stage: str) -> dict[str, str]:
+        """Return where each video's result of a stage lies in the store."""
+        return {video: stages[stage].path for video, stages in self.addresses.items()}
+
+    def keys(self, video: str) -> list[str]:
+        return [address.key for address in self.addresses[video].values()]
+
+    def open(self, video: str) -> dict[str, xr.Dataset]:
+        return {stage: open_result(self.store.path(at)) for stage, at in self.addresses[video].items()}
+
+    def inputs_of(self, need: StepId) -> dict[str, xr.Dataset]:
+        """The results that a current step was computed from."""
+        job = self.plan.steps[need].job
+        assert job
+        return {name: open_result(self.store.path(at)) for name, at in job.inputs.items()}
+
+
+def _reasons(plan: Plan) -> list[str]:
+    """The first causes only."""
+    stuck = [step for step in plan.steps.values() if step.state != State.CURRENT and not step.is_evicted]
+    first: dict[tuple[str | None, str], str] = {}
+    for step in stuck:
+        first.setdefault((step.need.video, step.reason), f"{step} is {step.state}. {step.reason}")
+    reasons = list(first.values())
+    if len(reasons) > _MOST_REASONS:
+        reasons[_MOST_REASONS:] = [f"... and {len(reasons) - _MOST_REASONS} more."]
+    return reasons

@@ -1,0 +1,1 @@
+"""Decides which Dask worker computes which step, and what happens when one dies."""

@@ -1,0 +1,1 @@
+"""Runs a Prefect server on this machine, for its own user alone."""

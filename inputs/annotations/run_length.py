@@ -1,0 +1,98 @@
+"""A mask in COCO's run-length form, as prompt files and annotation tools hold it."""
+
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from pycocotools import mask as coco
+
+from surgtwin.inputs.limits import MOST_PIXELS
+from surgtwin.inputs.video.source import Size
+
+
+@dataclass(frozen=True, order=True)
+class RunLength:
+    """Whatever makes one raises ValueError with a sentence for the user."""
+
+    size: Size
+    counts: str
+
+    def __str__(self) -> str:
+        return f"{self.size.width}x{self.size.height}:{self.counts}"
+
+    def __or__(self, other: Self) -> Self:
+        return self._from(coco.merge([self.as_coco(), other.as_coco()]))
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (match := re.fullmatch(r"(\d+)x(\d+):(.+)", text)):
+            raise ValueError("a mask is WIDTHxHEIGHT: and COCO's run-length text.")
+        return cls.of_counts(Size(int(match[1]), int(match[2])), match[3])
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> Self:
+        return cls._from(coco.encode(np.asfortranarray(pixels, np.uint8)))
+
+    @classmethod
+    def of_counts(cls, size: Size, counts: str | Sequence[int]) -> Self:
+        """Compressed to text, or not."""
+        runs = _runs(counts) if isinstance(counts, str) else list(counts)
+        if not runs or min(runs) < 0 or sum(runs) != math.prod(checked_size(size)):
+            raise ValueError(f"the mask's runs do not add up to {size.width}×{size.height} pixels.")
+        plain: Any = {"size": list(size[::-1]), "counts": runs}
+        return cls._from(coco.frPyObjects(plain, size.height, size.width))
+
+    @classmethod
+    def of_polygons(cls, size: Size, polygons: Sequence[Sequence[float]]) -> Self:
+        """Each is x, y, x, y, ..."""
+        reach = 2 * max(checked_size(size))
+        if any(len(each) < 6 or len(each) % 2 or not np.abs(each).max() <= reach for each in polygons):
+            raise ValueError("a polygon needs three corners or more, near the picture.")
+        outlines: Any = [list(each) for each in polygons]
+        return cls._from(coco.merge(coco.frPyObjects(outlines, size.height, size.width)))
+
+    @classmethod
+    def _from(cls, encoded: Any) -> Self:
+        return cls(Size(*encoded["size"][::-1]), encoded["counts"].decode())
+
+    def as_coco(self) -> Any:
+        return {"size": list(self.size[::-1]), "counts": self.counts}
+
+    def pixels(self) -> np.ndarray:
+        """(height, width) bool."""
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return coco.decode(self.as_coco()) > 0
+
+    @property
+    def area(self) -> int:
+        return int(coco.area(self.as_coco()))
+
+    @property
+    def box(self) -> list[float]:
+        """Left, top, width and height."""
+        return coco.toBbox(self.as_coco()).tolist()
+
+
+def checked_size(size: Size) -> Size:
+    """Return `size`, or raise ValueError if no picture could have it."""
+    if min(size) < 1 or math.prod(size) > MOST_PIXELS:
+        raise ValueError(f"{size.width}×{size.height} is not the size of a picture.")
+    return size
+
+
+def _runs(text: str) -> list[int]:
+    """pycocotools trusts the text, and would give stray memory for a mask that was cut short.
+
+    A number is five bits to a character, low bits first. From the fourth on, it adds to the run two back.
+    """
+    numbers = re.findall(r"[P-o]{0,6}[0-O]", text)
+    runs: list[int] = []
+    for number in numbers if "".join(numbers) == text else ():
+        value = sum((ord(char) - 48 & 31) << 5 * place for place, char in enumerate(number))
+        value -= (ord(number[-1]) - 48 >= 16) << 5 * len(number)
+        runs.append(value + (runs[-2] if len(runs) > 2 else 0))
+    return runs

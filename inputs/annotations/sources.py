@@ -1,0 +1,32 @@
+"""Finds the video that an annotated file or picture is of, by its name."""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from surgtwin.inputs.video.file_names import PICTURE_SUFFIXES
+
+
+def video_of(source: str, videos: Iterable[str]) -> str | None:
+    """The video that a file is; or that a picture's folder names, or its own name before the frame number."""
+    path, by_words = PurePosixPath(source), {_words(video): video for video in videos}
+    if path.suffix.casefold() not in PICTURE_SUFFIXES:
+        uploaded = re.sub(r"^[0-9a-f]{8}-", "", path.stem)  # Label Studio puts this before a name.
+        return next((by_words[w] for w in map(_words, (source, path.stem, uploaded)) if w in by_words), None)
+    before_number = _words(numbered(source)[0])
+    inside = sorted((words for words in by_words if words in before_number), key=len, reverse=True)
+    return next(
+        (by_words[w] for w in (*map(_words, path.parent.parts[::-1]), *inside) if w in by_words), None
+    )
+
+
+def _words(name: str) -> str:
+    """With spaces around each, so that video1 is not found in video10."""
+    return " ".join(["", *re.findall(r"[^\W_]+", name.casefold()), ""])
+
+
+def numbered(picture: str) -> tuple[str, int | None]:
+    """What a picture's name has before its last number, and that number. Roboflow adds a hash to names."""
+    stem = re.sub(r"_\w{3,4}\.rf\.\w+$", "", PurePosixPath(picture).stem)
+    match = re.fullmatch(r"(.*?)(\d+)\D*", stem)
+    return (match[1], int(match[2])) if match else (stem, None)

@@ -1,0 +1,1 @@
+"""The texts that neurons are compared with: lists of concepts, and words for the phases."""

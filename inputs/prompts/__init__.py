@@ -1,0 +1,1 @@
+"""Reads and rewrites `prompts/NAME.csv`."""

@@ -1,0 +1,65 @@
+"""The prompt and label files that go with videos, found by name in any letter case."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from surgtwin.inputs import InputError
+from surgtwin.inputs.text import folded, nearest, shown
+from surgtwin.inputs.video.file_names import visible
+
+_TABLE = r"\.(?:txt|csv|tsv|xlsx)"
+
+# A file is of the first kind whose pattern captures a video's name.
+PROMPTS = {"prompts": [r"(.+)\.csv"]}
+LABELS = {
+    "tool": [rf"(.+)[-_]tools?{_TABLE}"],
+    "triplet": [r"(.+)[-_]triplets?\.txt"],
+    "cholect50": [r"(.+)\.json"],
+    "phase": [
+        rf"(.+)[-_]phases?{_TABLE}",
+        r"(.+)_annotation_phase\.csv",  # HeiChole.
+        r"label_(.+)\.txt",  # AutoLaparo.
+        rf"(.+){_TABLE}",
+    ],
+}
+_NO_CONCERN = re.compile(r"~\$.*|.*~|thumbs\.db|desktop\.ini|(readme|licen[cs]e).*|.*-timestamp\.txt")
+
+
+class SidecarFiles:
+    def __init__(self, folder: Path, kinds: Mapping[str, Sequence[str]], videos: Collection[str]) -> None:
+        self._patterns = [(kind, re.compile(each)) for kind, patterns in kinds.items() for each in patterns]
+        self._videos = {folded(video): video for video in videos}
+        self._files: dict[tuple[str, str], list[Path]] = defaultdict(list)
+        self.strays: list[Path] = []
+        for path in _files_under(folder):
+            if owner := next((each for each in self._readings(path) if each[1] in self._videos), None):
+                self._files[owner].append(path)
+            elif not _NO_CONCERN.fullmatch(folded(path.name)):
+                self.strays.append(path)
+
+    def find(self, kind: str, video: str) -> Path | None:
+        paths = self._files.get((kind, folded(video)), [])
+        if len(paths) > 1:
+            raise InputError(f"{shown(paths[0])} and {shown(paths[1])} are both of {video}. Keep one.")
+        return paths[0] if paths else None
+
+    @property
+    def matched(self) -> list[Path]:
+        return [path for paths in self._files.values() for path in paths]
+
+    def why_unused(self, stray: Path) -> str:
+        if not (readings := self._readings(stray)):
+            return f"{shown(stray)} is not read, because of its ending."
+        near = nearest(readings[0][1], self._videos.values())
+        return f"{shown(stray)} matches no video." + (f" Is it of {near!r}?" if near else "")
+
+    def _readings(self, path: Path) -> list[tuple[str, str]]:
+        name = folded(path.name)
+        return [(kind, found[1]) for kind, pattern in self._patterns if (found := pattern.fullmatch(name))]
+
+
+def _files_under(folder: Path) -> list[Path]:
+    """Subfolders may mirror those of the videos."""
+    return [file for path in visible(folder) for file in (_files_under(path) if path.is_dir() else [path])]

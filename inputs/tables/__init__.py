@@ -1,0 +1,1 @@
+"""Reads tables as people and spreadsheets save them, and writes them safely."""

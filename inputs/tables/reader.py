@@ -1,0 +1,196 @@
+"""Tables as people and spreadsheets save them: delimited text, or a workbook."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from surgtwin.inputs import InputError
+from surgtwin.inputs.limits import MOST_NUMBER, MOST_ROW_LENGTH, MOST_ROWS
+from surgtwin.inputs.text import Problems, plain, read_text, shown
+
+Record = tuple[int, list[str]]
+"""A line's number and its cells."""
+
+_DELIMITERS = ",;\t "
+_HEADER_WITHIN = 200
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?")
+_LINE = re.compile(r".*\n|.+")
+
+
+class NoHeader(InputError):
+    """The file is not a table with the columns that were asked for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    cells: dict[str, str]
+    decimal_mark: str
+    """Empty in a workbook, whose numbers are never ambiguous."""
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def is_number(self, column: str) -> bool:
+        return bool(_NUMBER.fullmatch(self.text(column).replace(",", ".")))
+
+    def number(self, column: str) -> float:
+        """Raises ValueError with a sentence for the user."""
+        text = self.text(column)
+        if text.isdecimal() and len(text) < 10:  # Nearly all of a million cells.
+            return float(text)
+        if not text:
+            raise ValueError(f"{column} is empty.")
+        # The other mark may group digits.
+        mark, grouping = self.decimal_mark, "." if self.decimal_mark == "," else ","
+        if mark and re.fullmatch(rf"[1-9]\d{{0,2}}[{grouping}]\d{{3}}", text):
+            either = f"{text.replace(grouping, '')} or {text.replace(grouping, mark)}"
+            raise ValueError(f"{column} = {text!r} could be a decimal or thousands. Write {either}.")
+        if not _NUMBER.fullmatch(decimal := text.replace(",", ".")):
+            raise ValueError(f"{column} = {text!r} is not a number.")
+        if abs(number := float(decimal)) >= MOST_NUMBER:
+            raise ValueError(f"{column} = {number:.3g} is too large to be meant.")
+        return number + 0.0
+
+    def count(self, column: str) -> int:
+        if (text := self.text(column)).isdecimal() and len(text) < 10:
+            return int(text)
+        number = self.number(column)
+        if number < 0 or not number.is_integer() or re.fullmatch(r"[1-9]\d{0,2}[.,]000", self.text(column)):
+            raise ValueError(f"{column} = {self.text(column)!r} is not a plain whole number from 0.")
+        return int(number)
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    """Column names: the known ones in their proper spelling, the others as they were typed."""
+    typed_header: list[str]
+    rows: list[Row]
+    header_line: int
+    notes: list[str]
+    """Its title and its comments."""
+
+
+def read_table(
+    path: Path,
+    required: Sequence[str],
+    optional: Sequence[str],
+    problems: Problems,
+    *,
+    bare: bool = False,
+    synonyms: Mapping[str, Sequence[str]] | None = None,
+) -> Table:
+    """The rows below the first line that names the `required` columns. Titles and empty rows are skipped.
+
+    With `bare`, the header may be lacking, or have other names, if the first column holds numbers.
+    """
+    known = {
+        plain(each): name for name in (*required, *optional) for each in (synonyms or {}).get(name, [name])
+    }
+    readings = _readings(path)
+
+    def spelt(cells: list[str]) -> list[str]:
+        return [known.get(plain(cell), cell) for cell in cells]
+
+    def table(reading: _Sheet | _Delimited, typed: list[str], header_line: int) -> Table:
+        header = spelt(typed)
+        for name in (*required, *optional):
+            if header.count(name) > 1:
+                problems.add(header_line, f"there are two columns called {name}.")
+        rows = []
+        for line, values in reading.records(below=header_line):
+            # In text, a value too many means that a decimal comma has split a number.
+            if any(values[len(header) :]) and reading.decimal_mark:
+                problems.add(line, f"{len(values)} values stand under {len(header)} column names.")
+            else:
+                rows.append(Row(line, dict(zip(header, values, strict=False)), reading.decimal_mark))
+        return Table(header, typed, rows, header_line, reading.notes(header_line))
+
+    def named(reading: _Sheet | _Delimited) -> tuple[list[str], int] | None:
+        for line, cells in islice(reading.records(), _HEADER_WITHIN):
+            if set(required) <= set(spelt(cells)):
+                return cells, line
+        return None
+
+    fitting = ((reading, *header) for reading in readings if (header := named(reading)))
+    if found := next(fitting, None):
+        if isinstance(found[0], _Sheet) and next(fitting, None):
+            raise InputError(f"{shown(path)} has several sheets with such a table. Keep one.")
+        return table(*found)
+    for reading in readings if bare else ():
+        for line, cells in islice(reading.records(), 2):
+            if _NUMBER.fullmatch(cells[0]):
+                if sum(map(bool, cells)) == len(required):
+                    return table(reading, list(required), line - 1)
+                break
+    without = ", and does not start with a row of them" if bare else ""
+    raise NoHeader(f"{shown(path)} has no header line with the columns {', '.join(required)}{without}.")
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    rows: list[Record]
+    decimal_mark = ""
+
+    def records(self, below: int = 0) -> Iterable[Record]:
+        return (record for record in self.rows if record[0] > below)
+
+    def notes(self, header_line: int) -> list[str]:
+        return []
+
+
+@dataclass(frozen=True)
+class _Delimited:
+    path: Path
+    text: str
+    delimiter: str
+
+    @property
+    def decimal_mark(self) -> str:
+        """Spreadsheets write semicolons where the comma is the decimal mark."""
+        return "," if self.delimiter == ";" else "."
+
+    def records(self, below: int | None = None, *, comments: bool = False) -> Iterator[Record]:
+        """Below a header, quotes must be in order: one that is never closed would swallow the later rows."""
+        lines = islice(_lines(self.text), below, None)
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=below is not None)
+        line = first = (below or 0) + 1
+        try:
+            for record in reader:
+                cells = list(map(str.strip, record))
+                if any(cells) and (cells[0] + self.delimiter).startswith("# ") == comments:
+                    yield line, cells
+                line = first + reader.line_num
+        except csv.Error as error:
+            raise InputError(
+                f"{shown(self.path)}, line {line}: check the quotation marks ({error})."
+            ) from None
+
+    def notes(self, header_line: int) -> list[str]:
+        comments = self.records(header_line, comments=True) if "#" in self.text else ()
+        titles = islice(_lines(self.text), max(0, header_line - 1))
+        notes = (*titles, *(self.delimiter.join(cells) for _, cells in comments))
+        return [note for each in notes if (note := each.strip('#,; \t"\n'))]
+
+
+def _readings(path: Path) -> Sequence[_Sheet | _Delimited]:
+    """The ways in which a file could hold a table: each sheet, or each delimiter."""
+    if path.suffix.casefold() == ".xlsx":
+        from surgtwin.inputs.tables.workbook import read_sheets
+
+        return [_Sheet(rows) for rows in read_sheets(path)]
+    text = read_text(path)
+    if text.count("\n") > MOST_ROWS:
+        raise InputError(f"{shown(path)} has more rows than the limit of {MOST_ROWS:,}.")
+    lengths = (line.end() - line.start() for line in _LINE.finditer(text))
+    if len(text) > MOST_ROW_LENGTH and max(lengths) > MOST_ROW_LENGTH:
+        raise InputError(f"{shown(path)} has a row longer than the limit of {MOST_ROW_LENGTH:,} characters.")
+    return [_Delimited(path, text, delimiter) for delimiter in _DELIMITERS]
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (line[0] for line in _LINE.finditer(text))

@@ -1,0 +1,110 @@
+"""One operation's files on disk: a video, a folder of its parts, or a folder of numbered pictures."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from surgtwin.inputs import InputError
+from surgtwin.inputs.limits import MOST_HOURS
+from surgtwin.inputs.settings import Eye
+from surgtwin.inputs.text import shown
+from surgtwin.inputs.video.file_names import in_order, is_picture_file, is_video_file, visible
+from surgtwin.inputs.video.source import Size, Source
+from surgtwin.storage_schema.digests import Stamp, stamp
+from surgtwin.storage_schema.keys import fingerprint
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A video file, or a folder of parts or of numbered pictures, as it was when the plan was made."""
+
+    path: Path
+    numbering_fps: float | None
+    """None unless it is a folder of pictures."""
+    eye: Eye | None
+    signature: str
+    changed_s: float
+    """When one of its files last changed, by the file system's clock."""
+
+    @classmethod
+    def at(cls, path: Path, numbering_fps: float | None = None, eye: Eye | None = None) -> Self:
+        files = _files(path)
+        is_video = not path.is_dir() or is_video_file(next(iter(files.values())))
+        if not is_video and numbering_fps is None:
+            raise InputError(
+                f"{shown(path)} is a folder of pictures. Set [frames] numbering_fps to the rate that their "
+                "numbers count in: 25 if they run 0, 25, 50 for one picture a second, 1 if they run 0, 1, 2."
+            )
+        stamps = _stamps(files)
+        changed_s = max(changed for *_, changed in stamps.values()) / 1e9
+        return cls(path, None if is_video else numbering_fps, eye, fingerprint(stamps), changed_s)
+
+    def files(self) -> dict[str, Path]:
+        """The files in order, labelled by what their names mean: a picture's number, or a part's."""
+        return _files(self.path)
+
+    def check_unchanged(self) -> None:
+        """Pictures read after a change would be stored under the key of the old content."""
+        if fingerprint(_stamps(self.files())) != self.signature:
+            raise InputError(f"{shown(self.path)} changed while it was being read. Run again.")
+
+    def rough_size(self, fps: float) -> tuple[float, Size]:
+        """About how many frames sampling gives, and their size, without reading more than headers."""
+        from surgtwin.inputs.video.file import announced
+
+        if self.numbering_fps is None:
+            parts = [announced(path) for path in self.files().values()]
+            return sum(duration_s * min(fps, rate) for duration_s, rate, _ in parts), parts[0][2]
+        source = self.open()
+        return len(source.timeline.sample(fps)), source.size
+
+    def length_s(self) -> float:
+        """Return about how long it is, from its headers or its pictures' numbers; 0 if they do not say."""
+        from surgtwin.inputs.video.file import announced
+
+        if self.numbering_fps is None:
+            return sum(announced(path)[0] for path in self.files().values())
+        return float(np.ptp(list(map(int, self.files()))) / self.numbering_fps)
+
+    def open(self) -> Source:
+        from surgtwin.inputs.video.file import VideoFile
+        from surgtwin.inputs.video.picture_folder import PictureFolder
+        from surgtwin.inputs.video.views import Joined, OneEye
+
+        self.check_unchanged()
+        files = self.files()
+        source: Source
+        if self.numbering_fps is None:
+            source = Joined([VideoFile(path) for path in files.values()])
+        else:
+            source = PictureFolder({int(n): path for n, path in files.items()}, self.numbering_fps)
+        if (hours := np.ptp(source.timeline.time_s) / 3600) > MOST_HOURS:
+            raise InputError(f"{shown(self.path)} spans {hours:,.1f} hours. The limit is {MOST_HOURS}.")
+        return OneEye(source, self.eye) if self.eye else source
+
+
+def _stamps(files: dict[str, Path]) -> dict[str, Stamp]:
+    try:
+        return {label: stamp(path) for label, path in files.items()}
+    except OSError as error:
+        raise InputError(f"{shown(Path(error.filename))} cannot be read: {error.strerror}.") from None
+
+
+def _files(path: Path) -> dict[str, Path]:
+    if not path.is_dir():
+        return {"": path}
+    entries = visible(path)
+    if parts := in_order(list(filter(is_video_file, entries))):
+        return {f"part {n}" if n else "": part for n, part in enumerate(parts)}
+    pictures: dict[str, Path] = {}
+    for picture in filter(is_picture_file, entries):
+        if not (numbers := re.findall(r"\d+", picture.stem)) or int(numbers[-1]) >= 2**53:
+            raise InputError(f"{shown(picture)} has no number in its name that could give its time.")
+        if (first := pictures.setdefault(str(int(numbers[-1])), picture)) != picture:
+            raise InputError(f"{shown(first)} and {picture.name} have the same number. Remove one.")
+    if not pictures:
+        raise InputError(f"{shown(path)} holds no numbered pictures.")
+    return pictures

@@ -1,0 +1,1 @@
+"""The methods, in NumPy and SciPy. Nothing here imports torch."""

@@ -1,0 +1,39 @@
+"""Reads a stored result's coordinates: its times, and the size of the picture that it covers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from surgtwin.inputs.video.source import GAP, Size, Timeline
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Inputs = Mapping[str, "xr.Dataset"]
+"""Results of stages, lazily, by the names that their reader knows them under."""
+
+
+def timeline_of(result: xr.Dataset) -> Timeline:
+    return Timeline(result["time_s"].to_numpy(), result["source_frame"].to_numpy())
+
+
+def source_size(result: xr.Dataset) -> Size:
+    """The size of the source picture that a result's grid covers. Its end pixels lie equally far inside."""
+    return Size(*(round(float(result[axis][0] + result[axis][-1]) + 1) for axis in ("x", "y")))
+
+
+def content_fractions(result: xr.Dataset) -> np.ndarray:
+    """A result's content boxes as (frame, edge) fractions, which hold for a picture of any scale."""
+    return result["content_box"].to_numpy() / np.tile(source_size(result), 2)
+
+
+def step_of(result: xr.Dataset) -> float | None:
+    """Return the real time between a result's frames, or None if it has only one.
+
+    It is longer than 1/fps for a sparse source.
+    """
+    steps = np.diff(result["time_s"].to_numpy())
+    return float(f"{steps[steps < GAP * np.median(steps)].mean():.2g}") if len(steps) else None

@@ -1,0 +1,1 @@
+"""Works on single images: the endoscope's view, its colours, corruptions, and what may be shown."""

@@ -1,0 +1,45 @@
+"""Works along the frames of a video: windows, runs and blocks. Spacings are in seconds, at any rate."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+# Sampled times wander by up to a source frame, which must not cost a window its oldest entry.
+_JITTER_S = 0.1
+
+
+def look_back(
+    time_s: np.ndarray, targets: np.ndarray, length: int, step_s: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows nearest to `length` moments `step_s` apart that end at each of `targets`, oldest first.
+
+    Also returns which of those moments lie within the video. The others repeat the earliest one that does,
+    as Surgformer's clips do. Both are (targets, length), and no row lies after its target.
+    """
+    now = time_s[targets, None]
+    steps = np.arange(length)[::-1]
+    available = np.floor((now - time_s[0] + min(_JITTER_S, step_s / 2)) / step_s)
+    wanted = now - np.minimum(steps, available) * step_s
+    after = np.searchsorted(time_s, wanted)
+    before = (after - 1).clip(0)
+    return np.where(wanted - time_s[before] < time_s[after] - wanted, before, after), steps <= available
+
+
+def runs(flags: np.ndarray) -> list[list[int]]:
+    """The start and the stop of each run of true values."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
+
+
+def segments(phases: np.ndarray) -> np.ndarray:
+    """Where each unbroken run starts, and then the end of the last."""
+    return np.r_[0, np.flatnonzero(np.diff(phases)) + 1, len(phases)]
+
+
+def spans(start: int, stop: int, length: int) -> Iterator[range]:
+    return (range(first, min(first + length, stop)) for first in range(start, stop, length))
+
+
+def stack(rows: Iterable[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """One mapping per row becomes one array per name."""
+    listed = list(rows)
+    return {name: np.stack([row[name] for row in listed]) for name in listed[0]}

@@ -1,0 +1,1 @@
+"""Decides which object is which, over any segmenter."""

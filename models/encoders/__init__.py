@@ -1,0 +1,1 @@
+"""Pretrained networks that turn an image, or a text, into a vector."""

@@ -1,0 +1,1 @@
+"""The phase models. Each file has one architecture and its network."""

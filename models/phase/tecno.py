@@ -1,0 +1,87 @@
+"""TeCNO: stages of dilated causal convolutions, each refining the one before.
+
+Parameters have the names and shapes of the authors' checkpoints. Tensors are (frames, channels).
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from surgtwin.inputs.cards import InputShape
+from surgtwin.models.phase.network import (
+    CausalConv,
+    NetworkOutput,
+    PhaseNetwork,
+    SequenceArchitecture,
+    SequenceNetwork,
+)
+
+
+@dataclass(frozen=True)
+class TeCNOArchitecture(SequenceArchitecture):
+    """Holds TeCNO's sizes. The defaults are the published ones."""
+
+    network = "tecno"
+
+    width: int = 64
+    depth: int = 8
+    stages: int = 2
+    relu: bool = True
+    """Whether there is one before each classifier, as in SurgX's copy. The original has none."""
+    other_outputs: tuple[int, int] = (0, 0)
+    """How many outputs come before and after the phases, in a model that was trained on a second task."""
+
+    def build(self, shape: InputShape) -> PhaseNetwork:
+        return TeCNO(self, shape)
+
+
+class DilatedResidual(nn.Module):
+    def __init__(self, width: int, dilation: int) -> None:
+        super().__init__()
+        self.conv_dilated = CausalConv(width, width, 3, dilation)
+        self.conv_1x1 = CausalConv(width, width)
+        self.dropout = nn.Dropout(0.5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.dropout(self.conv_1x1(F.relu(self.conv_dilated(x))))
+
+
+class TeCNOStage(nn.Module):
+    def __init__(self, architecture: TeCNOArchitecture, shape: InputShape, inputs: int, outputs: int) -> None:
+        super().__init__()
+        width = architecture.width
+        self.conv_1x1 = CausalConv(inputs, width)
+        self.layers = nn.Sequential(*(DilatedResidual(width, d) for d in shape.dilations(architecture.depth)))
+        self.activation = nn.ReLU() if architecture.relu else nn.Identity()
+        self.conv_out_classes = CausalConv(width, outputs)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        units = self.activation(self.layers(self.conv_1x1(x)))
+        return self.conv_out_classes(units), units
+
+
+class TeCNO(SequenceNetwork):
+    def __init__(self, architecture: TeCNOArchitecture, shape: InputShape) -> None:
+        super().__init__(shape.feature)
+        self.signed = not architecture.relu
+        before, after = architecture.other_outputs
+        outputs, self._phases = before + shape.phases + after, slice(before, before + shape.phases)
+        self.stage1 = TeCNOStage(architecture, shape, shape.feature, outputs)
+        self.stages = nn.ModuleList(
+            TeCNOStage(architecture, shape, outputs, outputs) for _ in range(architecture.stages - 1)
+        )
+
+    def run(self, features: Tensor) -> NetworkOutput:
+        x, logits = features, []
+        for stage in (self.stage1, *self.stages):
+            outputs, units = stage(x)
+            logits.append(outputs[:, self._phases])
+            x = outputs.softmax(1)
+        return NetworkOutput(torch.stack(logits), units)
+
+    @property
+    def unit_weights(self) -> Tensor:
+        last = [self.stage1, *self.stages][-1]
+        return last.get_parameter("conv_out_classes.weight")[self._phases, :, 0]

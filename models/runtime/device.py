@@ -1,0 +1,67 @@
+"""Where a network runs, and in what precision."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.transforms.v2 import InterpolationMode
+from torchvision.transforms.v2.functional import resize
+
+from surgtwin.models.runtime.gpus import choose_device
+
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+"""The mean and the standard deviation of each colour."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The device that a network runs on, and the precision that it computes in."""
+
+    device: torch.device
+    dtype: torch.dtype
+    int8: bool = False
+    """Whether the large linear layers multiply in 8-bit integers, with the rest in `dtype`."""
+
+    @classmethod
+    def choose(cls, precision: str = "auto", *, allow_int8: bool = False) -> Self:
+        """Choose the GPU if there is one. `auto` takes bfloat16 only in hardware: emulated, it is slow."""
+        device = choose_device()
+        if precision != "auto":
+            return cls(device, getattr(torch, precision))
+        if device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            return cls(device, torch.bfloat16 if native else torch.float32)
+        has = torch.cpu.get_capabilities()
+        dtype = torch.bfloat16 if has.get("avx512_bf16") or has.get("amx_bf16") else torch.float32
+        return cls(device, dtype, allow_int8 and bool(has.get("avx2")))
+
+    def describe(self) -> dict[str, str]:
+        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
+        return {"device": name, "precision": str(self.dtype).removeprefix("torch.") + "+int8" * self.int8}
+
+    def send(self, tensor: Tensor) -> Tensor:
+        """From pinned memory, a copy to a GPU does not wait for the work that is queued there."""
+        return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(
+            self.device, non_blocking=True
+        )
+
+    def pixels(
+        self, pictures: Sequence[np.ndarray], size: tuple[int, int], mode: InterpolationMode
+    ) -> Tensor:
+        """(height, width, 3) uint8 pictures as (pictures, 3, *size) with ImageNet's normalisation."""
+        sent = (self.send(torch.tensor(rgb))[None].permute(0, 3, 1, 2) for rgb in pictures)
+        return normalised(torch.cat([resize(each, list(size), mode) for each in sent])).to(self.dtype)
+
+
+def normalised(rgb: Tensor, colours: Sequence[Sequence[float]] = IMAGENET) -> Tensor:
+    """Of (..., 3, height, width) pictures that run from 0 to 255."""
+    statistics = torch.tensor(colours)[..., None, None]
+    mean, std = Placement(rgb.device, torch.float32).send(statistics)
+    return (rgb / 255 - mean) / std
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)

@@ -1,0 +1,88 @@
+"""SAM 2 as the tracker's segmenter."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from surgtwin.methods.tracking.prompts import Prompt
+from surgtwin.methods.tracking.segmenter import Segmentation
+from surgtwin.models.runtime.device import to_numpy
+from surgtwin.models.sam2.encoder import ImageFeatures
+from surgtwin.models.sam2.memory import TrackMemory
+from surgtwin.models.sam2.network import Sam2, Segments
+
+
+class Sam2Segment(NamedTuple):
+    """Holds one object's mask logits, token and score, which stay on the device."""
+
+    tensors: Segments
+    in_view: bool
+
+    def pixels(self) -> np.ndarray:
+        """Return the mask at the decoder's size."""
+        return to_numpy(self.tensors.logits[0] > 0)
+
+
+class Sam2Segmenter:
+    """Implements `Segmenter` with SAM 2's encoder, decoder and memory."""
+
+    def __init__(self, network: Sam2) -> None:
+        self._network = network
+        self.token_width, self.patience_s = network.token_width, network.profile.patience_s
+
+    def encode(self, images: Sequence[np.ndarray]) -> list[ImageFeatures]:
+        """Encode the first image, and on a GPU a batch."""
+        return self._network.encode(images)
+
+    @torch.inference_mode()
+    def segment(self, image: ImageFeatures, prompt: Prompt, draft: Sam2Segment | None = None) -> Sam2Segment:
+        """Decode a prompt without memory, which would outvote a negative point."""
+        tensors = self._network.segment(image, prompt, draft and draft.tensors)
+        return Sam2Segment(tensors, bool(tensors.scores > 0))
+
+    @torch.inference_mode()
+    def memorise(self, image: ImageFeatures, segment: Sam2Segment, frame: int) -> TrackMemory:
+        """Encode a prompted mask as a track's first memory."""
+        (memory,), (pointer,) = self._network.memorise(image, segment.tensors, prompted=True)
+        return TrackMemory(frame, [memory], [pointer])
+
+    @torch.inference_mode()
+    def follow(self, image: ImageFeatures, memories: Sequence[TrackMemory], frame: int) -> list[Sam2Segment]:
+        """Decode all tracks in one batch, each in the light of its own memory."""
+        network, profile = self._network, self._network.profile
+        segments = network.decode(image, network.recall(image, memories, frame))
+        encoded, pointers = network.memorise(image, segments, prompted=False)
+        in_view = (segments.scores > 0).tolist()
+        for memory, new, pointer, seen in zip(memories, encoded, pointers, in_view, strict=True):
+            if seen or profile.remembers_absence:
+                memory.remember(new, pointer, len(profile.pooling))
+        return list(map(Sam2Segment, segments.apart(), in_view))
+
+    @torch.inference_mode()
+    def compose(self, segments: Sequence[Sam2Segment], shape: tuple[int, ...]) -> Segmentation:
+        """Give each pixel to the segment with the largest logit there, if that is above zero."""
+        parts = zip(*(segment.tensors for segment in segments), strict=True)
+        logits, tokens, scores = (torch.cat(part) for part in parts)
+        # The background is one more layer, at zero. Only a byte for each pixel leaves the device.
+        layers = F.pad(logits, (0, 0, 0, 0, 1, 0))[None].contiguous(memory_format=torch.channels_last)
+        label_map = F.interpolate(layers, shape, mode="bilinear")[0].max(0).indices.to(torch.uint8)
+        tokens = tokens.where(scores[:, None] > 0, 0)
+        return Segmentation(*map(to_numpy, (label_map, tokens, scores.sigmoid(), _overlap(logits > 0))))
+
+    def save(self, memory: TrackMemory) -> dict[str, np.ndarray]:
+        """Return a track's memory as arrays."""
+        return memory.save()
+
+    def restore(self, saved: Mapping[str, np.ndarray]) -> TrackMemory:
+        """Put a saved memory back on the device."""
+        return TrackMemory.restore(saved, self._network.placement.device)
+
+
+def _overlap(masks: torch.Tensor) -> torch.Tensor:
+    flat = masks.flatten(1).float()
+    shared = flat @ flat.T
+    union = shared.diag() + shared.diag()[:, None] - shared
+    return (shared / union.clamp(min=1)).fill_diagonal_(0).amax(1)

@@ -1,0 +1,9 @@
+"""What all stages share: their contract, their view of the study, their registry and their runner."""
+
+
+class Waiting(Exception):
+    """A stage lacks something that only the user can give. The message says what to do."""
+
+
+class KeyUnknown(Exception):
+    """A stage's key cannot be made without something that this plan may not do, such as a download."""

@@ -1,0 +1,74 @@
+"""Takes one configured stage from its last checkpoint to a committed result."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from importlib.metadata import version
+
+from surgtwin.stages.base.contract import INHERITED, Stage
+from surgtwin.storage_schema.keys import Address, Recipe
+from surgtwin.storage_schema.store import Store
+from surgtwin.storage_schema.waypoints import Waypoints
+
+_LIBRARIES = ("surgtwin", "av", "numpy", "pillow", "torch", "transformers", "zarr")
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker needs: settings and keys, never arrays."""
+
+    stage: Stage
+    recipe: Recipe
+    inputs: Mapping[str, Address]
+
+
+def compute(
+    store: Store,
+    job: Job,
+    report: Callable[[int, int], None] = lambda done, total: None,
+    on_wait: Callable[[], None] = lambda: None,
+) -> None:
+    """Whoever wants a result that is being computed waits, finds it committed and returns."""
+    from surgtwin.storage_schema.draft import Draft
+    from surgtwin.storage_schema.reader import open_result
+
+    stage, address = job.stage, job.recipe.address
+    with store.waiting_for(f"{address.stage}-{address.key}", on_wait):
+        if store.has(address):
+            return
+        inputs = {name: open_result(store.path(source)) for name, source in job.inputs.items()}
+        draft = Draft(store, job.recipe, stage.declared(inputs), stage.header(inputs), stage.along)
+        inherited = {
+            name: each.attrs[name]
+            for each in reversed(inputs.values())
+            for name in INHERITED
+            if name in each.attrs
+        }
+        waypoints = Waypoints(store, address, partial(stage.past, inputs))
+        if not draft.position and (shared := waypoints.inherit()):
+            draft.adopt(*shared)
+        report(draft.position, draft.length)
+        began, resumed_at = time.monotonic(), draft.position
+        if draft.position < draft.length:
+            for block in stage.blocks(inputs, draft.position, draft.state):
+                draft.append(block.values, block.state)
+                if block.is_waypoint:
+                    waypoints.keep(draft.position, draft.checkpoint)
+                del block  # It would stay in memory while the next is made.
+                report(draft.position, draft.length)
+
+        provenance = {
+            "committed": datetime.now(UTC).isoformat(timespec="seconds"),
+            "libraries": {name: version(name) for name in _LIBRARIES},
+            "rows": draft.length,
+            "rows_timed": draft.length - resumed_at,
+            "seconds": round(time.monotonic() - began, 3),
+            **stage.provenance(),
+        }
+        attributes = inherited | stage.attributes() | stage.findings(inputs)
+        draft.commit(attributes, provenance | {"notice": attributes.get("notice")})
+        for kind in ("failures", "evicted"):
+            store.note(kind, address).unlink(missing_ok=True)
+        waypoints.supersede()

@@ -1,0 +1,163 @@
+"""Only TeCNO's temporal checkpoint is real. The others have the authors' layouts and random weights."""
+
+import argparse
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from torch.nn import functional as F
+
+from support import edit, result, scrambled, surgtwin, work_through
+from surgtwin.exchange.import_model import TeCNOOptions, import_model
+from surgtwin.inputs import SettingsError
+from surgtwin.inputs.cards import InputShape, PhaseCard
+from surgtwin.methods.imaging.content_box import WHOLE, square
+from surgtwin.models import ModelError, published
+from surgtwin.models.phase.dt_former import DTFormerArchitecture
+from surgtwin.models.phase.tecno import TeCNOArchitecture
+from surgtwin.models.runtime.device import normalised
+from surgtwin.models.runtime.weight_files import restore
+from surgtwin.stages.base.registry import load_study
+
+SMALL = DTFormerArchitecture(("frames",), width=64, depth=2, heads=1, side=32)
+PLAIN = TeCNOOptions()
+
+
+def imported(root, saved, options=PLAIN, **saving):
+    torch.save(saved, root / "theirs.pt", **saving)
+    return import_model(load_study(root), root / "theirs.pt", "tecno", 1.0, options)
+
+
+@pytest.mark.parametrize(("entry", "kca", "is_zip"), [("module", True, True), ("model", False, False)])
+def test_surgformer_is_read_beside_its_training_state_and_predicts(toy, entry, kca, is_zip):
+    sizes = replace(SMALL, kca=kca)
+    weights = scrambled(sizes.build(InputShape(7))).backbone.state_dict()
+    saved = {entry: weights, "args": argparse.Namespace(lr=1)}
+    card = PhaseCard.read(folder := imported(toy, saved, _use_new_zipfile_serialization=is_zip))
+    assert card.architecture == sizes.record()
+    torch.testing.assert_close(
+        restore(sizes.build(card.shape), folder / card.weights).backbone.state_dict(), weights
+    )
+    assert work_through(toy, ["phase"], ["d"]) == ["d: frames", "d: phase"]
+
+
+def test_code_in_a_checkpoint_is_not_run(toy):
+    class Payload:
+        def __reduce__(self):
+            return shutil.copytree, (str(toy / "own"), str(toy / "ran"))
+
+    weights = SMALL.build(InputShape(7)).backbone.state_dict()
+    assert PhaseCard.read(imported(toy, {"model": weights, "args": Payload()})).imported
+    assert not (toy / "ran").exists()
+
+
+def test_a_checkpoint_that_is_not_whole_or_not_known_writes_nothing(toy):
+    weights = SMALL.build(InputShape(7)).backbone.state_dict()
+    del weights["norm.bias"]
+    with pytest.raises(ModelError, match=r"(?s)not hold a whole surgformer.*norm\.bias"):
+        imported(toy, {"model": weights})
+    with pytest.raises(ModelError, match="its first weight is called fc"):
+        imported(toy, {"fc": torch.zeros(1)})
+    assert not any((toy / "models").iterdir())
+
+
+@pytest.mark.parametrize("reads", [("frames",), ("masks", "depth"), ("frames", "masks", "depth")])
+def test_timesformer_fills_every_window_and_every_input_channel(toy, reads):
+    ours = scrambled(SMALL.build(InputShape(7))).backbone.state_dict()
+    theirs = {name.replace("_16", ""): w for name, w in ours.items() if "_4" not in name and "_8" not in name}
+    theirs |= {"time_embed": torch.ones(1, 8, 64), "head.weight": torch.ones(400, 64)}
+    written = imported(toy, {"model_state": {f"model.{name}": value for name, value in theirs.items()}})
+    assert written.name == "timesformer.safetensors"
+
+    network = replace(SMALL, reads=reads).build(InputShape(7, 1, 0, 10, 8, 8, 8))
+    published.start_from_timesformer(network, published.read(toy / "theirs.pt")[1])
+    found, rgb = network.backbone.state_dict(), theirs["patch_embed.proj.weight"]
+    for window in (4, 8, 16):
+        assert found[f"blocks.1.temporal_attn.qkv_{window}.bias"].equal(
+            theirs["blocks.1.temporal_attn.qkv.bias"]
+        )
+    assert not found["time_embed"].any()
+    torch.testing.assert_close(found["patch_embed.proj.weight"].sum(1), rgb.sum(1))
+    assert found["patch_embed.proj.weight"][:, :3].equal(rgb) == ("frames" in reads)
+
+
+def test_a_phase_model_with_timesformers_layers_does_not_replace_timesformer(toy):
+    def saved(outputs, value=1):
+        return {
+            "blocks.0.temporal_attn.qkv.weight": torch.ones(2) * value,
+            "head.weight": torch.ones(outputs, 2),
+        }
+
+    before = (file := imported(toy, saved(400))).read_bytes()
+    with pytest.raises(ModelError, match="surgformer_base"):
+        imported(toy, {"model": saved(7)})
+    with pytest.raises(SettingsError, match="holds other weights"):
+        imported(toy, saved(400, value=2))
+    assert imported(toy, saved(400)).read_bytes() == file.read_bytes() == before
+
+
+class AttributeDict(dict):
+    """As Lightning keeps hyper-parameters."""
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [dict, AttributeDict, argparse.Namespace, lambda **flags: {"hparams": argparse.Namespace(**flags)}],
+)
+def test_a_tecno_that_was_trained_to_look_ahead_is_refused(toy, kept, monkeypatch):
+    monkeypatch.setattr(AttributeDict, "__module__", "argparse")  # So that it can be saved.
+    monkeypatch.setattr(argparse, "AttributeDict", AttributeDict, raising=False)
+    weights = dict(TeCNOArchitecture(8, 2, relu=False).build(InputShape(7, feature=8)).named_parameters())
+    with pytest.raises(ModelError, match="trained to look ahead"):
+        imported(toy, {"state_dict": weights, "hyper_parameters": kept(mstcn_causal_conv=False)})
+    assert imported(toy, {"state_dict": weights, "hyper_parameters": kept(mstcn_causal_conv=True)}).exists()
+
+
+def test_the_real_tecno_checkpoint_gives_the_logits_of_its_description(toy, data):
+    file = data / "formats/tecno/TeCNO50_epoch_24.pth"
+    refused = surgtwin("import-model", toy, file)
+    assert (refused.returncode, "14 outputs" in refused.stderr) == (2, True)
+    import_model(load_study(toy), file, "tecno", 1.0, TeCNOOptions(first_output=0))
+    features = np.random.default_rng(0).random((len(np.load(toy / "own/d.npy")), 2048), np.float32)
+    np.save(toy / "own/d.npy", features)
+    work_through(toy, ["phase"], ["d"])
+
+    weights = torch.load(file, map_location="cpu", weights_only=True)
+
+    def conv(x, name, dilation=0):
+        padded = F.pad(x, (2 * dilation, 0))
+        return F.conv1d(padded, weights[f"{name}.weight"], weights[f"{name}.bias"], dilation=dilation or 1)
+
+    def stage(x, name):
+        x = conv(x, f"{name}.conv_1x1")
+        for i in range(8):
+            x = x + conv(
+                conv(x, f"{name}.layers.{i}.conv_dilated", 2**i).relu(), f"{name}.layers.{i}.conv_1x1"
+            )
+        return conv(x, f"{name}.conv_out_classes")
+
+    expected = stage(stage(torch.tensor(features).T, "stage1_phase").softmax(0), "stages.0")[:7].T
+    np.testing.assert_allclose(result(toy, "d", "phase")["logit"], expected, atol=1e-3)
+
+
+def test_tecno_needs_its_own_frame_model_and_then_reads_its_features(toy):
+    edit(toy / "surgtwin.toml", "folder = 'own'", "precision = 'float32'")
+    temporal = TeCNOArchitecture(8, 2, relu=False).build(InputShape(7, feature=2048))
+    saved = {"state_dict": {f"model.{name}": value for name, value in temporal.named_parameters()}}
+    with pytest.raises(SettingsError, match="--frame-model"):
+        imported(toy, saved)
+
+    resnet = torchvision.models.resnet50().eval().requires_grad_(False)
+    resnet.fc = torch.nn.Identity()
+    frame_model = {f"model.model.{name}": value for name, value in resnet.state_dict().items()}
+    torch.save(
+        {"state_dict": frame_model | {"model.fc_phase.weight": torch.zeros(7, 2048)}}, toy / "frame.ckpt"
+    )
+    imported(toy, saved, TeCNOOptions(toy / "frame.ckpt"))
+    work_through(toy, ["phase"], ["d"])
+    rgb = torch.tensor(square(result(toy, "d", "frames")["rgb"][0].to_numpy(), WHOLE, 224))
+    expected = resnet(normalised(rgb[None], published.TECNO_COLOURS))[0]
+    np.testing.assert_allclose(result(toy, "d", "features")["vector"][0], expected, atol=1e-2)

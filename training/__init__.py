@@ -1,0 +1,1 @@
+"""Trains models. One loop serves the phase models and the prompter."""

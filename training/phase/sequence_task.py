@@ -1,0 +1,85 @@
+"""The sequence models learn from one whole operation in each step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from surgtwin.inputs.settings import ModelRecipeSettings
+from surgtwin.models.phase.network import Batch, PhaseNetwork, SequenceNetwork
+from surgtwin.training.phase.recipe import TrainingRecipe
+from surgtwin.training.phase.splicing import Splicer, Splicing
+from surgtwin.training.phase.videos import TrainingVideos
+from surgtwin.training.task import TrainingTask, median_frequency_weights
+
+_SPLICED_PER_EPOCH = 25
+
+
+@dataclass(frozen=True)
+class SequenceRecipe(TrainingRecipe):
+    """Trains a network that reads whole operations."""
+
+    loss: Literal["tecno", "asformer"] = "asformer"
+    splicing: Splicing | None = None
+    """With this, it learns from operations spliced from the training videos, on standardised features."""
+
+    def task(self, network: PhaseNetwork, videos: TrainingVideos) -> TrainingTask:
+        assert isinstance(network, SequenceNetwork)
+        return SequenceTask(network, self, videos)
+
+    def with_settings(self, given: ModelRecipeSettings) -> Self:
+        # Operations differ in length, so they go through the network one by one.
+        recipe = super().with_settings(given)
+        return replace(recipe, schedule=replace(recipe.schedule, chunk=1))
+
+
+def tecno_loss(logits: Tensor, phase: Tensor, weights: Tensor) -> Tensor:
+    """Of (stages, frames, phases) logits: weighted cross-entropy, averaged over the stages."""
+    return torch.stack([F.cross_entropy(stage, phase, weights) for stage in logits]).mean()
+
+
+def asformer_loss(logits: Tensor, phase: Tensor) -> Tensor:
+    """Cross-entropy + 0.15 · mean(min(Δ², 16)), summed over the stages. Δ punishes flicker."""
+    log_p = logits.log_softmax(-1)
+    delta = log_p[:, 1:] - log_p[:, :-1].detach()
+    flicker = delta.square().clamp(max=16).sum() / max(1, delta[0].numel())
+    return torch.stack([F.nll_loss(stage, phase) for stage in log_p]).sum() + 0.15 * flicker
+
+
+class SequenceTask(TrainingTask):
+    def __init__(self, network: SequenceNetwork, recipe: SequenceRecipe, videos: TrainingVideos) -> None:
+        super().__init__()
+        self.network, self._loss, self._videos = network, recipe.loss, videos
+        phases = [video.phase for video in videos.train]
+        self.phase_weights = torch.nn.Buffer(median_frequency_weights(phases, len(network.unit_weights)))
+        self._splicer = recipe.splicing and Splicer(videos.train, recipe.splicing)
+        self.examples = max(len(videos.train), _SPLICED_PER_EPOCH * bool(self._splicer))
+        self.validation_videos = len(videos.val)
+        if self._splicer:
+            network.centre.copy_(self._splicer.centre)
+            network.spread.copy_(self._splicer.spread)
+
+    def batch(self, numbers: Sequence[int]) -> Batch:
+        (number,) = numbers
+        video = self._videos.train[number % len(self._videos.train)]
+        if self._splicer:
+            return self._splicer.like(video)
+        return {
+            "feature": torch.tensor(np.array(video.frames["feature"])),
+            "phase": torch.tensor(video.phase),
+        }
+
+    def forward(self, batch: Batch) -> Tensor:
+        logits = self.network(batch).logits
+        if self._loss == "tecno":
+            return tecno_loss(logits, batch["phase"], self.phase_weights)
+        return asformer_loss(logits, batch["phase"])
+
+    def accuracy(self, video: int) -> float:
+        held_out = self._videos.val[video]
+        logit = self.network.predict({"feature": np.array(held_out.frames["feature"])}).logit
+        return float(np.mean(logit.argmax(1) == held_out.phase))

@@ -1,0 +1,49 @@
+"""Labelled videos for training, read from scratch files so that memory does not grow with the study."""
+
+from collections.abc import Sequence, Sized
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from surgtwin.methods.model_inputs.base import Fields
+
+
+@dataclass(frozen=True)
+class LabelledVideo:
+    frames: np.ndarray
+    """Memory-mapped records, one for each frame."""
+    time_s: np.ndarray
+    phase: np.ndarray
+
+    @classmethod
+    def mapped(cls, file: Path, time_s: np.ndarray, phase: np.ndarray) -> Self:
+        return cls(np.load(file, mmap_mode="r"), time_s, phase)
+
+    def __len__(self) -> int:
+        return len(self.phase)
+
+    def frame(self, row: int) -> Fields:
+        record = self.frames[row]
+        return {name: record[name] for name in record.dtype.names}
+
+
+class TrainingVideos(NamedTuple):
+    train: Sequence[LabelledVideo]
+    val: Sequence[LabelledVideo]
+
+
+class FrameIndex:
+    """Numbers every frame of some videos."""
+
+    def __init__(self, videos: Sequence[Sized]) -> None:
+        self._starts = np.cumsum([0, *map(len, videos)])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __getitem__(self, number: int) -> tuple[int, int]:
+        """Its video's position, and its row there."""
+        video = int(np.searchsorted(self._starts, number, side="right")) - 1
+        return video, number - int(self._starts[video])

@@ -1,0 +1,1 @@
+"""Trains the prompter from users' tracks, tool labels and COCO files."""

@@ -1,0 +1,89 @@
+"""Writes a folder under `models/`. Replacing its card is the commit: until then, the old model is whole."""
+
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import Timeout
+
+from surgtwin.inputs import InputError, SettingsError
+from surgtwin.inputs.cards import DIGITS, PREVIOUS, PROMPTER, ModelCard, NewerCard, digest_of
+from surgtwin.inputs.settings import MODEL_NAME
+from surgtwin.inputs.study import StudyFolder
+from surgtwin.storage_schema.digests import Digests
+from surgtwin.storage_schema.durable import replace_file
+from surgtwin.storage_schema.store import Store
+
+
+def folder_for(study: StudyFolder, name: str) -> Path:
+    """Of a phase model."""
+    if name == PROMPTER:
+        raise SettingsError(f"models/{PROMPTER} is the prompter's folder. Give the model another name.")
+    if not re.fullmatch(MODEL_NAME, name) or name.endswith(PREVIOUS):
+        raise SettingsError(
+            f"{name!r} cannot name a model. Use letters, digits, - and _, without {PREVIOUS}."
+        )
+    return study.model_folder(name)
+
+
+@contextmanager
+def reserved(study: StudyFolder, name: str) -> Iterator[None]:
+    with ExitStack() as held:
+        held.enter_context(study.store.in_use())
+        try:
+            held.enter_context(study.store.lock(f"training-{name}").acquire(blocking=False))
+        except Timeout:
+            raise InputError(f"models/{name} is being trained already. Wait for that to end.") from None
+        yield
+
+
+def note_contents(scratch: Path, contents: Iterable[str]) -> None:
+    """A killed training leaves frames in its scratch folder. Forgetting a video must find them."""
+    for content in contents:
+        replace_file(scratch / f"{content}.video", b"")
+
+
+def scratch_holding(store: Store, contents: Iterable[str]) -> set[Path]:
+    """The prompter's is always among them: it is never resumed, and COCO pictures may be of any video."""
+    notes = (note for content in contents for note in store.work.glob(f"training/*/{content}.video"))
+    return {store.work / "training" / PROMPTER, *(note.parent for note in notes)}
+
+
+def weights_name(weights: bytes) -> str:
+    return f"weights-{digest_of([weights])}.safetensors"
+
+
+def put_backbone(folder: Path, files: Mapping[str, bytes]) -> str:
+    """Under a name of its own, which is returned, so that it leaves the old model's backbone alone."""
+    name = f"backbone-{digest_of(files[file] for file in sorted(files))}"
+    for file, content in files.items():
+        replace_file(folder / name / file, content)
+    return name
+
+
+def put_model(folder: Path, card: ModelCard, weights: bytes, digests: Digests) -> None:
+    """Write a model. The one that it replaces may have taken days, so it is kept beside the new one."""
+    try:
+        old = card.read_whole(folder, digests, afresh=True)
+    except NewerCard:
+        raise
+    except InputError:  # There is none, or it is not whole and must not displace one that is.
+        old = card
+    if old.parts != card.parts:
+        kept = folder.with_name(folder.name + PREVIOUS)
+        for file in (file for part in old.parts for file in folder.glob(f"{part}/[!.]*")):
+            replace_file(kept / file.relative_to(folder), file.read_bytes())
+        _commit(kept, old, (folder / old.weights).read_bytes())
+    _commit(folder, card, weights)
+
+
+def _commit(folder: Path, card: ModelCard, weights: bytes) -> None:
+    replace_file(folder / card.weights, weights)
+    replace_file(folder / card.file, card.model_dump_json(indent=1).encode())
+    digest, kept = "[0-9a-f]" * DIGITS, {folder / part for part in card.parts}
+    for superseded in set(folder.glob(f"weights-{digest}.safetensors")) - kept:
+        superseded.unlink()
+    for superseded in set(folder.glob(f"backbone-{digest}")) - kept:
+        shutil.rmtree(superseded)

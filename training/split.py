@@ -1,0 +1,65 @@
+"""Checks of a study's split and labels. They come before any model runs, so that a typo costs seconds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from surgtwin.inputs import InputError, SettingsError, collect
+from surgtwin.inputs.labels.reader import LabelReader
+from surgtwin.inputs.labels.rows import PhaseLabels, ToolLabels
+from surgtwin.inputs.text import plain, shown
+from surgtwin.inputs.video.source import Timeline
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.frames import Sampler
+from surgtwin.training.leaks import operation_of
+
+
+def check_split(context: Context, needed: Sequence[str]) -> None:
+    """The `needed` videos must be there, and no recording may be listed twice under two names."""
+    split, study = context.settings.split, context.study
+    study.require(needed)
+    first_name: dict[str, str] = {}
+    for name in (name for name in split.train + split.val + split.test if name in study.videos):
+        if (first := first_name.setdefault(context.content(name), name)) != name:
+            raise SettingsError(f"surgtwin.toml: [split] lists {first} and {name}, which are one recording.")
+        if (first := first_name.setdefault(operation_of(name), name)) != name:
+            raise SettingsError(
+                f"surgtwin.toml: [split] lists {first} and {name}, which in Cholec80 and CholecT50 are one "
+                "operation. Leave one out, or rename it if it is another."
+            )
+
+
+def read_labels(context: Context, videos: Sequence[str]) -> dict[str, PhaseLabels]:
+    def read(video: str) -> PhaseLabels:
+        return LabelReader.of(context.settings).read_phases(
+            context.study.labels_file(video), _frames(context, video)
+        )
+
+    return dict(zip(videos, collect(read, videos), strict=True))
+
+
+def read_tool_labels(context: Context, videos: Sequence[str]) -> dict[str, ToolLabels]:
+    def read(video: str) -> ToolLabels:
+        return LabelReader.of(context.settings).read_tools(
+            context.study.tools_file(video), _frames(context, video)
+        )
+
+    return dict(zip(videos, collect(read, videos), strict=True))
+
+
+def read_tools(context: Context, videos: Sequence[str]) -> list[np.ndarray]:
+    """(frames, tools) for each video; or nothing, if none has tool labels."""
+    if not any(context.study.tools_file(video).exists() for video in videos):
+        return []
+    files, in_view = list(read_tool_labels(context, videos).values()), []
+    for video, labels in zip(videos, files, strict=True):
+        frames = _frames(context, video).number
+        tools, first = ([plain(tool) for tool in each.tools] for each in (labels, files[0]))
+        if sorted(tools) != sorted(first):
+            raise InputError(f"{shown(labels.path)} names other tools than {files[0].path.name}.")
+        in_view.append(labels.in_view_at(frames)[:, [tools.index(tool) for tool in first]])
+    return in_view
+
+
+def _frames(context: Context, video: str) -> Timeline:
+    return Sampler.of(context, video).timeline
