@@ -84,12 +84,12 @@ class Context:
     def _way_to_train(self, model: str) -> str:
         if others := [path.name for path, kind in cards_in(self.study) if kind is PhaseCard]:
             return f'To use one that is there, set [phase] model = "{others[0]}" in surgtwin.toml.'
-        if not (videos := self.settings.split.train):
+        if not self.settings.split.train:
             return (
                 "To train it, put phase labels in labels/, list their videos under [split] train in "
                 f"surgtwin.toml, and run `surgtwin train STUDY {model}`."
             )
-        return f"`surgtwin train STUDY {model}` trains it on the {len(videos)} videos of [split] train."
+        return f"`surgtwin train STUDY {model}` trains it on [split] train."
 
     @cached_property
     def has_prompter(self) -> bool:
