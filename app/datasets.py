@@ -44,8 +44,8 @@ class _StudyDataset(Dataset[dict[str, Any]]):
         known = study.videos or study.store.videos()
         self.videos: list[str] = as_names("videos", videos) or known
         self.phases: list[str] = list(study.settings.procedure.phases)
-        if strangers := [name for name in self.videos if name not in {*known, *study.store.videos()}]:
-            raise SettingsError(unknown("video", strangers[0], known))
+        if unknown_videos := [name for name in self.videos if name not in {*known, *study.store.videos()}]:
+            raise SettingsError(unknown("video", unknown_videos[0], known))
 
         indexes = {video: study.store.index(video) for video in self.videos}
         stale = find_stale(study, indexes)

@@ -23,21 +23,23 @@ _FAR_TO_NEAR = np.array([(8, 6, 28), (70, 20, 110), (180, 55, 110), (250, 140, 7
 
 
 def colours(count: int) -> list[str]:
-    """Of so many instances."""
+    """Return a `#rrggbb` colour for each of `count` instances."""
     return [f"#{_COLOURS[number % len(_COLOURS)]}" for number in range(count)]
 
 
 def phase_colours(count: int) -> list[str]:
+    """Return a `#rrggbb` colour for each of `count` phases."""
     return [f"#{_PHASES[number % len(_PHASES)]}" for number in range(count)]
 
 
 def clock(time_s: float) -> str:
+    """Return a time as `m:ss`, or from one hour on as `h:mm:ss`."""
     minutes, seconds = divmod(int(time_s + 0.01), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
 
 
 def overlaid(picture: Image.Image, masks: Sequence[np.ndarray] | np.ndarray) -> Image.Image:
-    """Each instance's mask is tinted, and outlined."""
+    """Return a copy of an image with each instance's (height, width) mask tinted and outlined."""
     painted = picture.copy()
     for mask, colour in zip(masks, colours(len(masks)), strict=True):
         if mask.any():
@@ -60,6 +62,7 @@ def labelled(image: Image.Image, masks: np.ndarray, names: Sequence[str]) -> Ima
 
 
 def heat(disparity: np.ndarray) -> Image.Image:
+    """Return a (height, width) disparity from 0 to 1 as a colour image, in which near is bright."""
     stops = np.linspace(0, 1, len(_FAR_TO_NEAR))
     return Image.fromarray(
         np.dstack([np.interp(disparity, stops, tone) for tone in _FAR_TO_NEAR.T]).astype(np.uint8)

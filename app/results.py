@@ -27,7 +27,7 @@ _MOST_NAMES = 5
 
 
 def open(study: str | os.PathLike[str], name: str, experiment: str | None = None) -> xr.DataTree:
-    """One video's results, lazily, with a child for each stage that has finished.
+    """Open one video's results lazily, as a tree with a child for each stage that has finished.
 
     `isel(frame=...)` selects from all stages at once. Within a stage, `sel(time_s=...)` selects by time.
     `experiment` opens what `evaluate` computed instead: `"MODEL"`, or `"MODEL@smoke-3"`.
@@ -83,7 +83,7 @@ def show(case: xr.DataTree, time_s: float = 0, *, names: bool = False) -> Image.
 
 
 def table(study: str | os.PathLike[str]) -> pd.DataFrame:
-    """A row for each video and frame.
+    """Return a study's results as a table, with a row for each video and frame.
 
     The columns are `video`, `time_s` and `source_frame`, then whichever of these have been computed:
     `phase`, `concept` (the best), and `present_NAME` for each instance. A stage of your own adds

@@ -333,7 +333,10 @@ def _status(plan: Plan, videos: Iterable[str]) -> pd.DataFrame:
 
 
 def _figures(tables: Evaluation) -> pd.DataFrame:
-    """The notes are printed too, since a figure may rest on a stand-in or be a development figure."""
+    """Return an evaluation's figures, with its protocol and notes in `attrs`.
+
+    The notes are printed too, since a figure may rest on a stand-in or be a development figure.
+    """
     for note in tables.notes:
         console.print(note)
     figures = tables.figures

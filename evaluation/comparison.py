@@ -82,6 +82,7 @@ def audit(study: StudyFolder, models: Sequence[str], part: Part) -> ExplanationA
 
 
 def videos_of(context: Context, part: Part) -> tuple[str, ...]:
+    """Return the videos of `[split] test` or `val`. Raise if there are none, or the split is invalid."""
     if not (videos := getattr(context.settings.split, part)):
         raise SettingsError(f"surgtwin.toml: list the videos to score in [split] {part}.")
     check_split(context, videos)
@@ -100,7 +101,10 @@ def _check_fair(context: Context, card: PhaseCard, videos: Sequence[str], part: 
 
 
 def _prompting(context: Context, videos: Sequence[str]) -> str:
-    """A user's prompt tells the twin when an instrument appears, which a model of pixels has to find out."""
+    """Return a note on how many of the videos had users' prompts.
+
+    A user's prompt tells the twin when an instrument appears, which a model of pixels has to find out.
+    """
     if clicked := sum(context.prompts(video).by_user for video in videos):
         return f"Users' prompts were given on {clicked} of these videos."
     return "None of these videos had users' prompts: all were proposed."

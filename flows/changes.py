@@ -9,6 +9,7 @@ _DIGEST = re.compile(r"[0-9a-f]{24}")
 
 
 def what_changed(old: Recipe, new: Recipe) -> str:
+    """Return sentences that say how `new` differs from `old`, or an empty string if it does not."""
     if old.content != new.content:
         return "The recording changed."
     changes = []

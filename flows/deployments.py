@@ -30,7 +30,7 @@ _TIDY_EVERY_S = 300
 
 
 def serve(study: StudyFolder, port: int) -> None:
-    """Until it is interrupted."""
+    """Serve a study's Prefect deployments until interrupted. Raise if it is being served already."""
     if "prefect" in sys.modules:  # It has read its settings, and would serve on another server.
         raise SettingsError("Serving needs a process of its own. Run `surgtwin serve STUDY`.")
     check_stages(study.settings, study.settings.schedule.to)
@@ -91,7 +91,10 @@ def _schedule(study: StudyFolder) -> Any:
 
 
 def _close_interrupted_runs(study: StudyFolder) -> None:
-    """After a kill they would show as running for ever. The next tick takes up their work."""
+    """Mark the runs that an earlier server left open as crashed.
+
+    After a kill they would show as running for ever. The next tick takes up their work.
+    """
     from prefect import get_client
     from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
     from prefect.states import Crashed
@@ -114,7 +117,10 @@ def _close_interrupted_runs(study: StudyFolder) -> None:
 
 
 def _drop_missed_ticks() -> None:
-    """Ticks queue up behind a long run, and the latest does the work of them all."""
+    """Keep deleting all overdue scheduled runs but the latest.
+
+    Ticks queue up behind a long run, and the latest does the work of them all.
+    """
     from prefect import get_client
 
     while True:

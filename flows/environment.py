@@ -9,7 +9,7 @@ ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str
 
 
 def keep_private() -> None:
-    """No telemetry, and no talk with this machine through a proxy."""
+    """Set the environment so that libraries send no telemetry, and reach this machine without a proxy."""
     os.environ.update(
         DO_NOT_TRACK="1",
         HF_HUB_DISABLE_TELEMETRY="1",

@@ -21,6 +21,8 @@ _LOOK_AT = 25
 
 
 class WorkEstimate(NamedTuple):
+    """Holds the time for one worker and the disk space that a plan still needs, and the free space."""
+
     seconds: float
     bytes: int
     free_bytes: int
@@ -29,7 +31,7 @@ class WorkEstimate(NamedTuple):
 
 
 def estimate(study: StudyFolder, plan: Plan) -> WorkEstimate | None:
-    """None if there is nothing to compute."""
+    """Estimate the time and the disk space that a plan still needs. Return None if nothing is to compute."""
     to_do: dict[str, list[str]] = defaultdict(list)
     pending = set(plan.pending)
     for step in plan.having(State.MISSING, State.STALE):
@@ -54,7 +56,7 @@ def estimate(study: StudyFolder, plan: Plan) -> WorkEstimate | None:
 
 
 def _extent(study: StudyFolder, video: str) -> tuple[float, float]:
-    """A video's frames, and the pixels of all of them at working size."""
+    """Return a video's number of frames, and the pixels of all of them at working size."""
     settings = study.settings.frames
     with suppress(InputError):
         frames, size = study.recording(video).rough_size(settings.fps)

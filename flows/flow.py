@@ -42,7 +42,10 @@ _ANSWER_S = 10
 
 @dataclass
 class LocalRun:
-    """A run from this process's terminal. What has names in it passes here, and not through Prefect."""
+    """Carries the study, the plan and the outcome of a run that this process started.
+
+    What has names in it passes here, and not through Prefect.
+    """
 
     study: StudyFolder
     plan: Plan
@@ -77,7 +80,7 @@ def pipeline(
 
 
 def _guarded_update(root: str, *request: Any) -> Failure | None:
-    """No error's own text may reach Prefect."""
+    """Update the study, and return any error as a `Failure`. No error's own text may reach Prefect."""
     try:
         return _update(root, *request)
     except Exception as error:
@@ -110,9 +113,9 @@ def _update(root: str, to: Sequence[str], ids: Sequence[str], scheduled: bool, r
         outcome = _run_steps(study, steps) if steps else RunOutcome()
     if call:
         call.outcome = outcome
-    told = RunSummary(plan, outcome, resting, study.count_unused_files())
-    log(told.headline)
-    create_markdown_artifact(told.markdown(), key="summary")
+    summary = RunSummary(plan, outcome, resting, study.count_unused_files())
+    log(summary.headline)
+    create_markdown_artifact(summary.markdown(), key="summary")
     # A file that cannot even be planned would otherwise fail every tick, and hide the new failures.
     unplanned = 0 if scheduled else sum(not step.job for step in plan.having(State.FAILED))
     if count := len(outcome.failed) + unplanned:
@@ -174,12 +177,13 @@ def _lengths(study: StudyFolder, steps: Sequence[Step]) -> dict[str, float]:
 
 @task(name="stage", task_run_name="{payload.title}", cache_policy=NO_CACHE, persist_result=False)
 def run_stage(payload: TaskPayload) -> None:
+    """Compute one step on a worker, as a Prefect task."""
     payload.run()
 
 
 @dataclass
 class _ThroughPrefect:
-    """Each step is a task in Prefect's UI."""
+    """Submits each step as a Prefect task, so that it shows in Prefect's UI."""
 
     _futures: dict[Step, Any] = field(default_factory=dict)
     _states: dict[Step, Any] = field(default_factory=dict)
@@ -195,7 +199,7 @@ class _ThroughPrefect:
     def receive(self, step: Step, future: Any) -> bool:
         state = future.result(timeout=_ANSWER_S)
         del self._futures[step]
-        if state.is_crashed():  # As when its worker was told to end.
+        if state.is_crashed():  # As when its worker was summary to end.
             return False
         state.result()
         self._states[step] = state
@@ -209,7 +213,10 @@ class _ThroughPrefect:
 
 @dataclass
 class _Direct:
-    """For others' machines, which then need no route to Prefect's server and never get its password."""
+    """Submits steps straight to Dask.
+
+    It is for others' machines, which then need no route to Prefect's server and never get its password.
+    """
 
     _client: Any
 

@@ -22,7 +22,10 @@ _KEPT: ContextVar[Callable[[int | None], Any] | None] = ContextVar("kept", defau
 
 @contextmanager
 def keeping_workers() -> Iterator[None]:
-    """Runs within this share the local cluster that the first one starts. Its workers keep their networks."""
+    """Let the runs in this block share the local cluster that the first one starts.
+
+    Its workers keep their networks loaded.
+    """
 
     @cache
     def cluster(workers: int | None) -> Any:
@@ -59,7 +62,7 @@ def run(study: StudyFolder, to: Sequence[str] = (), videos: Sequence[str] = ()) 
 def _through_flow(
     study: StudyFolder, plan: Plan, to: Sequence[str], videos: Sequence[str]
 ) -> dict[StepId, str]:
-    """Returns the reasons of the failures."""
+    """Run the plan through the Prefect flow, and return the reason of each failed step."""
     server = _server_for_this_process()
     from surgtwin.flows.flow import CALL, LocalRun, pipeline
 

@@ -26,6 +26,8 @@ NOT_YET = "Not computed yet."
 
 
 class State(StrEnum):
+    """Says whether a step's result is up to date, and if not, what keeps it from being so."""
+
     CURRENT = "current"
     MISSING = "missing"
     STALE = "stale"
@@ -34,11 +36,14 @@ class State(StrEnum):
 
 
 def short_id(content: str) -> str:
+    """Return the start of a content ID, by which Prefect and `status --ids` know a video."""
     return content[:12]
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
+    """Describes one stage of one video, or of the study: its state, the reason for that, and its job."""
+
     need: StepId
     state: State
     reason: str
@@ -53,6 +58,7 @@ class Step:
 
     @property
     def address(self) -> Address:
+        """Return the address of the step's result in the store. The step must have a job."""
         assert self.job
         return self.job.recipe.address
 
@@ -61,10 +67,14 @@ class Step:
 
     @property
     def title(self) -> str:
-        """For whatever others may read. A file's name can be a patient's."""
+        """Return the step's name by content ID, for whatever others may read.
+
+        A file's name can be a patient's.
+        """
         return f"{short_id(self.address.content)}: {self.need.stage}"
 
     def publish(self, store: Store) -> None:
+        """List the step's result in its index, and for a video also the results that it was computed from."""
         store.publish(self.need.video, self._lineage())
 
     def _lineage(self) -> Iterator[Address]:
@@ -77,6 +87,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
+    """Holds the steps that lead to some stages of some videos, each with its state."""
+
     steps: Mapping[StepId, Step]
     """Each after those that it needs."""
     asked: Collection[str] = ()
@@ -94,6 +106,7 @@ class Plan:
 
     @cached_property
     def pending(self) -> list[Step]:
+        """Return the steps to compute. An evicted one is among them only if it is read or was asked for."""
         lacking = [step for step in self.steps.values() if step.job and not step.computed]
         read = {source for step in lacking for source in step.upstream}
         return [
@@ -101,10 +114,14 @@ class Plan:
         ]
 
     def having(self, *states: State) -> list[Step]:
+        """Return the steps that are in any of these states."""
         return [step for step in self.steps.values() if step.state in states]
 
     def with_failures(self, reasons: Mapping[StepId, str]) -> "Plan":
-        """A failure is recorded under its key, so a new plan misses it if the input has changed since."""
+        """Return a copy of the plan in which these steps have failed for these reasons.
+
+        A failure is recorded under its key, so a new plan misses it if the input has changed since.
+        """
         return Plan({**self.steps, **{need: Step(need, State.FAILED, why) for need, why in reasons.items()}})
 
     def link(self, study: StudyFolder) -> None:
@@ -126,7 +143,7 @@ class Plan:
 
     @property
     def writes(self) -> bool:
-        """Whether a run would change the store."""
+        """Return whether a run would change the store."""
         return bool(self.pending) or any(s.computed and s.state != State.CURRENT for s in self.steps.values())
 
 
@@ -139,7 +156,7 @@ def make_plan(
     settle_s: float = 0,
     runs_code: bool = True,
 ) -> Plan:
-    """The steps that lead to the stages `to` for `videos`; by default, all for all.
+    """Return the plan that leads to the stages `to` for `videos`; by default, all for all.
 
     Keys need the digests of weights. With `download`, weights that this machine lacks are fetched for that.
     """
@@ -197,9 +214,9 @@ class _Planner:
             except (InputError, ModelError) as error:
                 self.steps[need] = Step(need, State.FAILED, str(error))
             except Exception as error:
-                if not (fault := user_fault(error)):
+                if not (problem := user_fault(error)):
                     raise
-                self.steps[need] = Step(need, State.FAILED, fault)
+                self.steps[need] = Step(need, State.FAILED, problem)
             self._open.pop()
         return self.steps[need]
 
@@ -258,7 +275,7 @@ class _Planner:
 
 
 def _held_up(need: StepId, upstream: Sequence[Step]) -> tuple[State, str]:
-    """The state and the reason of a step that cannot start, naming the first cause."""
+    """Return the state and the reason of a step that cannot start, naming the first cause."""
     step = next((each for each in upstream if each.state != State.MISSING), upstream[0])
     name = step.need.stage + (f" of {step.need.video}" if step.need.video not in (need.video, None) else "")
     if step.state == State.FAILED:

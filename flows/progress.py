@@ -30,7 +30,7 @@ class _Work:
 
 
 class ProgressDisplay:
-    """Follows pieces of work by name. `log` also gets every line."""
+    """Shows the progress of named pieces of work. `log` also gets every line."""
 
     def __init__(
         self, pieces: int, log: Callable[[str], None] = lambda line: None, *, quiet: bool = False
@@ -58,12 +58,14 @@ class ProgressDisplay:
             self._cell.draw(at_once=True)
 
     def start(self, name: str) -> None:
+        """Add a bar for a piece of work, in place of any earlier one of that name."""
         if earlier := self._work.get(name):
             self._bars.remove_task(earlier.bar)
         now = time.monotonic()
         self._work[name] = _Work(self._bars.add_task(name, total=None, left=""), now, now)
 
     def advance(self, name: str, done: int, total: int) -> None:
+        """Show that a piece of work has reached `done` of `total`, with the time that is left."""
         if (work := self._work.get(name)) is None:
             return
         now = time.monotonic()
@@ -84,6 +86,7 @@ class ProgressDisplay:
                 self._console.print(f"{name} {left}")
 
     def finish(self, name: str, outcome: str) -> None:
+        """Remove the bar of a piece of work, and report how it ended."""
         self._finished += 1
         if work := self._work.pop(name, None):
             self._bars.remove_task(work.bar)
@@ -97,6 +100,7 @@ class ProgressDisplay:
             self.say(line)
 
     def say(self, line: str) -> None:
+        """Print a line, and pass it to `log`."""
         self._log(line)
         self._console.print(line)
 

@@ -20,6 +20,8 @@ _MOST_REASONS = 10
 
 @dataclass(frozen=True)
 class ResultSet:
+    """Holds the current results of some stages for a set of videos, and why any video lacks them."""
+
     store: Store
     addresses: dict[str, dict[str, Address]]
     """By video and stage, for the videos that have all the stages."""
@@ -27,6 +29,7 @@ class ResultSet:
 
     @classmethod
     def compute(cls, study: StudyFolder, stages: Sequence[str], videos: Sequence[str]) -> Self:
+        """Bring `stages` up to date for `videos`, and return the results of the videos that have them all."""
         plan = run(study, stages, videos)
         addresses = {}
         for video in videos:
@@ -37,18 +40,21 @@ class ResultSet:
 
     @property
     def reasons(self) -> list[str]:
-        """Why the other videos lack them."""
+        """Return sentences that say why the other videos lack their results."""
         return _reasons(self.plan)
 
     @property
     def failed(self) -> bool:
+        """Return whether any step has failed."""
         return bool(self.plan.having(State.FAILED))
 
     @property
     def stand_in(self) -> str | None:
+        """Return the notice of a stand-in model that any of the results rests on, or None."""
         return next((step.stand_in for step in self.plan.steps.values() if step.stand_in), None)
 
     def whole(self, purpose: str) -> Self:
+        """Return this set, or raise with `purpose` and the reasons if any video lacks its results."""
         if self.reasons:
             raise InputError("\n".join([purpose, *self.reasons]))
         return self
@@ -62,20 +68,22 @@ class ResultSet:
         return {video: stages[stage].path for video, stages in self.addresses.items()}
 
     def keys(self, video: str) -> list[str]:
+        """Return the keys of a video's results, one for each stage."""
         return [address.key for address in self.addresses[video].values()]
 
     def open(self, video: str) -> dict[str, xr.Dataset]:
+        """Open a video's results, and return them by stage."""
         return {stage: open_result(self.store.path(at)) for stage, at in self.addresses[video].items()}
 
     def inputs_of(self, need: StepId) -> dict[str, xr.Dataset]:
-        """The results that a current step was computed from."""
+        """Open the results that a current step was computed from, and return them by name."""
         job = self.plan.steps[need].job
         assert job
         return {name: open_result(self.store.path(at)) for name, at in job.inputs.items()}
 
 
 def _reasons(plan: Plan) -> list[str]:
-    """The first causes only."""
+    """Return why steps are not current, naming the first causes only."""
     stuck = [step for step in plan.steps.values() if step.state != State.CURRENT and not step.is_evicted]
     first: dict[tuple[str | None, str], str] = {}
     for step in stuck:

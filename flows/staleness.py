@@ -17,7 +17,7 @@ Index = Mapping[str, Address]
 
 @dataclass(frozen=True)
 class Staleness:
-    """What is known against the listed results. Nothing is, of a video whose recording is not there."""
+    """Says which listed results are out of date. A video whose recording is not there is not judged."""
 
     replaced: set[str] = field(default_factory=set)
     """The videos whose file is now another recording."""
@@ -48,7 +48,7 @@ def find_stale(study: StudyFolder, indexes: Mapping[str, Index]) -> Staleness:
 
 
 def _is_there(study: StudyFolder, video: str) -> bool:
-    """A link into a share that is not mounted is not."""
+    """Return whether a video's recording is there. A link into a share that is not mounted is not."""
     with suppress(InputError):
         return bool(study.changed_s(video))
     return False

@@ -12,6 +12,8 @@ _MOST_ROWS = 100
 
 @dataclass(frozen=True)
 class RunSummary:
+    """Describes what a run did, for Prefect's log and UI."""
+
     plan: Plan
     outcome: RunOutcome
     resting: Sequence[Step]
@@ -19,6 +21,7 @@ class RunSummary:
 
     @property
     def headline(self) -> str:
+        """Return one line with the counts of steps done and failed, or why the run stopped early."""
         outcome = self.outcome
         if outcome.stopped:
             return f"Stopped early: {outcome.stopped.cause}."
@@ -32,6 +35,7 @@ class RunSummary:
         return " ".join([*idle, *(f"{what}: {count}." for what, count in counts.items() if count)])
 
     def markdown(self) -> str:
+        """Return the headline, a table of counts for each stage and a list of the failures, as Markdown."""
         outcome = self.outcome
         columns = {
             "Done now": outcome.done,

@@ -26,6 +26,7 @@ for group in (pipeline, prompts, models, scores, exports, maintenance):
 
 
 def main() -> None:
+    """Run the command line. An expected error is printed without a traceback, and sets the exit status."""
     gc.set_threshold(50_000)  # A large study's plan is a million objects, and none of them is garbage.
     try:
         commands(prog_name="surgtwin")

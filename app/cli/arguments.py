@@ -12,6 +12,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def rate(fps: float | None) -> float | None:
+    """Return a frame rate as it was given, and raise unless it is finite and above 0."""
     if fps is not None and not 0 < fps < math.inf:
         raise typer.BadParameter("a frame rate must be above 0.")
     return fps
@@ -24,6 +25,7 @@ ClassNames = Annotated[
 
 
 def class_names(pairs: list[str] | None) -> dict[str, str]:
+    """Return the new name of each class from the `--map CLASS=NAME` options. An empty one leaves it out."""
     if wrong := [pair for pair in pairs or () if "=" not in pair]:
         raise typer.BadParameter(f"write --map {wrong[0]}=NAME, or --map {wrong[0]}= to leave the class out.")
     return {old.strip(): new.strip() for old, _, new in (pair.rpartition("=") for pair in pairs or ())}

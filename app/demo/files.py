@@ -13,6 +13,7 @@ VIDEO_FPS = 4
 
 
 def write_operation(root: Path, name: str, phantom: Phantom) -> None:
+    """Write a phantom's video, its prompts and its phase labels into the study at `root`."""
     operation = phantom.operation
     frames = range(operation.duration_s * VIDEO_FPS)
     prompts: list[dict[str, object]] = []
@@ -41,7 +42,7 @@ def write_operation(root: Path, name: str, phantom: Phantom) -> None:
 
 
 def _marks(mask: np.ndarray) -> list[dict[str, object]]:
-    """What a careful user would do: a box and a click when an instance appears, `gone` when it has left."""
+    """Return a careful user's prompt: a box and a click when an instance appears, `gone` when it has left."""
     y, x = np.nonzero(mask)
     if not len(x):
         return [{"kind": "gone"}]

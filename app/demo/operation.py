@@ -1,4 +1,4 @@
-"""The script of a phantom operation: which phase it is in, and where each organ and instrument is.
+"""The course of a phantom operation: which phase it is in, and where each organ and instrument is.
 
 Positions are in half picture heights from the centre, with y downwards. Nearness runs from 0 to 1.
 """
@@ -16,7 +16,7 @@ INSTANCES = Procedure().instances
 
 @dataclass(frozen=True)
 class Limb:
-    """A tapering capsule. Everything that moves is made of these."""
+    """Describes a tapering capsule. Everything that moves is made of these."""
 
     instance: str
     material: str
@@ -36,7 +36,7 @@ _PORTS = {
     "irrigator": (2.0 - 0.65j, "steel"),
 }
 # For each phase: where each instance in view works.
-_SCRIPT: tuple[dict[str, complex], ...] = (
+_LAYOUTS: tuple[dict[str, complex], ...] = (
     {"gallbladder": -0.35 - 0.12j, "left_grasper": -0.62 - 0.2j},
     {"gallbladder": -0.4 - 0.42j, "left_grasper": -0.66 - 0.5j, "hook": 0.42 + 0.5j},
     {"gallbladder": -0.42 - 0.4j, "left_grasper": -0.68 - 0.46j, "clipper": 0.4 + 0.5j},
@@ -50,6 +50,8 @@ _SWAP_S = 0.45
 
 
 class Operation:
+    """Decides the phase and the layout of one phantom operation at each time. A seed varies both."""
+
     def __init__(self, seed: int, phase_s: tuple[int, int] = (4, 5)) -> None:
         """Each phase lasts a whole number of seconds within `phase_s`."""
         self.seed = seed
@@ -59,23 +61,25 @@ class Operation:
         # Phases change half-way between two samples, so that each sample's truth is plain.
         self._changes = np.r_[0, lengths.cumsum()] - 0.5
         self._shift = complex(*random.uniform(-0.1, 0.1, 2))
-        self._habits = {name: random.uniform(0, 2 * math.pi, 2) for name in (*INSTANCES, "camera")}
-        self._build = random.uniform(0.9, 1.1)
+        self._wander_offsets = {name: random.uniform(0, 2 * math.pi, 2) for name in (*INSTANCES, "camera")}
+        self._organ_scale = random.uniform(0.9, 1.1)
 
     def phase(self, time_s: float) -> int:
+        """Return the number of the true phase at a time."""
         return int(np.searchsorted(self._changes[1:-1], time_s, side="right"))
 
     def camera(self, time_s: float) -> complex:
-        """How far the scene has drifted in the picture."""
+        """Return how far the scene has drifted in the image, as x + iy."""
         return self._shift + 0.06 * self._wander("camera", 0.5 * time_s)
 
     def limbs(self, time_s: float) -> list[Limb]:
+        """Return the capsules that make up the instances in view at a time."""
         limbs = []
-        for instance in _SCRIPT[self.phase(time_s)]:
+        for instance in _LAYOUTS[self.phase(time_s)]:
             at = self._position(instance, time_s)
             if instance == "gallbladder":
                 neck = at + (_NECK - at) * (0.75 if self.phase(time_s) == 4 else 1)
-                radii = (0.37 * self._build, 0.13)
+                radii = (0.37 * self._organ_scale, 0.13)
                 limbs.append(Limb(instance, "gallbladder", at, neck, radii, (0.42, 0.36)))
             elif instance == "specimen_bag":
                 limbs.append(
@@ -88,18 +92,18 @@ class Operation:
     def _position(self, instance: str, time_s: float) -> complex:
         """Near a change of phase an instance glides to its next place, or in or out of the picture."""
         phase = self.phase(time_s)
-        place = _SCRIPT[phase][instance]
+        place = _LAYOUTS[phase][instance]
         outside = _PORTS[instance][0] if instance in _PORTS else place + 2j
         for neighbour, change in ((phase - 1, self._changes[phase]), (phase + 1, self._changes[phase + 1])):
             closeness = max(0.0, 1 - abs(time_s - change) / _SWAP_S) ** 2
-            if 0 <= neighbour < len(_SCRIPT):
-                there = _SCRIPT[neighbour].get(instance)
+            if 0 <= neighbour < len(_LAYOUTS):
+                there = _LAYOUTS[neighbour].get(instance)
                 place += closeness * (outside - place if there is None else (there - place) / 2)
         held = "gallbladder" if instance == "left_grasper" else instance
         return place + 0.08 * self._wander(held, time_s)
 
     def _wander(self, name: str, time_s: float) -> complex:
-        first, second = self._habits[name]
+        first, second = self._wander_offsets[name]
         return complex(math.sin(1.1 * time_s + first), math.sin(0.8 * time_s + second))
 
 

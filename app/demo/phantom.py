@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from surgtwin.demo.operation import INSTANCES, Limb, Operation
 
 _FIELD_OF_VIEW = 1.42
-_SHEET = 640
-_SHEET_REACH = 1.8
+_TEXTURE_SIDE = 640
+_TEXTURE_REACH = 1.8
 
 # Colour, how much the noise shows in it, gloss, and how much the noise bends the surface.
 _MATERIALS = {
@@ -26,6 +26,8 @@ _MATERIALS = {
 
 
 class View(NamedTuple):
+    """Holds one rendered frame, with its true masks and disparity."""
+
     rgb: np.ndarray
     """(height, width, 3) uint8."""
     label_map: np.ndarray
@@ -43,6 +45,8 @@ class _Surface(NamedTuple):
 
 
 class Phantom:
+    """Renders the frames of a phantom operation."""
+
     def __init__(self, operation: Operation, width: int = 640, height: int = 360) -> None:
         self.operation, self.width, self.height = operation, width, height
         x, y = ((torch.arange(side) + 0.5 - side / 2) / (height / 2) for side in (width, height))
@@ -54,10 +58,11 @@ class Phantom:
         self._skin = torch.stack([self._noise(24), self._noise(22), self._noise(22), _veins(self._noise(9))])
 
     def view(self, time_s: float) -> View:
+        """Render the frame at a time, with its true masks and disparity."""
         at = self._pixels - self.operation.camera(time_s)
         breathing = 0.015j * math.sin(1.4 * time_s) * (1 + at.imag)
-        sheet = _look_up(self._abdomen, at + breathing)
-        surface = _Surface(sheet[:3], torch.complex(sheet[3], sheet[4]), sheet[5], sheet[6])
+        texture = _look_up(self._abdomen, at + breathing)
+        surface = _Surface(texture[:3], torch.complex(texture[3], texture[4]), texture[5], texture[6])
         label_map = torch.zeros(at.shape, dtype=torch.uint8)
         for limb in self.operation.limbs(time_s):
             label_map[self._draw(limb, at, surface)] = 1 + INSTANCES.index(limb.instance)
@@ -100,8 +105,8 @@ class Phantom:
         return seen
 
     def _paint_abdomen(self) -> Tensor:
-        """Liver above and fat below, as a sheet with the channels of a `_Surface`."""
-        x = torch.linspace(-_SHEET_REACH, _SHEET_REACH, _SHEET)
+        """Liver above and fat below, as a texture with the channels of a `_Surface`."""
+        x = torch.linspace(-_TEXTURE_REACH, _TEXTURE_REACH, _TEXTURE_SIDE)
         y = x[:, None]
         below_edge = y - 0.32 - 0.1 * x + 0.13 * self._noise(5, octaves=2)
         fat = (below_edge / 0.02).sigmoid()
@@ -127,19 +132,21 @@ class Phantom:
         return torch.cat([liver.lerp(omentum, fat) * crease, tilt_and_gloss])
 
     def _noise(self, cells: int, octaves: int = 3) -> Tensor:
-        """A smooth random sheet of unit spread, whose coarsest features are 1/cells of its side."""
+        """A smooth random texture of unit spread, whose coarsest features are 1/cells of its side."""
         layers = (
             torch.randn(1, 1, cells * 2**n, cells * 2**n, generator=self._random) / 2**n
             for n in range(octaves)
         )
-        sheet = torch.cat([F.interpolate(layer, _SHEET, mode="bicubic")[0] for layer in layers]).sum(0)
-        return (sheet - sheet.mean()) / sheet.std()
+        texture = torch.cat([F.interpolate(layer, _TEXTURE_SIDE, mode="bicubic")[0] for layer in layers]).sum(
+            0
+        )
+        return (texture - texture.mean()) / texture.std()
 
 
 def _veins(noise: Tensor) -> Tensor:
     return (-((noise / 0.09) ** 2)).exp()
 
 
-def _look_up(sheet: Tensor, at: Tensor) -> Tensor:
-    grid = torch.view_as_real(at / _SHEET_REACH)[None]
-    return F.grid_sample(sheet[None], grid, padding_mode="reflection", align_corners=False)[0]
+def _look_up(texture: Tensor, at: Tensor) -> Tensor:
+    grid = torch.view_as_real(at / _TEXTURE_REACH)[None]
+    return F.grid_sample(texture[None], grid, padding_mode="reflection", align_corners=False)[0]

@@ -43,7 +43,10 @@ say = partial(console.print, soft_wrap=True)
 
 
 def run_demo(root: Path, operations: Mapping[str, Operation] = OPERATIONS) -> None:
-    """Run again on the same folder, it carries on where it stopped."""
+    """Make a study of phantom operations, train a small DT Former, explain it, and write the report.
+
+    Run again on the same folder, it carries on where it stopped.
+    """
     keep_private()
     if not (root / _MARKER).exists() and any(root.glob("[!.]*")):
         raise SettingsError(f"{root} holds other files. Give the demo a new or empty folder.")
@@ -65,7 +68,7 @@ def run_demo(root: Path, operations: Mapping[str, Operation] = OPERATIONS) -> No
 
 
 def mask_iou(masks: xr.DataArray | xr.DataTree, phantom: Phantom) -> float:
-    """The mean over each frame and instance that is in the truth or in `masks`."""
+    """Return the mean IoU over each frame and instance that is in the phantom's truth or in `masks`."""
     scores = []
     for time_s, found in zip(masks["time_s"].to_numpy(), masks.to_numpy(), strict=True):
         truth = phantom.view(time_s).label_map == np.arange(1, len(INSTANCES) + 1)[:, None, None]

@@ -32,6 +32,7 @@ _BATCH = 4
 def fit_stand_in(
     folder: Path, steps: int = 240, report: Callable[[int, int], None] = lambda *_: None
 ) -> None:
+    """Fit a depth decoder on phantoms over a frozen DINOv2, and save the whole model to `folder`."""
     torch.manual_seed(0)
     placement = Placement.choose("float32")
     model = DepthAnythingForDepthEstimation(DepthAnythingConfig(stand_in=NOTICE))

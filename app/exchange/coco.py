@@ -12,6 +12,7 @@ from surgtwin.methods.coordinates import Inputs, source_size
 
 
 def as_coco(video: str, recording: Recording, inputs: Inputs) -> bytes:
+    """Return a video's masks as COCO JSON, with an image entry for each sampled frame."""
     masks, files = inputs["masks"], recording.files()
     size, (height, width) = source_size(masks), masks["mask"].shape[2:]
     rows, columns = (

@@ -22,7 +22,7 @@ from surgtwin.training.leaks import part_of_training
 
 
 class Export(OutputFolder):
-    """A folder with a file for each video. An earlier export there is replaced whole, never mixed in."""
+    """Writes a file for each video. An earlier export in the folder is replaced whole, never mixed in."""
 
     def __init__(self, folder: Path, study: StudyFolder, form: str, ending: str) -> None:
         super().__init__(folder, f"{form} export", study.store, is_handed_on=True)
@@ -73,7 +73,10 @@ def export_masks(study: StudyFolder, videos: Sequence[str], folder: Path) -> Res
 
 
 def _frames(inputs: Inputs) -> pd.DataFrame:
-    """A frame lasts until the next. The last one, and one before a gap, lasts one usual step."""
+    """Return a row for each frame, with its predicted phase and how long it lasts.
+
+    A frame lasts until the next. The last one, and one before a gap, lasts one usual step.
+    """
     result, time_s = inputs["phase"], inputs["phase"]["time_s"].to_numpy()
     step_s, until_next = step_of(result) or 1.0, np.diff(time_s, append=np.inf)
     predicted = result["predicted"].to_numpy()

@@ -21,7 +21,7 @@ from surgtwin.training.phase.clip_task import TIMESFORMER
 
 @dataclass(frozen=True)
 class TeCNOOptions:
-    """What TeCNO's temporal checkpoint does not say about itself."""
+    """Holds what TeCNO's temporal checkpoint does not say about itself."""
 
     frame_model: Path | None = None
     relu: bool = False
@@ -29,7 +29,10 @@ class TeCNOOptions:
 
 
 def import_model(study: StudyFolder, file: Path, name: str | None, fps: float, tecno: TeCNOOptions) -> Path:
-    """`fps` is the rate that the model was trained at. Returns what was written."""
+    """Convert a published checkpoint into `models/`, and return the folder or file that was written.
+
+    `fps` is the rate that the model was trained at.
+    """
     layout, weights = published.read(file)
     if layout == "timesformer":
         return _put_timesformer(study.root / TIMESFORMER, weights)
@@ -103,7 +106,10 @@ def _tecno(
 
 
 def _frame_model(study: StudyFolder, folder: Path, file: Path | None, shape: InputShape) -> str | None:
-    """With any other ResNet-50's features the model would run, and be wrong."""
+    """Store TeCNO's frame model and return its name, or None if the study brings its own features.
+
+    With any other ResNet-50's features the model would run, and be wrong.
+    """
     if file is None and study.settings.of(FeatureSettings).folder:
         return None
     if file is None:

@@ -21,6 +21,8 @@ from surgtwin.stages.base.context import Context
 
 @dataclass(frozen=True)
 class Imported:
+    """Holds one video's prompt file after an import, and counts the prompts added and left out."""
+
     revision: PromptRevision
     added: int
     """Prompts, which may have several rows each."""
@@ -35,7 +37,10 @@ def import_prompts(
     mapping: Mapping[str, str],
     numbering_fps: float | None,
 ) -> dict[str, Imported]:
-    """Adds to what the videos have. Nothing is written unless every file can be used."""
+    """Add the annotations in `paths` to the videos' prompts, and return the outcome for each video.
+
+    Nothing is written unless every file can be used.
+    """
     study.require([video] if video else [])
     if numbering_fps is not None and not LEAST_FPS <= numbering_fps <= MOST_FPS:
         raise SettingsError(f"--numbering-fps must lie between {LEAST_FPS} and {MOST_FPS}.")
@@ -73,11 +78,11 @@ def _by_video(
         grouped[named[annotation.source]].append(annotation)
     if only and only in grouped:
         return {only: grouped[only]}
-    if not (strays := grouped.pop(None, [])) and not only:
+    if not (unmatched := grouped.pop(None, [])) and not only:
         return {name: each for name, each in grouped.items() if name}
-    origins = {_origin(annotation): annotation.source for annotation in (annotations if only else strays)}
+    origins = {_origin(annotation): annotation.source for annotation in (annotations if only else unmatched)}
     if only and len(origins) == 1 and not grouped:
-        return {only: strays}
+        return {only: unmatched}
     found = ", ".join(repr(source) for source in list(origins.values())[:10])
     if only:
         raise SettingsError(f"The annotations are of other videos than {only}: {found}.")
@@ -85,7 +90,7 @@ def _by_video(
 
 
 def _origin(annotation: FrameAnnotation) -> object:
-    """The same for all sheets of one video."""
+    """Return a value that is the same for all annotations of one video."""
     return (
         (PurePosixPath(annotation.source).parent, numbered(annotation.source)[0])
         if annotation.is_complete
@@ -151,7 +156,7 @@ class _Video:
             raise InputError(f"{annotation.source}: {problem}") from None
 
     def _named(self, annotations: Sequence[FrameAnnotation]) -> dict[str, Shape]:
-        """By instance. A track keeps its name until it leaves."""
+        """Return the shapes on one frame by instance. A track keeps its name until it leaves."""
         drawn = [
             shape.fitted(annotation.size, self._source.size)
             for annotation in annotations
@@ -184,7 +189,7 @@ class _Video:
 
 
 def _joined(first: Shape, second: Shape) -> Shape:
-    """An instrument behind tissue is often drawn in pieces."""
+    """Return two shapes of one instance as one. An instrument behind tissue is often drawn in pieces."""
     if first.box and second.box:
         raise ValueError(f"there are two boxes of {first.label}, and an instance is one object.")
     mask = first.mask | second.mask if first.mask and second.mask else first.mask or second.mask

@@ -28,7 +28,10 @@ _LINE = 21
 def export_overlay_videos(
     study: StudyFolder, model: str | None, videos: Sequence[str], folder: Path
 ) -> ResultSet:
-    """Without a model, they show the masks alone."""
+    """Write each video as an MP4 with its masks and explanations, and return the results behind them.
+
+    Without a model, they show the masks alone.
+    """
     export = Export(folder, study, "mp4", ".mp4")
     names = Pseudonyms(study)
     if model:
@@ -69,8 +72,10 @@ def _picture(
     pen, top = ImageDraw.Draw(picture), frame.height + 8
     large, small = ImageFont.load_default(19), ImageFont.load_default(15)
 
-    verdict, reasons = (sentences.verdict(row), " ".join(sentences.reasons(row))) if sentences else ("", "")
-    pen.text((_MARGIN, top), f"{clock(images.time_s[row])}   {verdict}", "white", large)
+    prediction, reasons = (
+        (sentences.verdict(row), " ".join(sentences.reasons(row))) if sentences else ("", "")
+    )
+    pen.text((_MARGIN, top), f"{clock(images.time_s[row])}   {prediction}", "white", large)
     if stand_in:
         pen.text((_WIDTH - _MARGIN, top + 3), "Rests on a stand-in model", "#ffb454", small, "ra")
     for number, line in enumerate(textwrap.wrap(reasons, 112, max_lines=4)):

@@ -44,7 +44,10 @@ def forget(study: StudyFolder, video: str, confirm: Callable[[list[str]], object
 
 
 class VideoResults:
-    """Of every recording that has had this name, unless another video now has that recording."""
+    """Finds and erases everything that was made from one video.
+
+    It covers every recording that has had this name, unless another video now has that recording.
+    """
 
     def __init__(self, study: StudyFolder, video: str) -> None:
         self._study, self._store, self._video = study, study.store, video
@@ -65,7 +68,7 @@ class VideoResults:
         """Copies of the recording, and its earlier names, lose their results too."""
 
     def models(self) -> list[str]:
-        """Those that were trained or chosen on it, and whose cards name it."""
+        """Return the models that were trained or validated on the video, and whose cards name it."""
         cards = [
             *self._study.root.glob("models/*/card.json"),
             *self._study.root.glob("models/*/prompter.json"),
@@ -77,18 +80,20 @@ class VideoResults:
         )
 
     def originals(self) -> list[str]:
-        """The user's own files, which are never removed."""
+        """Return the user's own files of the video, which are never removed."""
         return [shown(path) for name in self.names for path in self._study.files_of(name)]
 
     def out_of_reach(self) -> list[Path]:
-        """Folders outside the study that were written to, and are not there now."""
+        """Return the folders outside the study that were written to, and are not there now."""
         inside = self._study.root
         return [
             each for each in self._store.outputs() if not each.exists() and not each.is_relative_to(inside)
         ]
 
     def erase(self) -> tuple[list[Path], list[Path]]:
-        """Returns the folders that it removed outputs from, and the outputs left because a user changed them.
+        """Remove the video's results, and the reports, tables and exports that hold it.
+
+        Return the folders that outputs were removed from, and the outputs left because a user changed them.
 
         Whatever leads to the video's results goes last, so that a killed call can be repeated.
         """
@@ -106,7 +111,7 @@ class VideoResults:
                     if len(kept) < len(index):
                         each.set_index(video, kept if video is None or _has_own(kept) else [])
             for path in (
-                *self._scraps(),
+                *self._paths_to_remove(),
                 *map(store.path, sorted(shared, key=lambda at: at.content == STUDY)),
             ):
                 remove(path)
@@ -116,7 +121,7 @@ class VideoResults:
         return changed, [folder / name for folder, (_, left) in outputs.items() for name in left]
 
     def _shared_results(self) -> set[Address]:
-        """Study-wide results that it went into, as a neuron's example, and all that was made of those."""
+        """Return the study-wide results that it went into, as a neuron's example, and all made of those."""
         store, shared = self._store, set[Address]()
         for address in store.results(STUDY):
             recipe = store.recipe(address)
@@ -128,7 +133,7 @@ class VideoResults:
             address for address, recipe in recipes if recipe and keys & set(recipe.inputs.values())
         }
 
-    def _scraps(self) -> Iterator[Path]:
+    def _paths_to_remove(self) -> Iterator[Path]:
         store = self._store
         for folder in (store.root / "results", *(store.work / kind for kind in NOTES)):
             yield from (folder / content for content in self._contents)

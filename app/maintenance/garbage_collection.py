@@ -17,6 +17,8 @@ from surgtwin.storage_schema.store import FORMER_NAMES, NOTES, Store
 
 @dataclass(frozen=True)
 class FreedSpace:
+    """Says how much disk space `gc` freed, or would free in a dry run."""
+
     unused_bytes: int
     frames_bytes: int
     in_grace: int
@@ -31,6 +33,11 @@ def collect(
     dry_run: bool,
     drops_corrupted: bool = False,
 ) -> FreedSpace:
+    """Remove the results that nothing has referred to for `grace_days`, and return the space freed.
+
+    `evicts_frames` also removes frames that can be decoded again. `drops_corrupted` lets go of the results on
+    corrupted videos.
+    """
     with (store := study.store).alone():
         deadline = (now := time.time()) - grace_days * 86400
         plan = make_plan(study)
@@ -71,7 +78,7 @@ def _has_ended(study: StudyFolder, indexes: Store, drops_corrupted: bool) -> boo
 
 
 def _with_inputs(store: Store, roots: set[Address]) -> set[str]:
-    """Their keys, and those of all that they were computed from."""
+    """Return the keys of these results, and those of all that they were computed from."""
     by_key = {address.key: address for address in store.results()}
     wanted, unread = set[str](), [address.key for address in roots]
     while unread:
@@ -93,12 +100,15 @@ def _leftovers(store: Store, wanted: set[str]) -> Iterator[Path]:
 
 
 def _spare_frames(plan: Plan) -> set[Address]:
-    """Those whose recording is there to give them back. Decoding is quick beside whatever reads them."""
+    """Return the frames whose recording is there to give them back.
+
+    Decoding is quick beside whatever reads them.
+    """
     return {s.address for s in plan.steps.values() if s.need.stage == Frames.name and s.computed}
 
 
 def _corrupted_frames(store: Store, ended: list[Store]) -> set[Address]:
-    """What a killed `evaluate --robustness` has left."""
+    """Return the frames that a killed `evaluate --robustness` has left."""
     trials = (
         each for each in store.with_experiments() if UNDER in (each.experiment or "") and each not in ended
     )

@@ -15,7 +15,7 @@ from surgtwin.storage_schema.store import Store
 
 
 class Health(NamedTuple):
-    """What `verify` found."""
+    """Holds what `verify` found."""
 
     results: int
     """How many were read."""
@@ -26,9 +26,9 @@ class Health(NamedTuple):
 
 def verify_study(study: StudyFolder) -> Health:
     """Read all results and weights. Whatever is found damaged is refused from then on."""
-    count, faults = verify_store(study.store)
-    if faults:
-        faults.append(
+    count, problems = verify_store(study.store)
+    if problems:
+        problems.append(
             "`surgtwin run` computes again those that are needed, and `surgtwin gc` frees the others."
         )
     models = []
@@ -37,12 +37,12 @@ def verify_study(study: StudyFolder) -> Health:
             kind.read_whole(folder, study.store.digests, afresh=True)
             models.append(folder.name)
         except InputError as error:
-            faults.append(str(error))
-    return Health(count, models, faults + verify_weights(study.root, study.store))
+            problems.append(str(error))
+    return Health(count, models, problems + verify_weights(study.root, study.store))
 
 
 def listings(store: Store, without: Collection[str] = ()) -> tuple[dict[Address, set[str]], list[str]]:
-    """The videos under which each result is listed, and a sentence for each index that cannot be read."""
+    """Return the videos under which each result is listed, and a sentence for each unreadable index."""
     listed, unreadable = defaultdict(set), []
     for each in (each for each in store.with_experiments() if each.experiment not in without):
         for video in (None, *each.videos()):
@@ -54,8 +54,8 @@ def listings(store: Store, without: Collection[str] = ()) -> tuple[dict[Address,
 
 
 def verify_store(store: Store) -> tuple[int, list[str]]:
-    """The number of results, and a sentence for each fault."""
-    listed, faults = listings(store)
+    """Check every result's bytes. Return the number of results, and a sentence for each problem."""
+    listed, problems = listings(store)
     results = sorted({*store.results(), *listed}, key=lambda address: address.path)
     with ProgressDisplay(1) as display:
         display.start("verify")
@@ -63,5 +63,5 @@ def verify_store(store: Store) -> tuple[int, list[str]]:
             display.advance("verify", done, len(results))
             if problem := verify(store.path(address)):
                 whose = ", ".join(sorted(listed.get(address, ["no video"]))[:3])
-                faults.append(f"{address.stage} of {whose} is damaged: {problem} (store/{address.path}).")
-    return len(results), faults
+                problems.append(f"{address.stage} of {whose} is damaged: {problem} (store/{address.path}).")
+    return len(results), problems

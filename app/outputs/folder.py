@@ -22,7 +22,7 @@ JOURNAL = ".surgtwin-files.jsonl"
 
 
 class Record(NamedTuple):
-    """One line of the journal."""
+    """Holds one line of the journal: a file that surgtwin wrote, and the digest of its bytes."""
 
     file: str
     sha256: str

@@ -22,7 +22,7 @@ _SHOWN = ("frames", "prompts", "masks", "depth")
 
 
 class RedactedVideo:
-    """One video's pictures, blanked by whichever of the stages `outside` and `redaction` are in `inputs`."""
+    """Draws one video's images, blanked by the stages `outside` and `redaction` if `inputs` has them."""
 
     def __init__(self, inputs: Inputs) -> None:
         self.inputs, self.time_s = inputs, inputs["frames"]["time_s"].to_numpy()
@@ -31,20 +31,25 @@ class RedactedVideo:
         """Changes whenever a picture would."""
 
     def frame(self, row: int, width: int) -> Image.Image:
+        """Return the redacted frame `row`, scaled to `width`."""
         return self._shown(self._rgb(row), row, width)
 
     def with_masks(self, row: int, width: int) -> Image.Image:
+        """Return the redacted frame `row` with its masks drawn on it, if the video has any."""
         if self.blank[row] or "masks" not in self.inputs:
             return self.frame(row, width)
         masks = self.inputs["masks"]["mask"][row].to_numpy() & self._visible(row)
         return overlaid(self.frame(row, width), masks)
 
     def depth(self, row: int, width: int) -> Image.Image:
-        """A face or a name can be recognised by its depth too."""
+        """Return a frame's disparity as a colour image, redacted like the frame.
+
+        A face or a name can be recognised by its depth too.
+        """
         return self._shown(heat(self.inputs["depth"]["disparity"][row].to_numpy()), row, width)
 
     def size(self, width: int) -> tuple[int, int]:
-        """The height is even, as video encoders need."""
+        """Return an image's (width, height) at this width. The height is even, as video encoders need."""
         sizes = self.inputs["frames"].sizes
         return width, 2 * max(1, round(width * sizes["y"] / sizes["x"] / 2))
 
@@ -72,13 +77,14 @@ class RedactedVideo:
 
 
 class ScreenedVideos:
-    """The footage of those videos that may be shown. One that could not be screened is not among them."""
+    """Gives the images of the videos that may be shown. One that could not be screened is left out."""
 
     def __init__(self, study: StudyFolder, screened: ResultSet, plan: Plan) -> None:
         self._study, self.screened, self._plan = study, screened, plan
 
     @classmethod
     def screen(cls, study: StudyFolder, videos: Sequence[str]) -> Self:
+        """Compute the frames and the privacy stages that apply, and return the videos that have them."""
         context = Context(study)
         stages = ["frames", *(stage.name for stage in (Outside, Redaction) if stage.applies(context))]
         return cls(study, ResultSet.compute(study, stages, videos), make_plan(study, _SHOWN, videos))
@@ -87,7 +93,7 @@ class ScreenedVideos:
         return video in self.screened.addresses
 
     def images(self, video: str) -> RedactedVideo:
-        """With its masks and depth, if those are current."""
+        """Return a video's redacted images, with its masks and depth if those are current."""
         inputs = self.screened.open(video)
         for step in (self._plan.steps[StepId(stage, video)] for stage in _SHOWN):
             if step.job and step.state == State.CURRENT:

@@ -24,7 +24,7 @@ _COLUMNS = ["shown_as", "video", "content_id"]
 
 
 class Pseudonyms:
-    """The title of each of a study's videos: its alias, or else a pseudonym that follows from its content.
+    """Gives each video a title: its alias, or else a pseudonym that follows from its content.
 
     So a pseudonym survives a rename, and another recording under the same name gets another one.
     """

@@ -1,1 +1,1 @@
-"""What is handed to colleagues: a static report, and videos with overlays."""
+"""`surgtwin report`: static pages on a study, its videos and its models' neurons, to hand to colleagues."""

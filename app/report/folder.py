@@ -17,7 +17,7 @@ _HERE = Path(__file__).parent
 
 
 class ReportFolder(OutputFolder):
-    """The folder of a report."""
+    """Writes a report's pages, images and assets into its folder."""
 
     def __init__(self, root: Path, store: Store | None = None) -> None:
         super().__init__(root, "report", store, is_handed_on=True)

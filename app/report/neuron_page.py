@@ -27,7 +27,11 @@ def neuron_entries(
     screened: ScreenedVideos,
     names: Pseudonyms,
 ) -> list[dict[str, Any]]:
-    """Those that count most in the most frames come first, and have pictures. Dead ones are left out."""
+    """Return what the page shows of each neuron: its cue, its concepts and its example sequences.
+
+    `counts`, (neurons,), says in how many frames each contributes most. Neurons with the highest counts come
+    first, and have images. Dead ones are left out.
+    """
     concepts, method = explained.concepts, explained.stage.method
     peak, time_s = concepts["example_activation"].to_numpy(), concepts["example_time_s"].to_numpy()
     videos = [explained.stage.probe[content] for content in concepts["probe"].to_numpy()]

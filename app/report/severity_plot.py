@@ -13,6 +13,8 @@ _APART = 0.05
 
 
 class Plots(NamedTuple):
+    """Holds what the plots show: each model's colour, the constant answer's accuracy, and the lines."""
+
     tones: dict[str, str]
     constant: float
     panels: dict[str, dict[str, list[dict[Any, Any]]]]
@@ -20,6 +22,7 @@ class Plots(NamedTuple):
 
 
 def severity_plots(figures: pd.DataFrame) -> Plots:
+    """Return the plots of accuracy against severity, from `RobustnessTables.figures`."""
     rows = figures[(figures["metric"] == "accuracy") & (figures["section"] != "groups")]
     is_constant = rows["model"] == CONSTANT
     constant, rows = rows["value"][is_constant].item(), rows[~is_constant]

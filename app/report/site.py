@@ -41,7 +41,10 @@ _STATES = ("frames", "prompts", "masks", "depth", "phase", "explanation")
 
 
 def write_report(study: StudyFolder, models: Sequence[str], root: Path) -> list[str]:
-    """Of the results that there are: it computes explanations, but no new twin. Returns the problems."""
+    """Write a report on the results that there are, and return a sentence for each problem.
+
+    It computes explanations, but no new twin.
+    """
     report = _Report(study, _chosen(study, models), root)
     report.write()
     return [f"{what} {why}" for what, why in report.problems]
@@ -91,7 +94,7 @@ class _Report:
         self.problems += [_Problem(what, str(why)) for why in reasons]
 
     def _ready(self, model: str, videos: Sequence[str]) -> list[str]:
-        """Those that can be explained without a new twin."""
+        """Return the videos that can be explained without a new twin."""
         plan = make_plan(self._study.trying(Experiment.of(model)), ["explanation"], videos)
 
         @cache

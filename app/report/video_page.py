@@ -21,6 +21,8 @@ _TICKS = 8
 
 @dataclass(frozen=True)
 class VideoPage:
+    """Holds what one video's page shows: its images, its true phases and each model's explanations."""
+
     name: str
     images: RedactedVideo
     phases: tuple[str, ...]
@@ -28,6 +30,7 @@ class VideoPage:
     sentences: Mapping[str, FrameSentences]
 
     def write(self, folder: ReportFolder, file: str, most_moments: int, **links: Any) -> None:
+        """Write the page, with images and explanations for at most `most_moments` frames."""
         inputs, time_s = self.images.inputs, self.images.time_s
         lanes = self._lanes()
         names = dict.fromkeys(
@@ -67,7 +70,11 @@ class VideoPage:
         return [lane for lane in zip(names, colours(len(names)), present, strict=True) if lane[2].any()]
 
     def _rows(self, most: int) -> list[int]:
-        """Evenly spaced, and the middles of the longest stretches of one phase, so that short errors show."""
+        """Return the frames to show.
+
+        They are evenly spaced, plus the middles of the longest stretches of one phase, so that short errors
+        show.
+        """
         length = len(self.images.time_s)
         columns = [each.predicted for each in self.sentences.values()] + [self.truth] * (
             self.truth is not None
@@ -105,7 +112,7 @@ class VideoPage:
 
 
 def _path(flags: np.ndarray) -> str:
-    """For SVG: a rectangle for each run, one unit high and one wide for each frame."""
+    """Return an SVG path with a rectangle for each run, one unit high and one wide for each frame."""
     return "".join(f"M{start} 0H{stop}V1H{start}z" for start, stop in runs(flags))
 
 

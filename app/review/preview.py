@@ -22,16 +22,19 @@ if TYPE_CHECKING:
 
 
 class Previewer:
+    """Runs SAM 2 on single frames for the review page, and caches the latest frames' image features."""
+
     def __init__(self, study: StudyFolder) -> None:
         self._study, self._one_at_a_time = study, Lock()
         self._features = lru_cache(maxsize=8)(self._encode)
 
     def prepare(self, session: ReviewSession, row: int) -> None:
+        """Encode a frame ahead of time, so that the first click on it is answered quickly."""
         with self._one_at_a_time:
             self._features(session, row)
 
     def mask(self, session: ReviewSession, row: int, marks: Sequence[PageMark]) -> np.ndarray:
-        """Of the marks of one instance, at working size."""
+        """Return SAM 2's mask for one instance's marks on a frame: (height, width) bool, at working size."""
         nothing = np.zeros(session.sampler.size[::-1], bool)
         if (prompt := as_prompt(map(session.mark, marks), session.sampler.source.size)) is None:
             return nothing

@@ -44,6 +44,7 @@ _HEADERS = {
 
 
 def serve(study: StudyFolder, port: int, opens_browser: bool) -> None:
+    """Print the review page's link, and serve the page until interrupted. In a notebook, return at once."""
     keep_private()
     listener, token = listen(port), secrets.token_urlsafe(24)
     link = f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={token}"
@@ -63,7 +64,7 @@ def serve(study: StudyFolder, port: int, opens_browser: bool) -> None:
 
 
 def _open_privately(link: str, file: Path) -> None:
-    """Through a file, because other users of the machine can read the browser's command line."""
+    """Open the link through a file, because the machine's other users can read the browser's command line."""
     with suppress(OSError):  # The study is read-only, and the link has been printed.
         file.parent.mkdir(parents=True, exist_ok=True)
         file.unlink(missing_ok=True)
@@ -73,6 +74,7 @@ def _open_privately(link: str, file: Path) -> None:
 
 
 def application(study: StudyFolder, token: str) -> FastAPI:
+    """Return the web application behind the review page. All but its static files need `token`."""
     sessions, previewer, tracking = _Sessions(study.root), Previewer(study), TrackingRun(study.root)
 
     @asynccontextmanager
@@ -134,7 +136,10 @@ def application(study: StudyFolder, token: str) -> FastAPI:
 
 
 def _guard(app: FastAPI, token: str) -> None:
-    """The token is not a cookie, which a browser would also send to every other port of this machine."""
+    """Refuse requests that lack the token or name another host.
+
+    The token is not a cookie, which a browser would also send to every other port of this machine.
+    """
 
     @app.middleware("http")
     async def check(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:

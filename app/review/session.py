@@ -26,6 +26,8 @@ _MOST_SUSPECTS = 200
 
 
 class PageMark(BaseModel):
+    """Holds one row of a prompt file, as the review page sends and receives it."""
+
     row: Annotated[int, Field(ge=0)]
     """The frame that it is on, or the first that it affects."""
     instance: str
@@ -48,13 +50,15 @@ class PageMark(BaseModel):
 
 
 def headline(plan: Plan, video: str) -> dict[str, str]:
-    """The state of a video's masks, or of whatever failed before them."""
+    """Return the state and the reason of a video's masks, or of whatever failed before them."""
     steps = [plan.steps[StepId(stage, video)] for stage in ("frames", "prompts", "masks")]
     step = next((step for step in steps if step.state == State.FAILED), steps[-1])
     return {"state": step.state, "reason": step.reason}
 
 
 class ReviewSession:
+    """Gives the review page one video's frames, results and prompts, and saves the edited prompts."""
+
     def __init__(self, study: StudyFolder, name: str) -> None:
         """It keeps showing the results that it opened, while newer ones are being made."""
         self._study, self.name, self._context = study, name, Context(study)
@@ -74,6 +78,7 @@ class ReviewSession:
             }
 
     def overview(self) -> dict[str, Any]:
+        """Return what the page needs to open the video: its times, instances, prompts and suspect frames."""
         source, coordinates = self.sampler.source, self.sampler.coordinates()
         revision = PromptRevision.read(self._study, self.name)
         pictures = revision.file.place(source.timeline, source.size)
@@ -128,12 +133,13 @@ class ReviewSession:
         return [each._asdict() | {"says": CHECKS[each.check]} for each in suspects(quality)[:_MOST_SUSPECTS]]
 
     def picture(self, row: int) -> np.ndarray:
+        """Return a frame as (height, width, 3) uint8, from the store or else decoded from the recording."""
         if "frames" in self._results:
             return self._results["frames"]["rgb"][self._checked(row)].to_numpy()
         return next(self.sampler.blocks(self.sampler.samples[[self._checked(row)]]))[0]
 
     def label_map(self, row: int) -> np.ndarray:
-        """(height, width) uint8: 1 + the number of the pixel's instance, or 0."""
+        """Return a frame's masks as (height, width) uint8: 1 + the number of the pixel's instance, or 0."""
         label_map = np.zeros(self.sampler.size[::-1], np.uint8)
         if "masks" in self._results:
             for number, mask in enumerate(self._results["masks"]["mask"][self._checked(row)].to_numpy(), 1):
@@ -141,15 +147,17 @@ class ReviewSession:
         return label_map
 
     def tracked(self, row: int, instance: str) -> np.ndarray:
+        """Return an instance's stored mask on a frame, (height, width) bool. It is empty if there is none."""
         return self.label_map(row) == 1 + self._instances.index(instance)
 
     def depth(self, row: int) -> Image.Image:
+        """Return a frame's disparity as a colour image. Raise if the depth has not been computed."""
         if "depth" not in self._results:
             raise InputError(f"The depth of {self.name} has not been computed.")
         return heat(self._results["depth"]["disparity"][self._checked(row)].to_numpy())
 
     def save(self, marks: Sequence[PageMark], version: str) -> str:
-        """If the file is still at `version`. Returns the new one."""
+        """Write `marks` as the prompt file, and return its new version. Raise unless it is at `version`."""
         revision, source = PromptRevision.read(self._study, self.name), self.sampler.source
         if revision.version != version:
             raise ChangedMeanwhile(revision.file.path)
@@ -161,7 +169,7 @@ class ReviewSession:
         return revision.changed(new, source).save()
 
     def mark(self, mark: PageMark, when: float = 0) -> Mark:
-        """`when` is for a new one."""
+        """Convert a mark from the page into one of the prompt file. `when` places a new one in time."""
         if mark.instance not in self._instances and (mark.instance, mark.kind) != ("", "auto"):
             raise InputError(f"{mark.instance!r} is not one of [procedure] instances. Load the page again.")
         mask = RunLength.parse(mark.mask) if mark.mask else None

@@ -11,11 +11,14 @@ from surgtwin.inputs import InputError
 
 
 class TrackingRun:
+    """Runs the tracking of one video at a time in a child process."""
+
     def __init__(self, root: Path) -> None:
         self._root, self._video, self._lines = root, "", deque[str](maxlen=1)
         self._process: subprocess.Popen[str] | None = None
 
     def start(self, video: str) -> None:
+        """Start `surgtwin run --to=quality` for a video. Raise if a run is still going."""
         if self.state()["running"]:
             raise InputError(f"{self._video} is still being tracked.")
         command = [sys.executable, "-P", "-m", "surgtwin", "run", str(self._root), "--to=quality"]
@@ -27,12 +30,13 @@ class TrackingRun:
         threading.Thread(target=self._lines.extend, args=[self._process.stdout], daemon=True).start()
 
     def state(self) -> dict[str, Any]:
+        """Return the latest run's video, whether it is running or has failed, and its last line of output."""
         code = self._process.poll() if self._process else 0
         line = "".join(self._lines.copy()).strip()
         return {"video": self._video, "running": code is None, "failed": bool(code), "line": line}
 
     def stop(self) -> None:
-        """The next run carries on from its last checkpoint."""
+        """End the run, if there is one. The next run carries on from its last checkpoint."""
         if self._process:
             self._process.terminate()
             self._process.wait()

@@ -26,7 +26,7 @@ _MOST_NAMES = 5
 
 
 def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
-    """A study-wide stage is listed under every video."""
+    """Return each stage's state and reason, by video. A study-wide stage is listed under every video."""
     return {
         "videos": {
             video: {
@@ -38,6 +38,7 @@ def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
 
 
 def print_status(plan: Plan, videos: Sequence[str], *, with_ids: bool = False) -> None:
+    """Print a table with the state of each stage of each video, and then the summary."""
     failed = {step.need.stage for step in plan.having(State.FAILED)}
     shown = [name for name in plan.stages if name in failed or not (name in STAGES and STAGES[name].is_minor)]
     # Rich takes seconds to lay out a table of thousands of rows.
@@ -58,7 +59,7 @@ def print_status(plan: Plan, videos: Sequence[str], *, with_ids: bool = False) -
 
 
 def print_summary(plan: Plan) -> None:
-    """Each reason once, with the steps that it applies to, failures last. Then the count of each state."""
+    """Print each reason once, with the steps that it applies to, failures last; then each state's count."""
     for state in State:
         stages: dict[tuple[str | None, str], list[str]] = defaultdict(list)
         for step in plan.having(state):
@@ -92,6 +93,7 @@ def print_remarks(joined: Mapping[str, Sequence[str]], models: Mapping[str, Mapp
 
 
 def print_estimate(estimate: WorkEstimate | None) -> None:
+    """Print the time and the disk space that the remaining work needs, if there is an estimate."""
     if estimate is None:
         return
     minutes = math.ceil(estimate.seconds / 60)

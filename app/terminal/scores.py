@@ -24,7 +24,7 @@ def print_evaluation(tables: Evaluation) -> None:
 
 
 def print_scores(score_tables: ScoreTables) -> None:
-    """Every table of one model, or a row for each of several."""
+    """Print every table of one model, or a row for each of several."""
     console.print(score_tables.caption)
     scores, *others = score_tables.models.values()
     if others:
@@ -39,6 +39,7 @@ def print_scores(score_tables: ScoreTables) -> None:
 
 
 def print_robustness(robustness: RobustnessTables) -> None:
+    """Print the scores on corrupted videos and on groups, with their caption and notes."""
     console.print(robustness.caption)
     for title, table in robustness.printed().items():
         _print(title, table)
@@ -47,6 +48,7 @@ def print_robustness(robustness: RobustnessTables) -> None:
 
 
 def print_audit(audit: ExplanationAudit) -> None:
+    """Print the notes and the tables that test one model's explanations."""
     console.print(f"\nExplanations of {audit.model}", style="bold underline")
     console.print("\n".join(audit.notes), soft_wrap=True)
     for name, table in audit.tables.items():
@@ -54,7 +56,7 @@ def print_audit(audit: ExplanationAudit) -> None:
 
 
 def _numbered(confusion: pd.DataFrame) -> pd.DataFrame:
-    """The phases' names are too wide to head columns."""
+    """Return a confusion matrix with numbered columns. The phases' names are too wide to head columns."""
     rows = pd.Index([f"{n} {phase}" for n, phase in enumerate(confusion.index)], name=confusion.index.name)
     return pd.DataFrame(confusion.to_numpy(), rows, [str(n) for n in range(len(rows))])
 

@@ -23,6 +23,8 @@ _SPARSE_STEPS = (2, 5, 10)
 
 
 class Variant(NamedTuple):
+    """Describes one row of an ablation table: a concept set, and a way to select the neurons' examples."""
+
     table: str
     row: str
     concepts: tuple[str, ...]
@@ -30,7 +32,10 @@ class Variant(NamedTuple):
 
 
 def ablation_tables(explained: ExplainedModel) -> dict[str, pd.DataFrame]:
-    """Each table varies one thing about the study's settings. Neurons are annotated on the probe videos."""
+    """Return SurgX's ablations of the concept set, the frame selection and the sequence, by name.
+
+    Each table varies one thing about the study's settings. Neurons are annotated on the probe videos.
+    """
     variants, embed = list(_variants(explained)), explained.stage.embeddings.embed_texts
     space = EmbeddingSpace(
         **{name: explained.concepts[name].to_numpy() for name in EmbeddingSpace.__annotations__}
@@ -94,7 +99,10 @@ def _variants(explained: ExplainedModel) -> Iterator[Variant]:
 
 
 def _figures(metric: str, weights: np.ndarray, assigned: np.ndarray, cosines: np.ndarray) -> dict[str, float]:
-    """The control gives each concept another's text. `p` is how often that does as well."""
+    """Return one metric's figures, beside those of a shuffled control.
+
+    The control gives each concept another's text. `p` is how often that does as well.
+    """
     words, sentences = surgx.mean_cosine(weights, assigned, cosines)
     random, mean = np.random.default_rng(0), (words + sentences) / 2
     orders = (random.permutation(cosines.shape[2]) for _ in range(_SHUFFLES))

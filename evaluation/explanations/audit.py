@@ -33,12 +33,15 @@ DIGITS = 3
 
 @dataclass(frozen=True)
 class ExplanationAudit:
+    """Holds the tables that test one model's explanations, and notes on how to read them."""
+
     model: str
     tables: Mapping[str, pd.DataFrame]
     notes: list[str]
 
     @classmethod
     def of(cls, explained: ExplainedModel, *, ablates: bool = True) -> Self:
+        """Run the tests on a model's explanations. `ablates=False` leaves out SurgX's ablation tables."""
         concepts, videos = explained.concepts, explained.held_out
         notes = [
             concepts.attrs.get("notice", ""),
@@ -73,6 +76,7 @@ class ExplanationAudit:
         )
 
     def plain(self) -> dict[str, Any]:
+        """Return the notes and the tables as lists and dictionaries, ready for JSON."""
         tables = {
             name: json.loads(each.reset_index().to_json(orient="records"))
             for name, each in self.tables.items()

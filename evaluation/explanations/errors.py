@@ -18,7 +18,9 @@ _COLUMNS = ["confusion", "frames", "videos", "involved", "kind", "when wrong", "
 
 
 def causes_of_error(videos: Mapping[str, Inputs], labels: Mapping[str, PhaseLabels]) -> pd.DataFrame:
-    """A concept is involved where an important neuron carries it and it may be cited; an instance, where the
+    """Return the instances and concepts that stand out in each of the commonest confusions of phases.
+
+    A concept is involved where an important neuron carries it and it may be cited; an instance, where the
     explanation says so.
 
     The shares are of the true phase's frames that were mistaken so, and of those that were recognised.

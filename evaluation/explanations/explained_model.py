@@ -22,6 +22,8 @@ from surgtwin.training.leaks import part_of_training
 
 @dataclass(frozen=True)
 class ExplainedModel:
+    """Holds one phase model's predictions, concepts and explanations for a set of videos."""
+
     model: str
     study: StudyFolder
     results: ResultSet
@@ -29,31 +31,35 @@ class ExplainedModel:
 
     @classmethod
     def compute(cls, study: StudyFolder, model: str, videos: Sequence[str]) -> Self:
+        """Bring a model's predictions and explanations of `videos` up to date, and return them."""
         trial = study.trying(Experiment.of(model))
         stages = ["phase", "explanation", *[Counterfactual.name] * Counterfactual.applies(Context(trial))]
         return cls(model, trial, ResultSet.compute(trial, stages, videos))
 
     def open(self, video: str) -> Inputs:
-        """With the concepts, and the scene if the video has one."""
+        """Return a video's results by stage, with the concepts, and the scene if the video has one."""
         return self.results.open(video) | self.results.inputs_of(StepId("explanation", video))
 
     @cached_property
     def concepts(self) -> xr.Dataset:
+        """Return the result of the `concepts` stage, which annotates the neurons, loaded into memory."""
         return self.open(next(iter(self.results.addresses)))["concepts"].load()
 
     @property
     def stage(self) -> Concepts:
+        """Return the `concepts` stage as it was configured for this model."""
         job = self.results.plan.steps[StepId(Concepts.name, None)].job
         assert job and isinstance(job.stage, Concepts)
         return job.stage
 
     @cached_property
     def probe(self) -> ProbeSet:
+        """Return the probe set, which is the videos that the neurons were annotated on."""
         return self.stage.videos(self.results.inputs_of(StepId(Concepts.name, None)))
 
     @cached_property
     def held_out(self) -> dict[str, Inputs]:
-        """Neither probed nor trained on."""
+        """Return the results of the videos that are in neither the probe set nor the training set."""
         context = Context(self.study)
         return {
             video: self.open(video)
@@ -64,7 +70,7 @@ class ExplainedModel:
 
     @cached_property
     def ties(self) -> xr.Dataset:
-        """For each neuron, the cue that it follows best on the probe videos, and its AUC on the others."""
+        """Return each neuron's best cue on the probe videos, and that cue's AUC on the held-out videos."""
         on_probe = self.concepts["cue_auc"]
         instance, cue = (xr.DataArray(each, dims="neuron") for each in best_cues(on_probe.to_numpy()))
         elsewhere = np.full(on_probe.shape, np.nan)

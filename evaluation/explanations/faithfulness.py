@@ -12,7 +12,10 @@ _REMOVED = (1, 3, 10)
 
 
 def faithfulness(phases: Iterable[xr.Dataset]) -> pd.DataFrame:
-    """Silences each frame's top neurons, against as many others at random. A silent one is never drawn."""
+    """Return how the predictions change when each frame's top neurons are set to zero.
+
+    The control removes as many neurons at random. An inactive neuron is never drawn.
+    """
     random, rows = np.random.default_rng(0), []
     for phase in phases:
         logit, activation, contribution, weight = (

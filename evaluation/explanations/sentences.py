@@ -71,9 +71,11 @@ class FrameSentences:
         )
 
     def verdict(self, row: int) -> str:
+        """Return a sentence with a frame's predicted phase and the model's confidence."""
         return f"{spoken(self.phases[self.predicted[row]]).capitalize()}, {self.confidence[row]:.0%} sure."
 
     def reasons(self, row: int) -> list[str]:
+        """Return the sentences that explain a frame: its top neuron, and the effect of removing a mask."""
         return list(filter(None, [self._neuron(row), self._counterfactual(row)]))
 
     def _neuron(self, row: int) -> str:

@@ -12,6 +12,8 @@ _ALL, _NONE = "all", "none"
 
 
 class Condition(NamedTuple):
+    """Describes one set of videos to score: clean, under a corruption, or a group from `[groups]`."""
+
     videos: tuple[str, ...]
     corruption: Corruption | None = None
     group: str | None = None
@@ -20,11 +22,12 @@ class Condition(NamedTuple):
         return self.group or str(self.corruption or "clean")
 
     def experiment(self, model: str) -> Experiment:
+        """Return the experiment that holds a model's results under this condition."""
         return Experiment.of(model, self.corruption and str(self.corruption))
 
 
 def grid(kinds: Sequence[str], severities: Sequence[int]) -> list[Corruption]:
-    """By default, Cholec80-C at every severity."""
+    """Return each kind of corruption at each severity. The default is Cholec80-C at every severity."""
     known = (*KINDS, _ALL, _NONE)
     if problems := [unknown("corruption", kind, known) for kind in kinds if kind not in known]:
         raise SettingsError("\n".join(problems))
@@ -35,6 +38,7 @@ def grid(kinds: Sequence[str], severities: Sequence[int]) -> list[Corruption]:
 
 
 def groups(study: StudyFolder) -> list[Condition]:
+    """Return a condition for each entry of `[groups]`. Raise if a pattern matches no video."""
     conditions = []
     for name, patterns in study.settings.groups.items():
         found = {pattern: study.matching(pattern) for pattern in patterns}

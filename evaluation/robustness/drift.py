@@ -22,7 +22,7 @@ _PICTURES = 1000
 
 
 def drift(videos: Sequence[tuple[Inputs, Inputs]]) -> dict[str, float]:
-    """Of each video's clean and corrupted results: the means over the videos."""
+    """Return how alike each video's clean and corrupted results are, by measure, as means over the videos."""
     found = defaultdict(list)
     for clean, corrupted in videos:
         for name, values in _compare(clean, corrupted, max(1, _PICTURES // len(videos))):

@@ -1,4 +1,4 @@
-"""Scores every model in every trial."""
+"""Scores every model under every condition: clean, corrupted, and on each group of videos."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -34,7 +34,10 @@ def measure(
     corruptions: Sequence[Corruption],
     first: int | None = None,
 ) -> RobustnessTables:
-    """With `first`, only so many of the videos are corrupted, and the clean figures are of those too."""
+    """Score the models on clean videos, on each group and under each corruption, first computing predictions.
+
+    With `first`, only so many of the videos are corrupted, and the clean figures are of those too.
+    """
     context = Context(study)
     clean = Condition(comparison.videos_of(context, part)[:first])
     conditions = [clean, *groups(study), *(clean._replace(corruption=each) for each in corruptions)]
@@ -57,7 +60,10 @@ def measure(
 
 
 def recall(study: StudyFolder) -> RobustnessTables | None:
-    """The same tables, without drift, from the predictions that are current. It computes nothing."""
+    """Return the tables of `measure`, without drift, from the predictions that are current.
+
+    It computes nothing, and returns None if there is nothing to show.
+    """
     test, tried = set(study.settings.split.test), dict[Corruption, set[str]]()
     for each in study.store.with_experiments():
         if (name := (each.experiment or "").partition(UNDER)[2]) and (videos := test & set(each.videos())):
@@ -80,7 +86,10 @@ def recall(study: StudyFolder) -> RobustnessTables | None:
 
 
 def _predict(study: StudyFolder, models: Sequence[str], condition: Condition) -> None:
-    """Corrupted frames are many times the size of their twin, and quick to make again, so they go."""
+    """Compute the models' predictions under a corruption, a few videos at a time.
+
+    Corrupted frames are many times the size of their twin, and quick to make again, so they go.
+    """
     store, waits = study.store, partial(console.print, f"Another command is working on {condition}. Waiting.")
     for start in range(0, len(condition.videos), _VIDEOS_AT_ONCE):
         few = condition._replace(videos=condition.videos[start : start + _VIDEOS_AT_ONCE])
@@ -96,7 +105,7 @@ def _predict(study: StudyFolder, models: Sequence[str], condition: Condition) ->
 
 
 def _obstacle(study: StudyFolder, model: str, condition: Condition) -> str | None:
-    """Why a model's predictions are not all there, if they are not."""
+    """Return why a model's predictions are not all there, or None if they are."""
     plan = _plan(study, model, condition)
     stuck = [step for step in plan.steps.values() if not step.job] or plan.pending
     return next((f"{step} is {step.state}. {step.reason}" for step in stuck if not step.is_evicted), None)
@@ -110,7 +119,10 @@ def _score(
     part: Part,
     protocol: Protocol,
 ) -> list[str]:
-    """Returns the models that were scored. Without clean figures, there is nothing to go on with."""
+    """Add the models' scores under one condition to `found`, and return the models that were scored.
+
+    Without clean figures, there is nothing to go on with.
+    """
     if not models:
         return []
     try:
@@ -132,7 +144,7 @@ def _plan(study: StudyFolder, model: str, condition: Condition) -> Plan:
 
 
 def _inputs(study: StudyFolder, models: Sequence[str], condition: Condition) -> list[tuple[Inputs, Inputs]]:
-    """For each video, what the models read of it: clean, and corrupted. The features are the first one's."""
+    """Return what the models read of each video, clean and corrupted. The features are the first model's."""
 
     def opened(under: Condition) -> list[Inputs]:
         plans = (_plan(study, model, under) for model in reversed(models))

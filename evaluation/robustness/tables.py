@@ -1,4 +1,4 @@
-"""The figures of all trials: as one long table, and as a paper would print them."""
+"""The figures under all conditions: as one long table, and as a paper would print them."""
 
 import json
 from collections.abc import Iterator
@@ -31,6 +31,8 @@ _OF_ONE_PHASE = ("accuracy", "change", "recall")
 
 @dataclass
 class RobustnessTables:
+    """Holds the models' scores under each condition, and how far each corruption moved their inputs."""
+
     conditions: dict[Condition, ScoreTables] = field(default_factory=dict)
     """The clean one first."""
     moved: dict[Condition, dict[str, float]] = field(default_factory=dict)
@@ -38,6 +40,7 @@ class RobustnessTables:
 
     @property
     def caption(self) -> str:
+        """Return the text that names the figures' unit, the number of videos and the protocol."""
         count, protocol = (
             len(next(iter(self.conditions)).videos),
             next(iter(self._clean.models.values())).protocol,
@@ -50,6 +53,7 @@ class RobustnessTables:
 
     @property
     def notes(self) -> list[str]:
+        """Return the notes on the drift measures, the models and each group."""
         notes = [*[drift.MEANING] * bool(self.moved), *self._clean.notes]
         for condition, score_tables in self.conditions.items():
             if condition.group:
@@ -59,15 +63,17 @@ class RobustnessTables:
 
     @property
     def figures(self) -> pd.DataFrame:
+        """Return a row for each condition, model and metric, with its `value`, `low` and `high`."""
         return pd.DataFrame(row for condition in self.conditions for row in self._rows(condition))
 
     @property
     def drift(self) -> pd.DataFrame:
+        """Return how alike the clean and the corrupted inputs are, with a row for each corruption."""
         rows = pd.Index(list(map(str, self.moved)), name="videos")
         return pd.DataFrame(list(self.moved.values()), rows, drift.MEASURES).dropna(axis=1, how="all")
 
     def printed(self) -> dict[str, pd.DataFrame]:
-        """By title."""
+        """Return the tables as a paper would print them, by title."""
         figures, tables = self.figures, {}
         figures["cell"] = figures.apply(with_interval, axis=1)
         for section, title in SECTIONS.items():
@@ -77,6 +83,7 @@ class RobustnessTables:
         return tables | ({DRIFT: self.drift} if self.drift.size else {})
 
     def as_json(self) -> str:
+        """Return the figures and the drift as JSON, with the protocol, the notes and the problems."""
         about = {"protocol": self.caption, "notes": self.notes, "problems": self.problems} | SIGNATURE
         figures, moved = self.figures.to_json(orient="records"), self.drift.to_json(orient="index")
         return json.dumps(about | {"figures": json.loads(figures), "drift": json.loads(moved)}, indent=1)

@@ -27,6 +27,8 @@ _LONGEST_USUAL_PHASE_S = 1800
 
 
 class Scored(NamedTuple):
+    """Holds the scores of a set of files, and notes on what was left out or may mislead."""
+
     scores: Scores
     notes: list[str]
 
@@ -39,6 +41,7 @@ def score_files(
     first_phase: int | None = None,
     phases: Sequence[str] = (),
 ) -> Scored:
+    """Score a file or folder of predicted phases against the truth, pairing a folder's files by video."""
     paths, unscored = _match(truth, predicted)
     paths, remarks = _without_training_videos(paths)
     true_files, predicted_files = (
@@ -124,7 +127,7 @@ def _by_video(path: Path) -> dict[str, Path]:
 
 
 def _frames_to_score(truth: PhaseLabels, predicted: PhaseLabels) -> np.ndarray:
-    """Those of the file with the longer step, as far as both reach."""
+    """Return the frames of the file with the longer step, as far as both files reach."""
     frames, true_frames = predicted.source_frame, truth.source_frame
     steps = np.diff(frames)
     if frames[0] != true_frames[0]:
@@ -142,7 +145,10 @@ def _frames_to_score(truth: PhaseLabels, predicted: PhaseLabels) -> np.ndarray:
 
 
 def _check_seconds(pair: PhasePair, path: Path) -> None:
-    """With the wrong rate, the tolerance of 10 s would be 0.4 s or 250 s."""
+    """Raise unless the frame column seems to count seconds.
+
+    With the wrong rate, the tolerance of 10 s would be 0.4 s or 250 s.
+    """
     if pair.step_s != 1 or _usual_phase_s([pair]) > _LONGEST_USUAL_PHASE_S:
         raise SettingsError(
             f"The frame column of {shown(path)} does not seem to count seconds. Give its rate: "
@@ -155,7 +161,10 @@ def _usual_phase_s(pairs: Sequence[PhasePair]) -> float:
 
 
 def _check_counting(pairs: Sequence[PhasePair]) -> None:
-    """Numbers from 1 give themselves away by a 7. Where that never occurs, they do so by their shift."""
+    """Raise if one side's phases seem to count from 1.
+
+    Numbers from 1 give themselves away by a 7. Where that never occurs, they do so by their shift.
+    """
     truth, predicted = (np.concatenate(side) for side in list(zip(*pairs, strict=True))[:2])
     for early, late, whose in ((truth, predicted, "predictions"), (predicted, truth, "truth")):
         if len(np.unique(early)) > 2 and late.min() > 0 and np.mean(late - 1 == early) > 0.5:

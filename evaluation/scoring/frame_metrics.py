@@ -14,7 +14,7 @@ _AHEAD = (1, 1, 1, 2, 2, 2, 2)
 
 
 class Counts(NamedTuple):
-    """Of frames. Each has the phase as its last axis."""
+    """Holds the counts of frames that the rates are made of. Each has the phase as its last axis."""
 
     right: np.ndarray
     """Among those where the truth or the prediction is the phase. Strictly, the true positives."""
@@ -24,7 +24,7 @@ class Counts(NamedTuple):
 
 
 def forgiving(truth: np.ndarray, predicted: np.ndarray, tolerance: int, form: Relaxed) -> np.ndarray:
-    """Which frames count as right, if a change may be `tolerance` frames late or early.
+    """Return (frames,) flags of the right frames, if a change may be `tolerance` frames late or early.
 
     The published script tests the end of a segment and applies the outcome to its start.
     """
@@ -39,13 +39,17 @@ def forgiving(truth: np.ndarray, predicted: np.ndarray, tolerance: int, form: Re
 
 
 def count(truth: np.ndarray, predicted: np.ndarray, right: np.ndarray, phases: int) -> Counts:
+    """Count one video's frames for each phase. `truth`, `predicted` and the flags `right` are (frames,)."""
     is_true, is_predicted = (each[:, None] == np.arange(phases) for each in (truth, predicted))
     union = is_true | is_predicted
     return Counts(*(each.sum(0) for each in (union & right[:, None], is_true, is_predicted, union)))
 
 
 def rates(counts: Counts, absent: Absent) -> dict[str, np.ndarray]:
-    """From 0 to 1. A forgiven frame counts for two phases, so relaxed rates need the clip at 1."""
+    """Return each phase's precision, recall, Jaccard and F1 by name, from 0 to 1.
+
+    A forgiven frame counts for two phases, so relaxed rates need the clip at 1.
+    """
     right, true, predicted, union = counts
     wholes = {"precision": predicted, "recall": true, "jaccard": union, "f1": (true + predicted) / 2}
     with np.errstate(divide="ignore", invalid="ignore"):

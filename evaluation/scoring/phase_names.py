@@ -11,7 +11,10 @@ HOW_TO_NAME = "To use other phases, give --phase NAME for each, in their order."
 
 
 def phases_in(truth: Sequence[PhaseFile], predicted: Sequence[PhaseFile], first_phase: int) -> Sequence[str]:
-    """A typing error or a wrong count must meet an error, and never become one more phase."""
+    """Return the names of the phases that the files use, in order.
+
+    A typing error or a wrong count must meet an error, and never become one more phase.
+    """
     true, found = (_spellings(files) for files in (truth, predicted))
     names = [name for name in true if not name.isdecimal()] or [
         name for name in found if not name.isdecimal()
@@ -37,7 +40,7 @@ def _numbers(true: list[int], highest_predicted: int, first_phase: int) -> list[
 
 
 def fits_cholec80(phases: Sequence[str]) -> bool:
-    """Bare numbers are taken at their word."""
+    """Return whether these are Cholec80's phases in its order. Up to seven bare numbers are taken to be."""
     if all(name.isdecimal() for name in phases):
         return len(phases) <= len(CHOLEC80)
     return list(map(plain, phases)) == list(map(plain, CHOLEC80))

@@ -28,13 +28,18 @@ ABSENT: dict[Absent, str] = {
 
 @dataclass(frozen=True)
 class Protocol:
+    """Says how scores are computed: the relaxed boundaries, the order of averaging, and absent phases."""
+
     relaxed: Relaxed | None = None
     average: Average = "video"
     absent: Absent = "skip"
 
     @classmethod
     def choose(cls, relaxed: Relaxed | None, average: Average | None, absent: Absent) -> "Protocol":
-        """Relaxed scores exist to be compared with papers, so by default they average as papers do."""
+        """Return the protocol for a user's options, and raise if one is unknown.
+
+        Relaxed scores exist to be compared with papers, so by default they average as papers do.
+        """
         for what, given, kind in (
             ("relaxed", relaxed, Relaxed),
             ("average", average, Average),
@@ -46,6 +51,7 @@ class Protocol:
 
     @property
     def boundaries(self) -> str:
+        """Return in words whether the boundaries between phases are strict or relaxed, and in which form."""
         if self.relaxed is None:
             return "strict"
         form = "script as published" if self.relaxed == "published" else "corrected"

@@ -20,7 +20,7 @@ _SPREAD_OVER = {"video": "videos", "phase": "phases", "cells": "cells", "pooled"
 
 
 class PhasePair(NamedTuple):
-    """One video's true and predicted phases, frame by frame."""
+    """Holds one video's true and predicted phases, each (frames,), and the seconds between frames."""
 
     truth: np.ndarray
     predicted: np.ndarray
@@ -28,13 +28,16 @@ class PhasePair(NamedTuple):
 
 
 class Scores:
-    """Every mean takes a weight for each video, so that one formula gives a figure and its bootstrap."""
+    """Computes one model's scores on a set of videos under one protocol, in percent.
+
+    Every mean takes a weight for each video, so that one formula gives a figure and its bootstrap.
+    """
 
     def __init__(self, videos: Mapping[str, PhasePair], phases: Sequence[str], protocol: Protocol) -> None:
         if protocol.relaxed and not fits_cholec80(phases):
             raise SettingsError("Relaxed scores are defined only for Cholec80's seven phases, in its order.")
         self.protocol, self._videos, self._phases = protocol, videos, list(phases)
-        self._right = [self._judge(pair) for pair in videos.values()]
+        self._right = [self._right_frames(pair) for pair in videos.values()]
         counts = [
             count(pair.truth, pair.predicted, right, len(phases))
             for pair, right in zip(videos.values(), self._right, strict=True)
@@ -43,13 +46,14 @@ class Scores:
         self._cells = rates(self._counts, protocol.absent)
         self._once = np.ones(len(videos))
 
-    def _judge(self, pair: PhasePair) -> np.ndarray:
+    def _right_frames(self, pair: PhasePair) -> np.ndarray:
         if self.protocol.relaxed is None:
             return pair.truth == pair.predicted
         return forgiving(pair.truth, pair.predicted, round(TOLERANCE_S / pair.step_s), self.protocol.relaxed)
 
     @cached_property
     def videos(self) -> pd.DataFrame:
+        """Return a row for each video, with its number of frames and every metric."""
         rows = [
             {
                 "accuracy": right.mean(),
@@ -67,7 +71,7 @@ class Scores:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """Each figure, its sample standard deviation, and its 95% interval from resampling the videos."""
+        """Return each metric's value, sample standard deviation and 95% bootstrap interval over videos."""
         rows = {}
         for name in self.videos.columns[1:]:
             terms, weights = self._terms(name, self._once, self.protocol)
@@ -80,12 +84,15 @@ class Scores:
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("metric")
 
     def change_from(self, other: "Scores") -> dict[str, float]:
-        """Of accuracy on the same videos. Each video is compared with itself before they are resampled."""
+        """Return the mean change of accuracy from `other` on the same videos, with its 95% interval.
+
+        Each video is compared with itself before they are resampled.
+        """
         changes = (self.videos["accuracy"] - other.videos["accuracy"]).to_numpy()
         return {"value": float(changes.mean()), **self._interval(_mean(changes, self._resampled))}
 
     def of_constant_answer(self) -> "Scores":
-        """What it would score to answer these videos' commonest phase throughout."""
+        """Return the scores of answering these videos' commonest phase throughout."""
         phase = self._counts.true.sum(0).argmax()
         pairs = {name: p._replace(predicted=np.full_like(p.truth, phase)) for name, p in self._videos.items()}
         return Scores(pairs, self._phases, self.protocol)
@@ -100,7 +107,7 @@ class Scores:
 
     @property
     def averages(self) -> pd.DataFrame:
-        """The rates in every order of averaging, with the inflated F1 that some papers make of the means."""
+        """Return the rates in every order of averaging, and the inflated F1 some papers make of means."""
         table = pd.DataFrame(
             {
                 name: [
@@ -117,7 +124,7 @@ class Scores:
 
     @property
     def phases(self) -> pd.DataFrame:
-        """Each phase's mean over the videos, or its pooled rate."""
+        """Return a row for each phase, with its rates as means over the videos, or pooled."""
         by_phase = (
             self.protocol if self.protocol.average == "pooled" else replace(self.protocol, average="phase")
         )
@@ -128,7 +135,7 @@ class Scores:
 
     @property
     def confusion(self) -> pd.DataFrame:
-        """Frames by true phase and predicted phase. Never relaxed."""
+        """Return the counts of frames by true phase (rows) and predicted phase. They are never relaxed."""
         frames = np.zeros((len(self._phases),) * 2, int)
         for truth, predicted, _ in self._videos.values():
             np.add.at(frames, (truth, predicted), 1)
@@ -137,7 +144,7 @@ class Scores:
     def _terms(
         self, name: str, weights: np.ndarray, protocol: Protocol
     ) -> tuple[np.ndarray, np.ndarray | int]:
-        """What the last step of averaging takes the mean of, and with what weights."""
+        """Return what the last step of averaging takes the mean of, and with what weights."""
         if name not in RATES or protocol.average == "video":
             return self.videos[name].to_numpy(), weights
         if protocol.average == "pooled":
@@ -149,7 +156,7 @@ class Scores:
 
 
 def _mean(values: np.ndarray, weights: np.ndarray | int = 1) -> np.ndarray:
-    """Along the last axis, leaving NaN out."""
+    """Return the weighted mean along the last axis, leaving NaN out."""
     with np.errstate(invalid="ignore"):
         return np.nansum(values * weights, -1) / (~np.isnan(values) * weights).sum(-1)
 

@@ -8,7 +8,7 @@ OVERLAPS = (10, 25, 50, 75, 90)
 
 
 def edit_score(truth: np.ndarray, predicted: np.ndarray) -> float:
-    """1 minus the Levenshtein distance between the two orders of phases, as a share of the longer."""
+    """Return 1 minus the Levenshtein distance between the two orders of phases, as a share of the longer."""
     shorter, longer = sorted((each[segments(each)[:-1]] for each in (truth, predicted)), key=len)
     distances = steps = np.arange(len(longer) + 1)
     for phase in shorter:
@@ -18,7 +18,10 @@ def edit_score(truth: np.ndarray, predicted: np.ndarray) -> float:
 
 
 def segmental_f1(truth: np.ndarray, predicted: np.ndarray) -> dict[int, float]:
-    """At each overlap in percent. A run hits the true run of its phase that it overlaps most, each once."""
+    """Return the segmental F1, from 0 to 1, for each overlap threshold in percent.
+
+    A predicted run hits the true run of its phase that it overlaps most, and each true run counts once.
+    """
     true, found = segments(truth), segments(predicted)
     starts, stops = found[:-1, None], found[1:, None]
     shared = np.minimum(stops, true[1:]) - np.maximum(starts, true[:-1])

@@ -25,6 +25,8 @@ _HEADLINE = ("accuracy", *RATES, "edit", "f1@50")
 
 @dataclass(frozen=True)
 class ScoreTables:
+    """Holds the scores of one or more models, and gives them as tables, JSON, CSV and Markdown."""
+
     models: Mapping[str, Scores]
     """All under one protocol."""
     notes: Sequence[str] = ()
@@ -33,6 +35,7 @@ class ScoreTables:
 
     @property
     def caption(self) -> str:
+        """Return the text that names the figures' unit, the number of videos and the protocol."""
         scores = next(iter(self.models.values()))
         count = len(scores.videos)
         return (
@@ -43,7 +46,7 @@ class ScoreTables:
 
     @property
     def comparison(self) -> pd.DataFrame:
-        """A row for each model, as a paper would print it."""
+        """Return a row of headline figures for each model, as a paper would print it."""
         rows = {
             model: {name: with_interval(scores.summary.T[name]) for name in _HEADLINE}
             | {"pooled jaccard": f"{scores.averages['jaccard']['pooled']:.1f}"}
@@ -67,11 +70,13 @@ class ScoreTables:
         return pd.DataFrame(rows)
 
     def as_json(self, *, by_model: bool = True) -> str:
+        """Return every table as JSON. With `by_model=False`, the first model's tables are the top level."""
         models = {model: _plain_values(scores) for model, scores in self.models.items()}
         body = {"models": models} if by_model else next(iter(models.values()))
         return json.dumps(body | {"notes": list(self.notes)} | SIGNATURE, indent=1, allow_nan=False)
 
     def as_markdown(self) -> str:
+        """Return the comparison and every model's tables as one Markdown document."""
         parts = ["# Scores", self.caption, *map(escaped, self.notes), markdown(self.comparison)]
         for model, scores in self.models.items():
             parts.append(f"## {escaped(model)}")
@@ -96,6 +101,7 @@ class ScoreTables:
 
 
 def with_interval(figure: pd.Series) -> str:
+    """Return a figure's `value` as text, with its interval from `low` to `high` if it has one."""
     value, low, high = figure[["value", "low", "high"]]
     return f"{value:.1f}" + ("" if pd.isna(low) else f" ({low:.1f}{' to ' if low < 0 else '–'}{high:.1f})")
 
@@ -114,7 +120,7 @@ def _protocol_of(table: str, protocol: Protocol) -> str:
 
 
 def cells(table: pd.DataFrame, digits: int = 2) -> list[list[str]]:
-    """The header and the rows as text, rounded as papers round."""
+    """Return a table's header and rows as text, rounded as papers round."""
 
     def text(value: Any) -> str:
         return "" if pd.isna(value) else f"{value:.{digits}f}" if isinstance(value, float) else str(value)
@@ -132,9 +138,11 @@ def _plain_values(scores: Scores) -> dict[str, Any]:
 
 
 def markdown(table: pd.DataFrame, digits: int = 2) -> str:
+    """Return a table as Markdown."""
     header, *rows = ([escaped(cell) for cell in row] for row in cells(table, digits))
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def escaped(text: str) -> str:
+    """Return text on one line, with Markdown's special characters escaped."""
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))

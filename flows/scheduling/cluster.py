@@ -22,7 +22,10 @@ _LAST_HEARTBEAT_S = 3  # A nanny kills a worker that takes more than 4 s to clos
 def worker_environments(
     workers: int | None, gpus: list[str], cores: int, memory: int
 ) -> list[dict[str, str]]:
-    """What tells each worker its GPU and its share of the cores. `workers` counts those that run networks."""
+    """Return the environment variables that give each worker its GPU and its share of the cores.
+
+    `workers` counts those that run networks.
+    """
     count = workers or len(gpus) or max(1, min(cores // _CORES_PER_WORKER, memory // _BYTES_PER_WORKER))
     devices = [gpus[n % len(gpus)] if gpus else "" for n in range(count)]
     devices += [""] * len(gpus)  # A GPU would stand idle while its worker decoded.
@@ -35,7 +38,10 @@ def worker_environments(
 
 
 def local_cluster(workers: int | None = None) -> SpecCluster:
-    """On loopback, with keys made for this run: whoever can reach a scheduler can run code on it."""
+    """Start a Dask cluster on this machine.
+
+    It listens on loopback, with TLS keys made for this run: whoever can reach a scheduler can run code on it.
+    """
     dask.config.set({"distributed.nanny.pre-spawn-environ": ALLOCATOR})
     # Otherwise a worker that is away again 15 s after a death is never started again.
     dask.config.set({"distributed.deploy.lost-worker-timeout": "1000 days"})
@@ -65,14 +71,14 @@ def local_cluster(workers: int | None = None) -> SpecCluster:
 
 
 def dask_setup(worker: object) -> None:
-    """Dask calls this as a worker starts. Ctrl-C then ends it at once, and with no traceback."""
+    """Let Ctrl-C end a worker at once, and with no traceback. Dask calls this as a worker starts."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 async def dask_teardown(worker: Worker) -> None:
     """Let a closing worker's last heartbeat be answered. Dask calls this before it closes the connections.
 
-    It would cut off a heartbeat that is under way, and print the `CommClosedError` as a fault.
+    It would cut off a heartbeat that is under way, and print the `CommClosedError` as an error.
     """
     worker.periodic_callbacks["heartbeat"].stop()
     with suppress(TimeoutError):

@@ -26,18 +26,22 @@ _MOST_DEATHS = 3
 
 
 class Submitter(Protocol):
+    """Sends steps to Dask workers, and collects their answers."""
+
     def send(self, step: Step, payload: TaskPayload, worker: str) -> Any:
-        """Returns a Dask future."""
+        """Submit a step to the worker at this address, and return a Dask future."""
 
     def receive(self, step: Step, future: Any) -> bool:
-        """Whether the task ran to its end. Raises whatever it raised."""
+        """Return whether a step's task ran to its end. Raise whatever it raised."""
 
     def write_off(self, step: Step) -> None:
-        """Its worker has died."""
+        """Record that a step's worker has died."""
 
 
 @dataclass
 class RunOutcome:
+    """Holds the steps that a run finished, those that failed, and those it skipped after a failure."""
+
     done: list[Step] = field(default_factory=list)
     failed: dict[Step, Failure] = field(default_factory=dict)
     skipped: list[Step] = field(default_factory=list)
@@ -46,6 +50,8 @@ class RunOutcome:
 
 
 class Dispatcher:
+    """Gives each free worker its next step, records how the step ends, and retries it if the worker dies."""
+
     def __init__(
         self,
         queue: TaskQueue,
@@ -61,25 +67,26 @@ class Dispatcher:
         self._outcome = RunOutcome()
         self._running: dict[Worker, tuple[Step, Any]] = {}
         self._sent: list[Step] = []
-        self._news = SimpleQueue[tuple[Any, ...]]()
+        self._events = SimpleQueue[tuple[Any, ...]]()
         self._queued_since: dict[Step, float] = {}
         self._rows: dict[Step, int] = {}
         self._deaths: dict[Step, list[int]] = {}
 
     def hear(self, event: tuple[float, tuple[Any, ...]]) -> None:
-        """For the workers' events on `topic`. It is called in the client's thread."""
-        self._news.put(event[1])
+        """Queue an event that a worker has sent on `topic`. It is called in the client's thread."""
+        self._events.put(event[1])
 
     def run(self) -> RunOutcome:
+        """Dispatch steps until none is left or a failure stops the whole run, and return the outcome."""
         try:
             while self._running or (self._queue and not self._outcome.stopped):
                 self._pool.refresh()
-                self._settle()
+                self._collect_finished()
                 if not self._outcome.stopped:
                     self._assign()
                 if self._running or self._queue:
                     with suppress(Empty):
-                        self._show(*self._news.get(timeout=0.5))
+                        self._show(*self._events.get(timeout=0.5))
         except Failure as failure:
             self._outcome.stopped = failure
         return self._outcome
@@ -99,10 +106,10 @@ class Dispatcher:
                 for display, name in self._displays.items():
                     display.start(name(step))
                 future = self._submitter.send(step, payload, worker.address)
-                future.add_done_callback(lambda _: self._news.put(()))
+                future.add_done_callback(lambda _: self._events.put(()))
                 self._running[worker] = step, future
 
-    def _settle(self) -> None:
+    def _collect_finished(self) -> None:
         for worker, (step, future) in list(self._running.items()):
             if future.done() or worker not in self._pool.fit:
                 del self._running[worker]
@@ -140,7 +147,10 @@ class Dispatcher:
         self._finish(step, "done")
 
     def _await_result(self, step: Step) -> None:
-        """NFS remembers for a minute that a path was not there. Listing a folder makes it look again."""
+        """Wait until this machine sees the result that a worker has written.
+
+        NFS remembers for a minute that a path was not there. Listing a folder makes it look again.
+        """
         deadline = time.monotonic() + 2 * _PATIENCE_S
         while not self._store.has(step.address):
             if time.monotonic() > deadline:

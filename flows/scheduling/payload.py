@@ -27,7 +27,10 @@ _CAUSES = {
 
 
 class Failure(Exception):
-    """It prints its `cause`, which anyone may read. The `reason` and the `trace` stay in the study."""
+    """Carries an error through Prefect and Dask without showing its message.
+
+    It prints its `cause`, which anyone may read. The `reason` and the `trace` stay in the study.
+    """
 
     def __init__(self, cause: str, reason: str, trace: str = "", stops_all: bool = False) -> None:
         super().__init__(cause)
@@ -38,6 +41,7 @@ class Failure(Exception):
 
     @classmethod
     def of(cls, error: Exception) -> Self:
+        """Return the failure for an error. A full disk or an unusable GPU stops the whole run."""
         trace = "".join(traceback.format_exception(error))
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             remedy = "Free some space, perhaps with `surgtwin gc`. The next run carries on."
@@ -50,6 +54,8 @@ class Failure(Exception):
 
 
 class TaskPayload:
+    """Holds the job that is sent to a worker. It prints only its title, which names no file."""
+
     def __init__(self, title: str, store: Store, job: Job, topic: str, number: int) -> None:
         self.title, self._store, self._topic, self._number = title, store, topic, number
         # Unpacking a job may run the user's file. If that fails, it must fail the task and not the worker.
@@ -59,7 +65,10 @@ class TaskPayload:
         return self.title
 
     def run(self) -> None:
-        """On a worker. Its events say that it has `begun`, that it `waits` for a lock, or its `rows`."""
+        """Compute the job on a worker, and raise any error as a `Failure`.
+
+        Its events say that it has `begun`, that it `waits` for a lock, or its `rows`.
+        """
         from distributed import get_worker
 
         def report(*event: object) -> None:

@@ -10,7 +10,7 @@ _PAUSES_H = (1, 6, 24)
 
 
 def due(plan: Plan, store: Store) -> tuple[list[Step], list[Step]]:
-    """The pending steps to try now, and the failed ones that are resting."""
+    """Return the pending steps to try now, and the failed ones that this run does not retry."""
     resting = [step for step in plan.pending if _is_resting(step, store)]
     held = set(resting)
     for step in plan.pending:

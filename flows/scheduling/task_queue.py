@@ -8,7 +8,9 @@ from surgtwin.flows.plan import Step
 
 
 class TaskQueue:
-    """A video is *open* from its first step until only steps that await a study-wide one are left.
+    """Decides which step starts next: longest videos first, with only a few videos open at a time.
+
+    A video is *open* from its first step until only steps that await a study-wide one are left.
 
     Decoding is far quicker than tracking. If any number could be open, frames would fill the disk before
     the first twin was finished.
@@ -42,7 +44,10 @@ class TaskQueue:
         return bool(self._lacks)
 
     def take(self, uses_gpu: Collection[bool], most_open: int) -> Step | None:
-        """The first step of such a kind that can start."""
+        """Remove and return the first ready step whose stage's `uses_gpu` is among those given, or None.
+
+        It first opens further videos, until `most_open` are open.
+        """
         while self._unopened and len(self._open) < most_open:
             for step in self._unopened.popleft():
                 self._open.add(step.need.video)
@@ -52,10 +57,12 @@ class TaskQueue:
         return None
 
     def put_back(self, step: Step) -> None:
+        """Queue a step as ready to start, for the first time or after its worker died."""
         assert step.job
         heapq.heappush(self._ready[step.job.stage.uses_gpu], self._place[step])
 
     def succeed(self, step: Step) -> None:
+        """Mark a step as done, and queue the steps that were waiting only for it."""
         self._finish(step)
         for reader in self._readers[step]:
             if reader in self._lacks:
@@ -64,7 +71,7 @@ class TaskQueue:
                     self.put_back(reader)
 
     def fail(self, step: Step) -> list[Step]:
-        """Returns the steps that can now never start."""
+        """Mark a step as failed, and return the steps that can now never start."""
         self._finish(step)
         skipped = []
         for reader in self._readers[step]:

@@ -18,6 +18,8 @@ _ANSWER_S = 120
 
 
 class Worker(NamedTuple):
+    """Names a Dask worker by its address, and says whether it has a GPU."""
+
     address: str
     has_gpu: bool
 
@@ -32,19 +34,26 @@ class WorkerPool:
         self._client, self._token, self._runs_networks = client, token, runs_networks
         self._wait_s, self._say = wait_s, say
         self.fit: list[Worker] = []
-        self._faults: dict[str, str | None] = {}
+        self._problems: dict[str, str | None] = {}
         self._asked, self._named = set[str](), set[str]()
         self._refreshed = self._reminded = -float("inf")
         self._needs_gpu = False
-        self._last_staffed = time.monotonic()
+        self._last_available = time.monotonic()
 
     def kinds_for(self, worker: Worker) -> tuple[bool, ...]:
-        """Return whether its steps may use a GPU. Once the cluster has offered one, no CPU stands in."""
+        """Return the values of `uses_gpu` that a worker's steps may have.
+
+        Once the cluster has offered a GPU, no CPU stands in.
+        """
         if worker.has_gpu:
             return (False, True) if all(each.has_gpu for each in self.fit) else (True,)
         return (False,) if self._needs_gpu else (False, True)
 
     def refresh(self, *, at_once: bool = False) -> None:
+        """Update `fit` from the scheduler, checking each new worker. Raise if the run cannot go on.
+
+        It asks at most once a second, unless `at_once`.
+        """
         if (now := time.monotonic()) - self._refreshed < _REFRESH_S and not at_once:
             return
         self._refreshed, workers = now, self._ask_scheduler()
@@ -54,30 +63,32 @@ class WorkerPool:
             for at in workers.keys() - self._asked
         ]
         for gone in self._asked - workers.keys():  # Another worker may get its address.
-            self._faults.pop(gone, None)
+            self._problems.pop(gone, None)
         self._asked = set(workers)
         for check in checks:
             check.start()
         for check in checks:
             check.join(max(0, now + _REFRESH_S - time.monotonic()))
-        faults = {address: self._faults[address] for address in workers if address in self._faults}
-        self.fit = [Worker(at, _has_gpu(workers[at])) for at, fault in faults.items() if not fault]
-        for address, fault in faults.items():
-            if fault and address not in self._named:
+        problems = {address: self._problems[address] for address in workers if address in self._problems}
+        self.fit = [Worker(at, _has_gpu(workers[at])) for at, problem in problems.items() if not problem]
+        for address, problem in problems.items():
+            if problem and address not in self._named:
                 self._named.add(address)
-                self._say(f"The worker {address} is not used: it {fault}.")
+                self._say(f"The worker {address} is not used: it {problem}.")
         self._needs_gpu |= self._runs_networks and any(map(_has_gpu, workers.values()))
         needed = [at for at, about in workers.items() if _has_gpu(about) or not self._needs_gpu]
-        self._require_one({at: faults.get(at, "") for at in needed}, now)
+        self._require_one({at: problems.get(at, "") for at in needed}, now)
 
-    def _require_one(self, faults: dict[str, str | None], now: float) -> None:
-        """Wait for one of these workers, or stop. A fault is None for a fit one, and "" until it answers."""
+    def _require_one(self, problems: dict[str, str | None], now: float) -> None:
+        """Wait for one of these workers, or stop. A problem is None if it is fit, and "" until it answers."""
         kind = "GPU's worker" if self._needs_gpu else "worker"
-        if None in faults.values():
-            self._last_staffed = now
-        elif faults and all(faults.values()):
-            raise _stop(f"no {kind} can do the work", *(f"{at} {fault}." for at, fault in faults.items()))
-        elif now - self._last_staffed > self._wait_s:
+        if None in problems.values():
+            self._last_available = now
+        elif problems and all(problems.values()):
+            raise _stop(
+                f"no {kind} can do the work", *(f"{at} {problem}." for at, problem in problems.items())
+            )
+        elif now - self._last_available > self._wait_s:
             raise _stop(f"no {kind} joined and answered within [cluster] wait_s = {self._wait_s:g}")
         elif now - self._reminded > _REMIND_S:
             self._reminded = now
@@ -95,29 +106,32 @@ class WorkerPool:
         raise _stop("Dask's scheduler has gone", "Start it again. The next run carries on.")
 
     def _check(self, address: str, about: dict[str, Any]) -> None:
-        fault: str | None
+        problem: str | None
         try:
             arguments = release(), self._token, self._runs_networks and _has_gpu(about)
-            fault = self._client.run(own_fault, *arguments, workers=[address])[address]
+            problem = self._client.run(own_fault, *arguments, workers=[address])[address]
         except (OSError, KeyError):  # If it has just died, it leaves the list, and nothing is said.
             time.sleep(_REFRESH_S * 2)
-            fault = "does not answer"
+            problem = "does not answer"
         except Exception as error:
-            fault = f"lacks this surgtwin ({type(error).__name__})"
+            problem = f"lacks this surgtwin ({type(error).__name__})"
         if self._runs_networks and 0 < (limit := about.get("memory_limit") or 0) < _NETWORK_BYTES:
-            fault = (
-                fault or f"has {limit / 1e9:.1f} GB of memory, and networks need {_NETWORK_BYTES / 1e9} GB"
+            problem = (
+                problem or f"has {limit / 1e9:.1f} GB of memory, and networks need {_NETWORK_BYTES / 1e9} GB"
             )
-        self._faults[address] = fault
+        self._problems[address] = problem
 
 
 def release() -> dict[str, Any]:
-    """A worker that differs in any of these would store other values under the same key."""
+    """Return the versions of surgtwin and of each built-in stage.
+
+    A worker that differs in any of these would store other values under the same key.
+    """
     return {"surgtwin": version("surgtwin")} | {name: stage.version for name, stage in STAGES.items()}
 
 
 def own_fault(wanted: dict[str, Any], token: str, needs_gpu: bool) -> str | None:
-    """On a worker: why it cannot do this run's work, if it cannot."""
+    """Return why this worker cannot do the run's work, or None if it can. It is called on the worker."""
     if other := [
         f"{name} {own}, not {wanted[name]}" for name, own in release().items() if wanted.get(name, own) != own
     ]:

@@ -19,6 +19,8 @@ _ESTABLISHED = "01"
 
 @dataclass(frozen=True)
 class AccessGuard:
+    """Wraps the Prefect server, and refuses requests from other sites' pages and from other users."""
+
     app: ASGIApp
     any_user: bool
     """With a password, the machine's other users may come in."""
@@ -30,7 +32,10 @@ class AccessGuard:
         await answer(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> str | None:
-        """CORS alone hides the answer from another site's page, but still carries out its request."""
+        """Return why a request is refused, or None.
+
+        CORS alone hides the answer from another site's page, but still carries out its request.
+        """
         headers = Headers(scope=scope)
         host = headers.get("host", "")
         # A page can also point a name of its own at this machine.
@@ -50,7 +55,7 @@ class AccessGuard:
 
 
 def _owner(client: tuple[str, int], server: tuple[str, int]) -> int | None:
-    """The user at the client's end of a connection, as Linux lists it."""
+    """Return the user at the client's end of a connection, as Linux lists it."""
     ends = [
         f"{int.from_bytes(socket.inet_aton(ip), sys.byteorder):08X}:{port:04X}"
         for ip, port in (client, server)

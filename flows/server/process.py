@@ -22,6 +22,7 @@ _START_TIMEOUT_S = 180
 
 
 def listen(port: int) -> socket.socket:
+    """Return a socket that listens on loopback. Port 0 takes any free one."""
     try:
         return socket.create_server((LOOPBACK, port))
     except OSError as error:
@@ -55,7 +56,10 @@ class Server:
         keeper.start()
 
     def _keep_up(self, command: list[str], environment: dict[str, str], listener: socket.socket) -> None:
-        """The socket stays open here, so that requests wait for the next server and are not refused."""
+        """Run the server, and start it again whenever a signal kills it.
+
+        The socket stays open here, so that requests wait for the next server and are not refused.
+        """
         with listener:
             while True:
                 process = subprocess.Popen(
@@ -72,13 +76,14 @@ class Server:
 
     @classmethod
     def temporary(cls) -> Self:
-        """One that only this process can use, and whose database goes with it."""
+        """Start a server that only this process can use, and whose database goes with it."""
         password = f"surgtwin:{secrets.token_hex(16)}"
         os.environ.update(PREFECT_SERVER_API_AUTH_STRING=password, PREFECT_API_AUTH_STRING=password)
         os.environ.pop("PREFECT_API_KEY", None)
         return cls(Path(tempfile.mkdtemp(prefix="surgtwin-prefect-")), 0, temporary=True)
 
     def wait(self) -> None:
+        """Wait until the server answers. Raise with its log if it does not start."""
         # The socket listens already, so the request is answered as soon as the server is up.
         connection = HTTPConnection(LOOPBACK, self._port, timeout=_START_TIMEOUT_S)
         try:
@@ -100,7 +105,7 @@ def settings_from_environment() -> AbstractContextManager[object]:
 
 
 def wait_for(server: Server | None) -> None:
-    """For our own, or else for the one that the user has named."""
+    """Wait for our own server. Without one, raise unless the one at `PREFECT_API_URL` answers."""
     from prefect import get_client
 
     if server:
