@@ -8,4 +8,4 @@ os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
 
 
 class ModelError(Exception):
-    """A model cannot be had or cannot be used. The message says what to do."""
+    """Raised when a model cannot be obtained or used. The message says what to do."""

@@ -25,6 +25,8 @@ _MOST_ELONGATION = 2.5
 
 
 class DepthEstimate(NamedTuple):
+    """Holds the disparity of one image, and the tokens that DT Former reads beside it."""
+
     disparity: np.ndarray
     """(height, width) in the model's own scale; larger is nearer."""
     encoder_token: np.ndarray
@@ -34,13 +36,17 @@ class DepthEstimate(NamedTuple):
 
 
 class DepthRequest(NamedTuple):
+    """Holds an image and the shape at which its disparity is wanted."""
+
     rgb: np.ndarray
     """(height, width, 3) uint8."""
     shape: tuple[int, ...]
-    """Of the disparity that is wanted for it."""
+    """The (height, width) of the disparity that is wanted."""
 
 
 class DepthAnything:
+    """Estimates the disparity and the depth tokens of images, in batches."""
+
     def __init__(self, model: Any, short_side: int, placement: Placement) -> None:
         """Takes over `model`, a frozen `DepthAnythingForDepthEstimation`."""
         if model.config.depth_estimation_type != "relative":
@@ -52,6 +58,7 @@ class DepthAnything:
 
     @classmethod
     def load(cls, folder: Path, short_side: int, placement: Placement) -> Self:
+        """Load a Depth Anything from a folder in transformers' format."""
         return cls(load_pretrained(DepthAnythingForDepthEstimation, folder), short_side, placement)
 
     @torch.inference_mode()
@@ -63,7 +70,7 @@ class DepthAnything:
         ]
 
     def _grid(self, request: DepthRequest) -> tuple[int, ...]:
-        """Rows and columns of patches."""
+        """Return how many rows and columns of patches the image is resized to."""
         sides = request.rgb.shape[:2]
         patches = self._short_side / self._model.config.patch_size
         return tuple(round(patches * min(side / min(sides), _MOST_ELONGATION)) for side in sides)

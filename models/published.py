@@ -21,7 +21,7 @@ TECNO_COLOURS = (0.3456, 0.2281, 0.2233), (0.2528, 0.2135, 0.2104)
 _HEAD_WIDTH = 64
 _FEWEST_ACTIONS = 100
 """The published TimeSformers tell 174 actions apart, or more."""
-_TELLING_NAMES = {
+_IDENTIFYING_WEIGHTS = {
     "surgformer": "blocks.0.temporal_attn.qkv_16.weight",
     "timesformer": "blocks.0.temporal_attn.qkv.weight",
     "tecno": "stage1.conv_1x1.weight",
@@ -30,14 +30,14 @@ _TELLING_NAMES = {
 
 
 def read(path: Path) -> tuple[str, Weights]:
-    """Which of the four layouts a file has, and its weights without the training script's prefix."""
+    """Return which of the four layouts a file has, and its weights without the training script's prefix."""
     saved = load_checkpoint(path)
     found = tensors_of(saved, path, "module", "model", "model_state", "state_dict")
     weights = {
         name.removeprefix("model.").replace("stage1_phase.", "stage1."): value
         for name, value in found.items()
     }
-    for layout, name in _TELLING_NAMES.items():
+    for layout, name in _IDENTIFYING_WEIGHTS.items():
         if name in weights:
             _check_supported(path, layout, weights, options_of(saved, "hyper_parameters", "hparams"))
             return layout, weights
@@ -48,7 +48,7 @@ def read(path: Path) -> tuple[str, Weights]:
 
 
 def _check_supported(path: Path, layout: str, weights: Weights, options: Mapping[str, Any]) -> None:
-    """Two other networks have the same names for their weights, and would run and be wrong."""
+    """Raise for two other networks that have the same weight names, and would run but be wrong."""
     if layout == "tecno" and not options.get("mstcn_causal_conv", True):
         raise ModelError(
             f"{path.name} is a TeCNO that was trained to look ahead: its mstcn_causal_conv is off. "
@@ -62,6 +62,7 @@ def _check_supported(path: Path, layout: str, weights: Weights, options: Mapping
 
 
 def surgformer(weights: Weights, fps: float) -> tuple[DTFormerArchitecture, Weights]:
+    """Return the architecture that Surgformer's weights imply, and the weights under `DTFormer`'s names."""
     width, _, patch, _ = weights["patch_embed.proj.weight"].shape
     architecture = DTFormerArchitecture(
         reads=("frames",),
@@ -80,6 +81,7 @@ def surgformer(weights: Weights, fps: float) -> tuple[DTFormerArchitecture, Weig
 def tecno(
     weights: Weights, other_outputs: tuple[int, int], *, relu: bool
 ) -> tuple[TeCNOArchitecture, Weights]:
+    """Return the architecture that TeCNO's weights imply, and the weights as `TeCNO` loads them."""
     width, features, _ = weights["stage1.conv_1x1.weight"].shape
     architecture = TeCNOArchitecture(
         width, _count(weights, "stage1.layers"), 1 + _count(weights, "stages"), relu, other_outputs
@@ -89,13 +91,20 @@ def tecno(
 
 
 def tecno_frames(weights: Weights) -> dict[str, bytes]:
-    """The ResNet-50 of TeCNO's first step, as a backbone's folder. timm's layers have torchvision's names."""
+    """Return the ResNet-50 of TeCNO's first step, as the files of a backbone's folder.
+
+    The weights need no translation, because timm's layers have torchvision's names.
+    """
     resnet = {name.removeprefix("model."): w for name, w in weights.items() if name.startswith("model.")}
     return timm_files({"architecture": "resnet50", "whole_picture": True}, resnet, 224, TECNO_COLOURS)
 
 
 def start_from_timesformer(network: Any, timesformer: Mapping[str, Tensor]) -> None:
-    """Each temporal layer is copied into all three windows. The head and the time embedding stay out."""
+    """Copy TimeSformer's weights into the backbone of a `DTFormer`.
+
+    Each temporal layer is copied into all three windows. The head and KCA's norm are not copied, and the time
+    embedding is set to zero.
+    """
     own = network.backbone.state_dict()
     given = {name: timesformer.get(re.sub(r"(qkv|proj)_\d+", r"\1", name)) for name in own}
     fresh = ("head.", "time_embed", "norm_cls")
@@ -112,7 +121,10 @@ def start_from_timesformer(network: Any, timesformer: Mapping[str, Tensor]) -> N
 
 
 def _input_kernels(rgb: Tensor, channels: int, *, has_rgb: bool) -> Tensor:
-    """Beside the pixels, the twin's channels start silent. Alone, they share the colours' summed kernel."""
+    """Return the patch embedding's kernels for `channels` input channels.
+
+    Beside the pixels, the twin's channels start at zero. Alone, they share the colours' summed kernel.
+    """
     if has_rgb:
         return torch.nn.functional.pad(rgb, (0, 0, 0, 0, 0, channels - 3))
     return rgb.sum(1, keepdim=True).expand(-1, channels, -1, -1) / channels

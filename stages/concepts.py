@@ -71,16 +71,19 @@ class LabelFiles:
 
     @classmethod
     def of(cls, context: Context, video: str) -> Self:
+        """Pin whichever of a video's tool and triplet label files exist."""
         paths = context.study.tools_file(video), context.study.triplets_file(video)
         tools, triplets = (PinnedFile.at(path, context.store) if path.exists() else None for path in paths)
         return cls(tools, triplets, LabelReader.of(context.settings))
 
     @property
     def digests(self) -> list[Any]:
+        """Return what identifies these labels in the stage's recipe."""
         tools = self.tools and [self.tools.digest, *astuple(self.reader.tool_rows)]
         return [tools, self.triplets and self.triplets.digest]
 
     def read(self, inputs: Inputs) -> Known:
+        """Return, by caption, whether the labels say that it holds in each frame."""
         known: Known = {}
         frames = timeline_of(inputs["embeddings"])
         if self.triplets:
@@ -169,6 +172,7 @@ class Concepts(Stage):
         }
 
     def videos(self, inputs: Inputs) -> ProbeSet:
+        """Return the probe set: the stage's inputs, grouped by probe video."""
         stages = (*self.reads, "scene")
         return ProbeSet(
             [{s: inputs[f"{s}/{each}"] for s in stages if f"{s}/{each}" in inputs} for each in self.probe]
@@ -222,7 +226,7 @@ class Concepts(Stage):
         return {"check": check.finding} | ({} if check.passes else withheld)
 
     def _check(self, probe: ProbeSet) -> EncoderCheck:
-        """Made once for each job."""
+        """Return the check of the encoder, which is made once for each job."""
         if not self._made:
             self._made.append(self._make_check(probe))
         return self._made[0]
@@ -259,7 +263,7 @@ def study_concepts(study: StudyFolder) -> tuple[str, ...]:
 
 
 def _probe(context: Context) -> dict[str, str]:
-    """The probe videos' names by content ID: those in the settings, or else the model's training videos."""
+    """Return the probe videos' names by content ID: those in the settings, or else the training videos."""
     settings, videos = context.settings, context.study.videos
     trained_on = context.card.train
     names = settings.of(ConceptSettings).probe

@@ -125,7 +125,7 @@ class Depth(Stage):
             yield Block(values | {"disparity": disparity})
 
     def _scale(self, estimate: DepthEstimate, out: np.ndarray) -> Values:
-        """Write the disparity to `out`, from 0 to 1. Returns the frame's other arrays."""
+        """Write the disparity to `out`, from 0 to 1, and return the frame's other arrays."""
         low, high = estimate.disparity.min(), estimate.disparity.max()
         if not np.isfinite(high - low):
             raise ModelError(f"{self.weights.name} gives values that are not finite. Check its weights.")

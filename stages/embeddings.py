@@ -85,13 +85,13 @@ class Embeddings(Stage):
             )
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        """(texts, width) unit vectors."""
+        """Return (texts, width) unit vectors, in the same space as the frames' embeddings."""
         batches = (tuple(texts[span.start : span.stop]) for span in spans(0, len(texts), _TEXT_BATCH))
         return np.concatenate([_embed_texts(self, batch) for batch in batches])
 
     @property
     def is_surgical(self) -> bool:
-        """Only the SurgVLP family comes as a single file."""
+        """Say whether the encoder is of the SurgVLP family, which alone comes as a single file."""
         return bool(self.weights.local and self.weights.local.is_file())
 
     def attributes(self) -> dict[str, str]:
@@ -104,6 +104,7 @@ class Embeddings(Stage):
 
     @property
     def encoder(self) -> VisionLanguage | SurgVLP:
+        """Return the vision-language model, which is loaded on first use and then kept."""
         return _load(self)
 
 

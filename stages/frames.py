@@ -1,4 +1,4 @@
-"""Pictures sampled from the recording by time, each with the endoscope's content box."""
+"""Frames sampled from the recording by time, each with the endoscope's content box."""
 
 from __future__ import annotations
 
@@ -37,17 +37,18 @@ CONTENT_BOX = (
 
 @dataclass(frozen=True)
 class Sampler:
-    """A recording as the `[frames]` settings see it. It is opened on first use, by the worker."""
+    """Samples a recording as the `[frames]` settings ask. The worker opens it on first use."""
 
     recording: Recording
     fps: float
     longest_side: int
     corruption: Corruption | None = None
     seed: int = 0
-    """Of the corruption. It comes from the recording's content, so that each has smoke of its own."""
+    """The corruption's seed. It comes from the recording's content, so that each has smoke of its own."""
 
     @classmethod
     def of(cls, context: Context, video: str) -> Self:
+        """Return the sampler of a video, with the experiment's corruption if there is one."""
         settings, experiment = context.settings.frames, context.study.experiment
         clean = cls(context.recording(video), settings.fps, settings.longest_side)
         if not (experiment and experiment.corruption):
@@ -56,6 +57,7 @@ class Sampler:
         return replace(clean, corruption=Corruption.named(experiment.corruption), seed=seed)
 
     def recipe(self) -> dict[str, Any]:
+        """Return the settings that affect the sampled frames, as JSON."""
         return {
             "fps": self.fps,
             "longest_side": self.longest_side,
@@ -64,31 +66,36 @@ class Sampler:
         } | ({"corruption": [str(self.corruption), corruptions.VERSION]} if self.corruption else {})
 
     def provenance(self) -> dict[str, str]:
+        """Return the recording's path, for a result's provenance."""
         return {"recording": shown(self.recording.path)}
 
     @cached_property
     def source(self) -> Source:
+        """Open the recording, once."""
         return self.recording.open()
 
     @cached_property
     def samples(self) -> np.ndarray:
-        """Positions in the source's timeline."""
+        """Return the positions of the sampled frames in the source's timeline."""
         return self.source.timeline.sample(self.fps)
 
     @property
     def timeline(self) -> Timeline:
-        """Of the samples."""
+        """Return the times and the source frame numbers of the sampled frames."""
         return Timeline(self.source.timeline.time_s[self.samples], self.source.timeline.number[self.samples])
 
     @property
     def gap_s(self) -> np.ndarray:
+        """Return, for each sampled frame, the seconds that the recording lacks since the one before."""
         return np.diff(np.cumsum(self.source.timeline.missing_s())[self.samples], prepend=0).round(6)
 
     @property
     def size(self) -> Size:
+        """Return the working size: the source's, scaled to fit `longest_side`."""
         return self.source.size.scaled(self.longest_side / max(self.source.size))
 
     def coordinates(self) -> dict[str, np.ndarray]:
+        """Return the timeline, the colour channels and the pixel grid of the sampled frames."""
         return {
             "time_s": self.timeline.time_s,
             "source_frame": self.timeline.number,
@@ -97,7 +104,7 @@ class Sampler:
         }
 
     def blocks(self, positions: np.ndarray) -> Iterator[np.ndarray]:
-        """The clean pictures at `positions`, at working size, a block at a time."""
+        """Yield the uncorrupted images at `positions`, as (images, height, width, 3) at working size."""
         pictures = self.source.pictures(positions.tolist(), self.size)
         for span in spans(0, len(positions), PICTURES_PER_BLOCK):
             block = np.stack(list(islice(pictures, len(span))))
@@ -105,6 +112,7 @@ class Sampler:
             yield block
 
     def corrupted(self, block: np.ndarray, time_s: Sequence[float]) -> np.ndarray:
+        """Return a block of images with the corruption applied, or unchanged if there is none."""
         if not (change := self.corruption):
             return block
         return np.stack([change.apply(rgb, at, self.seed) for rgb, at in zip(block, time_s, strict=True)])

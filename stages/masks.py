@@ -145,11 +145,16 @@ class Masks(Stage):
 
     @property
     def network(self) -> Sam2:
+        """Return SAM 2, which is loaded on first use and stays loaded for the next video."""
         return _load(self.weights, self.profile, self.precision)
 
 
 def _is_waypoint(time_s: np.ndarray, span: range, state: Values) -> bool:
-    """Every two minutes of video; or as many times that as keeps a large state within its share of disk."""
+    """Say whether to keep the tracker's state after this block.
+
+    It is kept every two minutes of video, or at the multiple of that which holds a large state within its
+    share of disk.
+    """
     size = sum(value.nbytes for value in state.values())
     spacing_s = _WAYPOINT_S * math.ceil(size / (_WAYPOINT_S * _WAYPOINT_BYTES_PER_S))
     return span.stop < len(time_s) and time_s[span.stop] // spacing_s > time_s[span.start] // spacing_s

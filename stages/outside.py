@@ -98,7 +98,7 @@ class Outside(Stage):
 
 
 def blanked(inputs: Inputs) -> np.ndarray:
-    """The frames that nothing exported may show: those outside, and those just before and after."""
+    """Return (frames,) bool: the frames that no export may show, outside the body or within 2 s of that."""
     time_s, flagged = (inputs[Outside.name][name].to_numpy() for name in ("time_s", "outside"))
     first, stop = np.searchsorted(time_s[flagged], [time_s - _MARGIN_S - 0.1, time_s + _MARGIN_S + 0.1])
     return stop > first

@@ -99,14 +99,14 @@ class Phase(Stage):
 
     @property
     def architecture(self) -> Architecture:
-        """On a worker: return the model's architecture."""
+        """Return the model's architecture. It imports torch, so it is for workers only."""
         from surgtwin.models.phase.registry import architecture_of
 
         return architecture_of(self.card.architecture, self.code and (self.code[0].fetch(), self.code[1]))
 
     @property
     def network(self) -> PhaseNetwork:
-        """On a worker: return the trained network, which stays loaded for the next video."""
+        """Return the trained network, on a worker. It stays loaded for the next video."""
         return _load(self.architecture, self.card.shape, self.weights, self.code)
 
     def attributes(self) -> dict[str, str]:
@@ -125,7 +125,7 @@ class Phase(Stage):
 
 @lru_cache(maxsize=1)
 def _load(architecture: Architecture, shape: InputShape, weights: PinnedFile, _code: object) -> PhaseNetwork:
-    """The code is an argument so that an edited file is loaded again."""
+    """Load the trained network. The code is an argument so that an edited file is loaded again."""
     from surgtwin.models.runtime.device import Placement
     from surgtwin.models.runtime.weight_files import restore
 

@@ -1,4 +1,4 @@
-"""The user's prompts, each with the picture that it was made on, and the prompter's proposals."""
+"""The user's prompts, each with the image that it was made on, and the prompter's proposals."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Prompts(Stage):
     file: PromptFile
     instances: tuple[str, ...]
     prompter: Sightings | None
-    """None if it has no say in this video."""
+    """None if it proposes nothing in this video."""
 
     name = "prompts"
     version = 2
@@ -88,7 +88,7 @@ class Prompts(Stage):
 
     @cached_property
     def _placed(self) -> tuple[np.ndarray, np.ndarray]:
-        """The marked pictures' positions in the recording, and which of them each mark is on."""
+        """Return the marked images' positions in the recording, and which of them each mark is on."""
         source = self.sampler.source
         return np.unique(np.array(self.file.place(source.timeline, source.size), int), return_inverse=True)
 
@@ -123,7 +123,7 @@ class Prompts(Stage):
         proposing = np.zeros((shape[0], len(self.instances)), bool)
         for column, members in enumerate(categories(self.instances).values()):
             for instance in members if np.isfinite(probability[0, column, 0]) else ():
-                proposing[:, self.instances.index(instance)] = self._say_over(
+                proposing[:, self.instances.index(instance)] = self._proposing(
                     instance, counts[:, column], mark_rows
                 )
         in_view = np.arange(shape[2]) < counts[..., None]
@@ -133,16 +133,20 @@ class Prompts(Stage):
             "sure": probability >= SURE,
         }
 
-    def _say_over(self, instance: str, counts: np.ndarray, mark_rows: np.ndarray) -> np.ndarray:
-        """The prompter's begins at `auto`. A user's `gone` suspends it until it sees a change."""
+    def _proposing(self, instance: str, counts: np.ndarray, mark_rows: np.ndarray) -> np.ndarray:
+        """Return (frames,) bool: whether the prompter may start or end the track of an instance.
+
+        It may from an `auto` mark on, or throughout a video without marks. A user's `gone` suspends that
+        until the number of detections changes.
+        """
         rows = np.arange(len(counts))
         handed_over, overruled = np.full(len(rows), not self.file.marks), np.zeros(len(rows), bool)
-        spell = np.cumsum(np.diff(counts, prepend=0) != 0)
+        run = np.cumsum(np.diff(counts, prepend=0) != 0)
         for mark, row in zip(self.file.marks, mark_rows, strict=True):
             if mark.instance in (instance, "") and row < len(rows):
                 handed_over[row:] |= mark.kind == "auto"
                 if mark.kind == "gone":
-                    overruled[row:] |= spell[row:] == spell[row]
+                    overruled[row:] |= run[row:] == run[row]
         return handed_over & ~overruled
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:

@@ -1,4 +1,4 @@
-"""Signs that a track has gone wrong, and the moments that are most worth a look."""
+"""Signs that a track has gone wrong, and the frames that are most worth a look."""
 
 from __future__ import annotations
 
@@ -69,27 +69,31 @@ class Quality(Stage):
 
 
 class _Disagreement:
-    """Between the tracks and the prompter. There is none in a study without one."""
+    """Rates how far the tracks and the prompter disagree. In a study without one, they never do."""
 
     def __init__(self, inputs: Inputs) -> None:
         names = inputs["masks"]["instance"].to_numpy().tolist()
         self._masks = inputs["masks"]["mask"]
-        self._families: list[list[int]] = []
+        self._categories: list[list[int]] = []
         if (sightings := inputs.get("sightings")) is not None:
-            self._families = [[names.index(name) for name in each] for each in categories(names).values()]
+            self._categories = [[names.index(name) for name in each] for each in categories(names).values()]
             self._probability = sightings["probability"].to_numpy()
             self._point = sightings["spot"].to_numpy()[..., :2] / source_size(inputs["masks"])
 
     def at(self, row: int) -> np.ndarray:
         unseen, missed = checks = np.zeros((2, self._masks.sizes["instance"]))
-        mask = self._masks[row].to_numpy() if self._families else np.empty(0)
-        for column, members in enumerate(self._families):
+        mask = self._masks[row].to_numpy() if self._categories else np.empty(0)
+        for column, members in enumerate(self._categories):
             tracked = [n for n in members if mask[n].any()]
             unseen[tracked] = _ramp(-self._probability[row, column, 0], -0.2, 0)
-            for sureness, point in zip(self._probability[row, column], self._point[row, column], strict=True):
-                if (doubt := _ramp(sureness, 0.7, 1)) and not any(touches(mask[n], point) for n in tracked):
+            for probability, point in zip(
+                self._probability[row, column], self._point[row, column], strict=True
+            ):
+                if (suspicion := _ramp(probability, 0.7, 1)) and not any(
+                    touches(mask[n], point) for n in tracked
+                ):
                     blamed = next((n for n in members if n not in tracked), members[0])
-                    missed[blamed] = max(missed[blamed], doubt)
+                    missed[blamed] = max(missed[blamed], suspicion)
         return checks
 
 
@@ -104,6 +108,8 @@ def _ramp(value: Any, harmless: float, worst: float) -> Any:
 
 
 class Suspect(NamedTuple):
+    """Describes a run of frames in which one check finds fault with one instance's track."""
+
     weight: float
     row: int
     """Where it begins, which is where a prompt would mend it."""
@@ -113,7 +119,10 @@ class Suspect(NamedTuple):
 
 
 def suspects(quality: xr.Dataset) -> list[Suspect]:
-    """Each unbroken run of suspicion, the gravest first. A long run outweighs a short one, but slowly."""
+    """Return each unbroken run of suspicion, the gravest first.
+
+    A long run outweighs a short one, but only by the logarithm of its length.
+    """
     suspicion, found = quality["suspicion"].to_numpy(), []
     instances, checks = (quality[name].to_numpy().tolist() for name in ("instance", "check"))
     for instance, check in np.argwhere(suspicion.any(0)):

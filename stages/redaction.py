@@ -1,4 +1,4 @@
-"""Which pixels a report or a film may show: the endoscope's picture, and nothing that is drawn on it."""
+"""Which pixels a report or an overlay video may show: the endoscope's image, and nothing drawn on it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -46,7 +46,10 @@ class Relief(Stage):
 
 
 def mean_within(masks: np.ndarray, disparity: np.ndarray) -> np.ndarray:
-    """The two cover the same picture, at any sizes."""
+    """Return the mean disparity within each of the (instances, height, width) masks; NaN for an empty one.
+
+    The masks and the disparity cover the same image, at any sizes, and are sampled on one coarse grid.
+    """
     inside = _on_grid(masks)
     with np.errstate(invalid="ignore"):
         return (inside * _on_grid(disparity)).sum((1, 2)) / inside.sum((1, 2), np.float32)

@@ -1,4 +1,4 @@
-"""What the prompter sees in each frame. It reads the pictures alone: no label and no prompt."""
+"""What the prompter detects in each frame. It reads the images alone: no label and no prompt."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ class Sightings(Stage):
         return carried(inputs["frames"]) | spot_labels(self.instances)
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        frames, families, kinds = inputs["frames"], categories(self.instances), list(self.taught.values())
+        frames, by_category, kinds = inputs["frames"], categories(self.instances), list(self.taught.values())
         fractions, boxes = content_fractions(frames), frames["content_box"].to_numpy()
         for span in spans(start, len(boxes), _BLOCK):
             probability = np.full((len(span), *spot_shape(self.instances)), np.nan, np.float32)
@@ -112,16 +112,17 @@ class Sightings(Stage):
             squares = [square(restored(frames["rgb"][row].to_numpy()), fractions[row], SIDE) for row in span]
             for at, (maps, box) in enumerate(zip(self._prompter.maps(squares), boxes[span], strict=True)):
                 found = dict(zip(self.taught, find_spots(maps, kinds, spot.shape[2]), strict=True))
-                for column, (name, members) in enumerate(families.items()):
-                    for rank, (sureness, parts) in enumerate(found.get(name, [])[: len(members)]):
-                        probability[at, column, rank] = sureness
+                for column, (name, members) in enumerate(by_category.items()):
+                    for rank, (confidence, parts) in enumerate(found.get(name, [])[: len(members)]):
+                        probability[at, column, rank] = confidence
                         spot[at, column, rank] = np.tile(box[:2], 3) + parts * np.tile(box[2:] - box[:2], 3)
             yield Block({"probability": probability, "spot": spot})
 
     @property
     def without_examples(self) -> list[str]:
-        families = categories(self.instances)
-        return [instance for name in families if name not in self.taught for instance in families[name]]
+        """Return the instances that the prompter had no examples of, and so never detects."""
+        by_category = categories(self.instances)
+        return [instance for name in by_category if name not in self.taught for instance in by_category[name]]
 
     def attributes(self) -> dict[str, str]:
         return self.encoder.attributes()
@@ -135,12 +136,13 @@ class Sightings(Stage):
 
 
 def spot_shape(instances: tuple[str, ...]) -> tuple[int, int]:
-    """Along category and rank."""
-    families = categories(instances)
-    return len(families), max(map(len, families.values()))
+    """Return the sizes along `category` and `rank`: how many categories, and the most instances in one."""
+    by_category = categories(instances)
+    return len(by_category), max(map(len, by_category.values()))
 
 
 def spot_labels(instances: tuple[str, ...]) -> dict[str, np.ndarray]:
+    """Return the coordinates `category` and `part` of the prompter's detections."""
     return {"category": np.array(list(categories(instances)), TEXT), "part": np.array(PARTS, TEXT)}
 
 

@@ -21,27 +21,31 @@ _MOST_OF_THE_TIME = 0.03
 
 
 class Checkpoint:
+    """Records a training's progress and best weights, and saves them with the module and optimiser."""
+
     def __init__(
         self, file: Path, module: nn.Module, optimiser: torch.optim.Optimizer, processes: ProcessGroup
     ) -> None:
-        """Puts `module` and `optimiser` back as they were, if `file` exists."""
+        """Put `module` and `optimiser` back as they were, if `file` exists."""
         self._file, self._module, self._optimiser, self._processes = file, module, optimiser, processes
         self.step = 0
         self.curve: list[Epoch] = []
         self.losses: list[float] = []
-        """Of the steps of the unfinished epoch."""
+        """The losses of the steps of the unfinished epoch."""
         self._best: dict[str, Tensor] = {}
         self._due = time.monotonic() + _EVERY_S
         if processes.once(file.exists):
             self._restore()
 
     def add_step(self, loss: float) -> None:
+        """Record a step's loss, and save the checkpoint if that is due."""
         self.step += 1
         self.losses.append(loss)
         if time.monotonic() >= self._due:
             self._save()
 
     def add_epoch(self, epoch: Epoch) -> None:
+        """Record a finished epoch, and keep its weights if its validation accuracy is the best so far."""
         self.curve.append(epoch)
         self.losses.clear()
         if epoch.val_accuracy is not None and best_epoch(self.curve) == len(self.curve):
@@ -50,7 +54,10 @@ class Checkpoint:
             }
 
     def finish(self) -> None:
-        """Saved once more, so that a kill in whatever follows does not repeat this work."""
+        """Save once more, and load the best epoch's weights if there was validation.
+
+        The save means that a kill in whatever follows does not repeat this work.
+        """
         self._save()
         if self._best:
             self._module.load_state_dict(self._best)
@@ -81,7 +88,7 @@ class Checkpoint:
                 parts[part][name] = saved.get_tensor(key).clone()
         self._module.load_state_dict(parts.pop("now"))
         self._best = parts.pop("best", {})
-        moments = {int(number): state for number, state in parts.items()}
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+        optimiser_state = {int(number): state for number, state in parts.items()}
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": optimiser_state})
         self.step, self.losses = progress["step"], progress["losses"]
         self.curve = [Epoch(**each) for each in progress["curve"]]

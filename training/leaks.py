@@ -15,7 +15,7 @@ _DATASET_NAME = r"(?<![^\W\d_])vid(?:eo)?[\W_]?0*(\d+)"
 
 
 def operation_of(name: str) -> str:
-    """Return the same for all names of one operation. Cholec80's `video68` is CholecT50's `VID68`."""
+    """Return one name for all names of an operation. Cholec80's `video68` is CholecT50's `VID68`."""
     return re.sub(rf"^{_DATASET_NAME}$", r"video\1", folded(name))
 
 

@@ -35,7 +35,10 @@ def fit(
     file: Path,
     report: Callable[[int, int], None],
 ) -> TrainingHistory:
-    """Leaves `task` at its best epoch. Carries on from the checkpoint in `file`, if there is one."""
+    """Train `task`, leave it at its best epoch, and return the history of the training.
+
+    It carries on from the checkpoint in `file`, if there is one.
+    """
     trainer = Trainer(task, schedule, processes)
     state = Checkpoint(file, task, trainer.optimiser, processes)
     per_epoch = math.ceil(min(task.examples, schedule.most_per_epoch or task.examples) / schedule.batch)
@@ -60,13 +63,17 @@ def fit(
 
 @dataclass(frozen=True)
 class MicroBatch:
+    """Holds one chunk: those examples of a step that go through the network at once."""
+
     batch: Batch
     share: float
-    """Of the step's examples."""
+    """Its fraction of the step's examples."""
     seed: int
 
 
 class Trainer:
+    """Takes optimiser steps, with the gradients summed over all chunks and all processes."""
+
     def __init__(self, task: TrainingTask, schedule: Schedule, processes: ProcessGroup) -> None:
         placement = Placement.choose()
         self.device = placement.device
@@ -79,7 +86,7 @@ class Trainer:
         )
         self._dtype = half if schedule.mixed_precision else torch.float32
         self._scaler = torch.GradScaler(self.device.type, enabled=self._dtype == torch.float16)
-        self._most_norm = schedule.most_gradient_norm
+        self._max_norm = schedule.most_gradient_norm
         groups = parameter_groups(task, schedule)
         if schedule.optimiser == "sgd":
             self.optimiser: torch.optim.Optimizer = torch.optim.SGD(groups, momentum=0.9)
@@ -91,7 +98,8 @@ class Trainer:
         for parameter in (parameter for group in groups for parameter in group["params"]):
             parameter.grad = torch.zeros_like(parameter)
 
-    def step(self, chunks: Sequence[MicroBatch], rate: float) -> float:
+    def step(self, chunks: Sequence[MicroBatch], learning_rate: float) -> float:
+        """Take one optimiser step from this process's chunks, and return the loss of the whole batch."""
         self.optimiser.zero_grad(set_to_none=False)
         total = torch.zeros((), device=self.device)
         self._scaler.scale(
@@ -105,18 +113,22 @@ class Trainer:
             self._scaler.scale(loss).backward()
             total += loss.detach()
         self._processes.add_up([total, *(p.grad for p in self._task.parameters() if p.grad is not None)])
-        if self._most_norm:
+        if self._max_norm:
             self._scaler.unscale_(self.optimiser)
-            torch.nn.utils.clip_grad_norm_(self._task.parameters(), self._most_norm)
+            torch.nn.utils.clip_grad_norm_(self._task.parameters(), self._max_norm)
         for group in self.optimiser.param_groups:
-            group["lr"] = group["scale"] * rate
+            group["lr"] = group["scale"] * learning_rate
         self._scaler.step(self.optimiser)
         self._scaler.update()
         return total.item()
 
 
 def parameter_groups(task: TrainingTask, schedule: Schedule) -> list[dict[str, Any]]:
-    """Earlier layers learn more slowly. AdamW spares norms, biases, and learned tokens and positions."""
+    """Return the optimiser's parameter groups, each with its learning-rate scale and weight decay.
+
+    With layer decay, earlier layers learn more slowly. AdamW does not decay norms, biases, or learned tokens
+    and positions.
+    """
     groups: dict[tuple[int, bool], list[torch.Tensor]] = {}
     for name, parameter in task.named_parameters():
         if not parameter.requires_grad:  # Decay would shrink it all the same.
@@ -134,7 +146,7 @@ def parameter_groups(task: TrainingTask, schedule: Schedule) -> list[dict[str, A
 
 
 class _Epoch(Dataset[list[MicroBatch]]):
-    """This process's chunks of each step, after the first `done`."""
+    """Gives this process's chunks of each step of an epoch, after the first `done` steps."""
 
     def __init__(
         self, task: TrainingTask, schedule: Schedule, processes: ProcessGroup, epoch: int, done: int
@@ -175,7 +187,10 @@ class _Epoch(Dataset[list[MicroBatch]]):
 
 
 def reader_processes(device: torch.device, processes: ProcessGroup) -> int:
-    """A GPU needs others to prepare its batches. On a CPU they would only take the network's cores."""
+    """Return how many DataLoader workers should prepare this process's batches.
+
+    A GPU needs them. On a CPU they would only take the network's cores.
+    """
     return min(_MOST_READERS, len(os.sched_getaffinity(0)) // processes.size) if device.type == "cuda" else 0
 
 
@@ -185,7 +200,7 @@ def _cut(numbers: list[int], length: int) -> list[list[int]]:
 
 @torch.no_grad()
 def _validate(task: TrainingTask, processes: ProcessGroup) -> float | None:
-    """The share of right frames in each video, averaged over the videos."""
+    """Return the accuracy over each validation video's frames, averaged over the videos; None without any."""
     processes.follow_leader(list(task.buffers()))  # Each process has its own batch statistics.
     task.eval()
     if not task.validation_videos:

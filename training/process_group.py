@@ -16,17 +16,20 @@ from surgtwin.models.runtime.gpus import choose_device
 T = TypeVar("T")
 
 # The others wait while the leader extracts twins, which may take days.
-_PATIENCE = timedelta(days=30)
+_TIMEOUT = timedelta(days=30)
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """Shares work and results among the processes of one training. By default there is only one."""
+
     rank: int = 0
     size: int = 1
 
     @classmethod
     @contextmanager
     def joined(cls) -> Iterator[Self]:
+        """Join the processes that `torchrun` started, and yield their group; or else a group of one."""
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             yield cls()
             return
@@ -36,26 +39,28 @@ class ProcessGroup:
         if (device := choose_device(int(os.environ["LOCAL_RANK"]))).type == "cuda":
             torch.cuda.set_device(device)
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-        distributed.init_process_group(backend, timeout=_PATIENCE)
+        distributed.init_process_group(backend, timeout=_TIMEOUT)
         yield cls(distributed.get_rank(), distributed.get_world_size())
         distributed.destroy_process_group()
 
     @property
     def leads(self) -> bool:
+        """Say whether this is the leader, rank 0, which alone writes files."""
         return self.rank == 0
 
     def once(self, work: Callable[[], T]) -> T:
-        """The leader does the work, and all get its result."""
+        """Run `work` on the leader only, and return its result on every process."""
         box: list[Any] = [work() if self.leads else None]
         if self.size > 1:
             distributed.broadcast_object_list(box, device=torch.device("cpu"))
         return box[0]
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
+        """Return this process's share of `items`: every `size`-th, from its rank on."""
         return items[self.rank :: self.size]
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
-        """In place, over all processes."""
+        """Sum each tensor over all processes, in place."""
         if self.size > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
             distributed.all_reduce(flat)
@@ -63,5 +68,6 @@ class ProcessGroup:
                 tensor.copy_(total.view_as(tensor))
 
     def follow_leader(self, tensors: Sequence[Tensor]) -> None:
+        """Overwrite each tensor with the leader's, in place."""
         for tensor in tensors if self.size > 1 else ():
             distributed.broadcast(tensor, 0)

@@ -18,7 +18,7 @@ from surgtwin.storage_schema.store import Store
 
 
 def folder_for(study: StudyFolder, name: str) -> Path:
-    """Of a phase model."""
+    """Return the folder of a phase model. Raise if it may not have that name."""
     if name == PROMPTER:
         raise SettingsError(f"models/{PROMPTER} is the prompter's folder. Give the model another name.")
     if not re.fullmatch(MODEL_NAME, name) or name.endswith(PREVIOUS):
@@ -30,6 +30,7 @@ def folder_for(study: StudyFolder, name: str) -> Path:
 
 @contextmanager
 def reserved(study: StudyFolder, name: str) -> Iterator[None]:
+    """Hold the lock on training this model, and mark the store as in use. Raise if the lock is taken."""
     with ExitStack() as held:
         held.enter_context(study.store.in_use())
         try:
@@ -40,23 +41,33 @@ def reserved(study: StudyFolder, name: str) -> Iterator[None]:
 
 
 def note_contents(scratch: Path, contents: Iterable[str]) -> None:
-    """A killed training leaves frames in its scratch folder. Forgetting a video must find them."""
+    """Note in a scratch folder which videos it holds frames of, by their content IDs.
+
+    A killed training leaves those frames behind, and forgetting a video must find them.
+    """
     for content in contents:
         replace_file(scratch / f"{content}.video", b"")
 
 
 def scratch_holding(store: Store, contents: Iterable[str]) -> set[Path]:
-    """The prompter's is always among them: it is never resumed, and COCO pictures may be of any video."""
+    """Return the scratch folders that may hold frames of the videos with these content IDs.
+
+    The prompter's is always among them: it is never resumed, and COCO images may be of any video.
+    """
     notes = (note for content in contents for note in store.work.glob(f"training/*/{content}.video"))
     return {store.work / "training" / PROMPTER, *(note.parent for note in notes)}
 
 
 def weights_name(weights: bytes) -> str:
+    """Return the file name for these weights, which contains their digest."""
     return f"weights-{digest_of([weights])}.safetensors"
 
 
 def put_backbone(folder: Path, files: Mapping[str, bytes]) -> str:
-    """Under a name of its own, which is returned, so that it leaves the old model's backbone alone."""
+    """Write a fine-tuned backbone into a model's folder, and return the name of its subfolder.
+
+    The name contains its digest, so that it leaves the old model's backbone alone.
+    """
     name = f"backbone-{digest_of(files[file] for file in sorted(files))}"
     for file, content in files.items():
         replace_file(folder / name / file, content)

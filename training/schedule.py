@@ -1,4 +1,4 @@
-"""How a network is optimised: the optimiser, its rate at each step, and when to stop."""
+"""How a network is optimised: the optimiser, its learning rate at each step, and when to stop."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ _PATIENCE = 3
 
 @dataclass(frozen=True)
 class Schedule:
+    """Holds the hyperparameters of a training: optimiser, learning rate, batch size and epochs."""
+
     optimiser: Literal["adamw", "adam", "sgd"]
     epochs: int
     rate: float
@@ -21,9 +23,9 @@ class Schedule:
     chunk: int = 1
     """The most examples that go through the network at once."""
     final_rate: float | None = None
-    """Where a cosine ends. Without it, the rate stays."""
+    """Where a cosine ends. Without it, the learning rate stays."""
     warm_up: float = 0.0
-    """The share of all steps over which the rate rises from zero."""
+    """The share of all steps over which the learning rate rises from zero."""
     halves_on_plateau: bool = False
     fewest_epochs: int | None = None
     """From here on, three epochs with no better validation accuracy end the training."""
@@ -36,7 +38,7 @@ class Schedule:
     seed: int = 0
 
     def rate_at(self, progress: float, curve: Sequence[Epoch]) -> float:
-        """`progress` goes from 0 to 1, and `curve` has the epochs so far."""
+        """Return the learning rate at `progress`, from 0 to 1. `curve` has the epochs so far."""
         if progress < self.warm_up:
             return self.rate * progress / self.warm_up
         if self.final_rate is None:
@@ -45,6 +47,7 @@ class Schedule:
         return self.final_rate + (self.rate - self.final_rate) * cosine
 
     def is_over(self, curve: Sequence[Epoch]) -> bool:
+        """Say whether training ends after the epochs in `curve`: all are done, or it stops early."""
         if self.fewest_epochs and len(curve) >= self.fewest_epochs and curve[0].val_accuracy is not None:
             scores = [epoch.val_accuracy or 0.0 for epoch in curve]
             if scores.index(max(scores)) < len(scores) - _PATIENCE:
@@ -54,12 +57,12 @@ class Schedule:
 
 def with_settings(schedule: Schedule, given: ModelRecipeSettings) -> Schedule:
     """Return a schedule with what a study's settings change of it."""
-    rate = given.learning_rate or schedule.rate
+    learning_rate = given.learning_rate or schedule.rate
     return replace(
         schedule,
         epochs=given.epochs or schedule.epochs,
-        rate=rate,
-        final_rate=schedule.final_rate and schedule.final_rate * (rate / schedule.rate),
+        rate=learning_rate,
+        final_rate=schedule.final_rate and schedule.final_rate * (learning_rate / schedule.rate),
         batch=given.batch_size or schedule.batch,
         chunk=given.chunk or schedule.chunk,
         seed=given.seed,
@@ -67,12 +70,15 @@ def with_settings(schedule: Schedule, given: ModelRecipeSettings) -> Schedule:
 
 
 def best_epoch(curve: Sequence[Epoch]) -> int:
-    """Counted from 1. The latest of equals, and so the last if there are no validation videos."""
+    """Return the epoch with the best validation accuracy, counted from 1.
+
+    Of equals it is the latest, and so it is the last epoch if there are no validation videos.
+    """
     return max(range(len(curve)), key=lambda n: (curve[n].val_accuracy or 0.0, n)) + 1
 
 
 def _plateaus(curve: Sequence[Epoch]) -> int:
-    """How often the training loss has gone more than three epochs without a new low."""
+    """Return how often the training loss has gone more than three epochs without a new low."""
     lowest, waited, plateaus = math.inf, 0, 0
     for epoch in curve:
         lowest, waited = (epoch.loss, 0) if epoch.loss < lowest else (lowest, waited + 1)

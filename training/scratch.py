@@ -11,7 +11,10 @@ from surgtwin.storage_schema.durable import PARTIAL, rename
 
 
 def unpack(frame: Callable[[int], Fields], length: int, file: Path) -> None:
-    """Decompress and shrink each frame once. It is then read for sixteen clips in every epoch."""
+    """Write `frame(row)` for each row to a `.npy` file of records, unless that file exists.
+
+    So each frame is decompressed and shrunk once, though it is read for sixteen clips in every epoch.
+    """
     if file.exists():
         return
     record = np.dtype([(name, value.dtype, value.shape) for name, value in frame(0).items()], align=True)

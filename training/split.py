@@ -15,7 +15,7 @@ from surgtwin.training.leaks import operation_of
 
 
 def check_split(context: Context, needed: Sequence[str]) -> None:
-    """The `needed` videos must be there, and no recording may be listed twice under two names."""
+    """Raise unless the `needed` videos are there, and no operation is in the split under two names."""
     split, study = context.settings.split, context.study
     study.require(needed)
     first_name: dict[str, str] = {}
@@ -30,6 +30,8 @@ def check_split(context: Context, needed: Sequence[str]) -> None:
 
 
 def read_labels(context: Context, videos: Sequence[str]) -> dict[str, PhaseLabels]:
+    """Return the phase labels of each video, by its name."""
+
     def read(video: str) -> PhaseLabels:
         return LabelReader.of(context.settings).read_phases(
             context.study.labels_file(video), _frames(context, video)
@@ -39,6 +41,8 @@ def read_labels(context: Context, videos: Sequence[str]) -> dict[str, PhaseLabel
 
 
 def read_tool_labels(context: Context, videos: Sequence[str]) -> dict[str, ToolLabels]:
+    """Return the tool labels of each video, by its name."""
+
     def read(video: str) -> ToolLabels:
         return LabelReader.of(context.settings).read_tools(
             context.study.tools_file(video), _frames(context, video)
@@ -48,7 +52,7 @@ def read_tool_labels(context: Context, videos: Sequence[str]) -> dict[str, ToolL
 
 
 def read_tools(context: Context, videos: Sequence[str]) -> list[np.ndarray]:
-    """(frames, tools) for each video; or nothing, if none has tool labels."""
+    """Return which tools are in view, (frames, tools) for each video; or nothing, if none has tool labels."""
     if not any(context.study.tools_file(video).exists() for video in videos):
         return []
     files, in_view = list(read_tool_labels(context, videos).values()), []

@@ -1,4 +1,4 @@
-"""A pretrained picture encoder, from timm or transformers, that gives one vector for each picture."""
+"""A pretrained image encoder, from timm or transformers, that gives one vector for each image."""
 
 import inspect
 import json
@@ -23,8 +23,10 @@ _USUAL_SIDE = 224
 
 
 class Backbone(nn.Module):
+    """Encodes each image as one feature vector, with a pretrained timm or transformers model."""
+
     def __init__(self, folder: Path) -> None:
-        """In float32 on the CPU, frozen."""
+        """Load the model in `folder`, frozen, in float32 on the CPU."""
         super().__init__()
         self._config = hub.config(folder)
         self._is_timm = "pretrained_cfg" in self._config
@@ -72,7 +74,7 @@ class Backbone(nn.Module):
         return network.vision_model if hasattr(network, "text_model") else network
 
     def forward(self, rgb: Tensor) -> Tensor:
-        """(pictures, 3, side, side), from 0 to 255, to (pictures, width)."""
+        """Map (images, 3, side, side) pixels, from 0 to 255, to (images, width) features."""
         pixels = normalised(rgb, self.colours).to(next(self.parameters()).dtype)
         if self._is_timm:
             return self.network(pixels)
@@ -88,11 +90,11 @@ class Backbone(nn.Module):
 
     @torch.inference_mode()
     def describe(self, squares: list[np.ndarray]) -> list[np.ndarray]:
-        """The features of (3, side, side) uint8 pictures."""
+        """Return a feature vector for each (3, side, side) uint8 image."""
         return list(to_numpy(self(torch.tensor(np.stack(squares), device=next(self.parameters()).device))))
 
     def files(self) -> dict[str, bytes]:
-        """A folder from which this backbone loads again."""
+        """Return, by name, the files of a folder from which this backbone loads again."""
         mean, std = self.colours
         if self._is_timm:
             return timm_files(self._config, self.network.state_dict(), self.side, self.colours)
@@ -106,5 +108,6 @@ class Backbone(nn.Module):
 def timm_files(
     config: dict[str, Any], weights: dict[str, Tensor], side: int, colours: Any
 ) -> dict[str, bytes]:
+    """Return, by name, the files of a folder from which `Backbone` loads a timm model."""
     about = {"input_size": [3, side, side], "mean": colours[0], "std": colours[1]}
     return {_CONFIG: json.dumps(config | {"pretrained_cfg": about}).encode(), _WEIGHTS: serialised(weights)}

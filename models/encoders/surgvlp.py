@@ -26,6 +26,8 @@ _HEAD_WIDTH = 64
 
 
 class SurgVLP:
+    """Embeds images and texts in one space, with a SurgVLP, HecVL or PeskaVLP checkpoint."""
+
     def __init__(self, checkpoint: Path, placement: Placement) -> None:
         weights, self._checkpoint, self.placement = _read(checkpoint), checkpoint, placement
         text = _below(weights, "backbone_text.model.")
@@ -51,6 +53,7 @@ class SurgVLP:
 
     @torch.inference_mode()
     def embed_picture(self, rgb: np.ndarray) -> np.ndarray:
+        """Return a unit vector for the centre crop of a (height, width, 3) uint8 image."""
         pixels = center_crop(
             resize(self.placement.send(torch.tensor(rgb)).permute(2, 0, 1), [360, 640]), [224]
         )
@@ -60,7 +63,10 @@ class SurgVLP:
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        """The sum of the last four layers over all tokens, [CLS] and [SEP] included."""
+        """Return (texts, width) unit vectors.
+
+        Each is the sum of BERT's last four layers over all tokens, [CLS] and [SEP] included.
+        """
         vocabulary = vocabulary_of(self._checkpoint)
         words = vocabulary.read_text(encoding="utf-8").removesuffix("\n").split("\n")
         if len(words) != self._bert.config.vocab_size:
@@ -75,7 +81,7 @@ class SurgVLP:
 
 
 def _read(checkpoint: Path) -> dict[str, Tensor]:
-    """Their download is a zip file that holds the checkpoint."""
+    """Return a checkpoint's weights. The authors' download is a zip file that holds the checkpoint."""
     if checkpoint.suffix != ".zip":
         return read_checkpoint(checkpoint, "state_dict")
     try:
@@ -91,6 +97,6 @@ def _below(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 
 def vocabulary_of(checkpoint: Path) -> Path:
-    """The file beside it, or else the hub's."""
+    """Return the vocabulary file beside a checkpoint, or else the one from the hub."""
     beside = checkpoint.with_name(_VOCABULARY)
     return beside if beside.exists() else hub.file(_TEXT_MODEL, _VOCABULARY, beside)

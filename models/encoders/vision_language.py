@@ -1,4 +1,4 @@
-"""A CLIP-like encoder, which puts pictures and sentences in one space."""
+"""A CLIP-like encoder, which puts images and sentences in one space."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,6 +16,8 @@ from surgtwin.models.runtime.pretrained import load_pretrained
 
 
 class VisionLanguage:
+    """Embeds images and texts in one space, with a transformers model such as CLIP or SigLIP."""
+
     def __init__(self, folder: Path, placement: Placement) -> None:
         self.placement = placement
         self._folder = folder
@@ -26,7 +28,7 @@ class VisionLanguage:
 
     @torch.inference_mode()
     def embed_picture(self, rgb: np.ndarray) -> np.ndarray:
-        """A unit vector for a (height, width, 3) uint8 picture."""
+        """Return a unit vector for a (height, width, 3) uint8 image."""
         pixels = self._processor(torch.tensor(rgb).permute(2, 0, 1), input_data_format="channels_first")
         batch = torch.stack(list(pixels.pixel_values)).to(self.placement.device, self.placement.dtype)
         return to_numpy(
@@ -35,7 +37,7 @@ class VisionLanguage:
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        """(texts, width) unit vectors."""
+        """Return (texts, width) unit vectors."""
         # SigLIP reads its sentence off the last position, so the padding must be as in its training.
         tokens = self._tokenizer(list(texts), padding="max_length", truncation=True, return_tensors="pt")
         embeddings = self._model.get_text_features(**tokens.to(self.placement.device)).pooler_output

@@ -1,1 +1,1 @@
-"""The phase models. Each file has one architecture and its network."""
+"""The phase models: a file for each network, what they share in `network`, and their `registry`."""

@@ -40,7 +40,10 @@ class ASFormerArchitecture(SequenceArchitecture):
 
 
 def attend_backwards(queries: Tensor, keys: Tensor, values: Tensor, b: int) -> Tensor:
-    """Frame t sees the frames from b⌊t/b⌋ − ⌊b/2⌋ to t: its block of b so far, and half of the one before."""
+    """Apply causal attention in blocks of `b` frames.
+
+    Frame t sees the frames from b⌊t/b⌋ − ⌊b/2⌋ to t: its block of b so far, and half of the one before.
+    """
     frames, reach = len(queries), b // 2
     b = min(b, frames)
     fill = -frames % b
@@ -52,6 +55,8 @@ def attend_backwards(queries: Tensor, keys: Tensor, values: Tensor, b: int) -> T
 
 
 class ASFormerLayer(nn.Module):
+    """Applies a causal convolution of dilation `b`, and attention in blocks of `b` frames."""
+
     def __init__(self, width: int, b: int, gamma: float) -> None:
         super().__init__()
         self.b, self.gamma = b, gamma
@@ -63,7 +68,10 @@ class ASFormerLayer(nn.Module):
         self.dropout = nn.Dropout(0.5)
 
     def forward(self, x: Tensor, earlier: Tensor | None) -> Tensor:
-        """A decoder takes its values from the `earlier` stage's last features."""
+        """Map (frames, width) features to new ones of the same shape.
+
+        A decoder takes its attention values from the `earlier` stage's last features.
+        """
         h = F.relu(self.convolution(x))
         normed = self.norm(h)
         values = self.value(normed if earlier is None else earlier)
@@ -72,6 +80,8 @@ class ASFormerLayer(nn.Module):
 
 
 class ASFormerStage(nn.Module):
+    """Implements ASFormer's encoder, or one decoder: layers of growing dilation, and a classifier."""
+
     def __init__(
         self, architecture: ASFormerArchitecture, shape: InputShape, inputs: int, gamma: float
     ) -> None:
@@ -84,6 +94,7 @@ class ASFormerStage(nn.Module):
         self.head = nn.Linear(width, shape.phases)
 
     def forward(self, x: Tensor, earlier: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Map (frames, inputs) to (frames, phases) logits and the (frames, width) units behind them."""
         x = self.embed(x)
         for layer in self.layers:
             x = layer(x, earlier)
@@ -92,6 +103,8 @@ class ASFormerStage(nn.Module):
 
 
 class ASFormer(SequenceNetwork):
+    """Predicts phases with an encoder, and with decoders that each refine the prediction before."""
+
     signed = False
 
     def __init__(self, architecture: ASFormerArchitecture, shape: InputShape) -> None:

@@ -32,7 +32,7 @@ class DTFormerArchitecture(SurgformerSizes):
 
     @property
     def block(self) -> int:
-        """Return 2 at the published size, and more for a network that costs less."""
+        """Return how many clips make a block: 2 at the published size, more for a cheaper network."""
         published, own = (
             each.depth * (each.width * each.side / each.patch) ** 2 for each in (type(self)(), self)
         )
@@ -43,6 +43,7 @@ class DTFormerArchitecture(SurgformerSizes):
 
 
 def sinusoids(count: int, width: int, device: torch.device) -> Tensor:
+    """Return the (count, width) sinusoidal encodings of the positions 0 to `count` − 1."""
     frequencies = 10_000 ** -(torch.arange(0, width, 2, device=device) / width)
     angles = torch.arange(count, device=device)[:, None] * frequencies
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
@@ -65,6 +66,7 @@ class TokenTransformer(nn.Module):
         nn.init.zeros_(self.readout.bias)
 
     def forward(self, tokens: Tensor, present: Tensor | None = None) -> Tensor:
+        """Map (batch, count, width) tokens to a (batch, width) summary of those that are `present`."""
         batch, count, width = tokens.shape
         x = torch.cat(
             [tokens + sinusoids(count, width, tokens.device), self.summary.expand(batch, 1, -1)], dim=1
@@ -76,7 +78,11 @@ class TokenTransformer(nn.Module):
 
 
 class DTFormer(PhaseNetwork):
-    """Reading only frames, it is Surgformer itself."""
+    """Predicts the phase of a clip's last frame from its masks, depth or pixels, with Surgformer.
+
+    The mask tokens are added to the class token before the backbone, and the depth tokens after it. Reading
+    only frames, it is Surgformer itself.
+    """
 
     def __init__(self, architecture: DTFormerArchitecture, shape: InputShape) -> None:
         super().__init__()
@@ -92,6 +98,7 @@ class DTFormer(PhaseNetwork):
             self.depth_transformer = TokenTransformer(width, architecture.heads)
 
     def forward(self, batch: Batch) -> NetworkOutput:
+        """Map a batch of clips to (1, batch, phases) logits and (batch, width) class tokens."""
         channels = [normalised(batch["rgb"])] if "frames" in self.reads else []
         early: Tensor | float = 0.0
         late: Tensor | float = 0.0

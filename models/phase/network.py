@@ -22,7 +22,7 @@ Batch = Mapping[str, Tensor]
 
 
 class NetworkOutput(NamedTuple):
-    """A row for each clip of a batch, or for each frame of a video."""
+    """Holds a network's logits and units, with a row for each clip of a batch or frame of a video."""
 
     logits: Tensor
     """(stages, rows, phases). All stages are trained, and the last one predicts."""
@@ -37,16 +37,17 @@ class PhaseNetwork(nn.Module):
     """Whether a unit can be negative, and so counts as two neurons."""
 
     def forward(self, batch: Batch) -> NetworkOutput:
+        """Map a batch of named tensors to the phase logits and the units behind them."""
         raise NotImplementedError
 
     @property
     def unit_weights(self) -> Tensor:
-        """(phases, units): the last classifier, without its bias."""
+        """Return the (phases, units) weights of the last classifier, without its bias."""
         raise NotImplementedError
 
     @property
     def classifier(self) -> np.ndarray:
-        """(phases, neurons)."""
+        """Return the last classifier's weights by neuron, (phases, neurons). A signed unit gives two."""
         weights = to_numpy(self.unit_weights)
         return surgx.both_signs(weights) if self.signed else weights
 
@@ -79,9 +80,11 @@ class SequenceNetwork(PhaseNetwork):
         self.centre, self.spread = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(width))
 
     def forward(self, batch: Batch) -> NetworkOutput:
+        """Standardise a video's (frames, width) features, and map them to logits and units."""
         return self.run((batch["feature"] - self.centre) / self.spread)
 
     def run(self, features: Tensor) -> NetworkOutput:
+        """Map standardised (frames, width) features to logits and units."""
         raise NotImplementedError
 
 
@@ -92,7 +95,7 @@ class Architecture(ABC):
     network: ClassVar[str]
     """The name by which a card refers to it."""
     precision: ClassVar[str] = "float32"
-    """Of its predictions."""
+    """The precision in which it predicts."""
 
     @property
     @abstractmethod
@@ -160,7 +163,7 @@ class SequenceArchitecture(Architecture):
 
 
 class CausalConv(nn.Conv1d):
-    """Over (frames, channels): each frame and the `taps` − 1 before it, `dilation` frames apart.
+    """Convolves each frame with the `taps` − 1 frames before it, `dilation` frames apart.
 
     It is one matrix product, because a convolution kernel is compiled anew for each length of video.
     """
@@ -169,6 +172,7 @@ class CausalConv(nn.Conv1d):
         super().__init__(inputs, outputs, taps, dilation=dilation)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map (frames, inputs) to (frames, outputs), with zeros before the first frame."""
         delays = [tap * self.dilation[0] for tap in reversed(range(self.kernel_size[0]))]
         delayed = torch.cat([F.pad(x, (0, 0, delay, 0))[: len(x)] for delay in delays], dim=1)
         return F.linear(delayed, self.weight.mT.flatten(1), self.bias)

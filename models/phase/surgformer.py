@@ -34,12 +34,14 @@ class SurgformerSizes(ClipArchitecture):
 
 
 def _attend(qkv: Tensor, heads: int) -> Tensor:
-    """(batch, tokens, 3 × width), ordered q, k, v, to (batch, tokens, width)."""
+    """Map (batch, tokens, 3 × width), ordered q, k, v, to (batch, tokens, width) by self-attention."""
     q, k, v = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
     return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
 
 
 class SpatialAttention(nn.Module):
+    """Applies multi-head self-attention among the tokens of one frame."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -47,11 +49,12 @@ class SpatialAttention(nn.Module):
         self.proj = nn.Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map (batch, tokens, width) to attended tokens of the same shape."""
         return self.proj(_attend(self.qkv(x), self.heads))
 
 
 class HierarchicalTemporalAttention(nn.Module):
-    """Attention over the last quarter, the last half and all of a clip, each averaged into the next."""
+    """Attends over the last quarter, the last half and all of a clip, each averaged into the next."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -60,7 +63,7 @@ class HierarchicalTemporalAttention(nn.Module):
         self.proj_4, self.proj_8, self.proj_16 = (nn.Linear(width, width) for _ in range(3))
 
     def forward(self, x: Tensor) -> Tensor:
-        """`x` is (batch, frames, width)."""
+        """Map (batch, frames, width) to attended tokens of the same shape."""
         frames = x.shape[1]
         a4 = _attend(self.qkv_4(x[:, -(frames // 4) :]), self.heads)
         a8 = _attend(self.qkv_8(x[:, -(frames // 2) :]), self.heads)
@@ -76,21 +79,29 @@ def _average_into_end(longer: Tensor, shorter: Tensor) -> Tensor:
 
 
 class Mlp(nn.Module):
+    """Applies a transformer block's two linear layers, with a GELU between them."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.fc1 = nn.Linear(width, 4 * width)
         self.fc2 = nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map (..., width) tokens to new ones of the same shape."""
         return self.fc2(F.gelu(self.fc1(x)))
 
 
 def key_frame_weights(u: Tensor) -> Tensor:
-    """KCA: how much each of (batch, frames, width) class outputs counts, by its likeness to the last."""
+    """Return the (batch, frames, 1) weights of KCA for (batch, frames, width) class outputs.
+
+    A frame counts by its likeness to the last one.
+    """
     return (u @ u[:, -1, :, None]).softmax(1)
 
 
 class TransformerBlock(nn.Module):
+    """Applies temporal attention, then spatial attention, then an MLP."""
+
     def __init__(self, width: int, heads: int, drop_path: float, kca: bool = False) -> None:
         super().__init__()
         self.norm_cls = nn.LayerNorm(width, _EPS) if kca else None
@@ -102,7 +113,7 @@ class TransformerBlock(nn.Module):
         self.drop_path = StochasticDepth(drop_path, "row")
 
     def forward(self, cls: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The class token is (batch, width) and the patches are (batch, frames, positions, width)."""
+        """Update the (batch, width) class token and the (batch, frames, positions, width) patches."""
         batch, frames, positions, _ = x.shape
 
         in_time = self.temporal_attn(self.temporal_norm1(x).transpose(1, 2).flatten(0, 1))
@@ -124,6 +135,8 @@ class TransformerBlock(nn.Module):
 
 
 class Surgformer(nn.Module):
+    """Encodes a clip as one class token, and classifies that into a phase."""
+
     def __init__(self, architecture: SurgformerSizes, channels: int, phases: int) -> None:
         super().__init__()
         width, patch = architecture.width, architecture.patch
@@ -133,7 +146,8 @@ class Surgformer(nn.Module):
         self.time_embed = nn.Parameter(torch.empty(1, architecture.clip_frames, width))
         drop_paths = torch.linspace(0, _MOST_DROP_PATH, architecture.depth, device="cpu").tolist()
         self.blocks = nn.ModuleList(
-            TransformerBlock(width, architecture.heads, rate, architecture.kca) for rate in drop_paths
+            TransformerBlock(width, architecture.heads, drop_path, architecture.kca)
+            for drop_path in drop_paths
         )
         self.norm = nn.LayerNorm(width, _EPS)
         self.dropout = nn.Dropout(0.5)
@@ -147,9 +161,10 @@ class Surgformer(nn.Module):
 
     @torch.no_grad()
     def start_boldly(self) -> None:
-        """For a narrow network with no pretraining, which the published start leaves at chance for long.
+        """Initialise the weights on a larger scale, for a narrow network with no pretraining.
 
-        Layers pass on as much variance as at the published width, and positions are as loud as the pixels.
+        The published initialisation leaves such a network at chance for long. With this one, layers pass on
+        as much variance as at the published width, and position embeddings are as large as the pixels'.
         """
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
@@ -158,7 +173,10 @@ class Surgformer(nn.Module):
             nn.init.normal_(embedding, std=0.5)
 
     def encode(self, clips: Tensor, hint: Tensor | float = 0.0) -> Tensor:
-        """The class token of (batch, frames, channels, side, side) clips. It starts with `hint` added."""
+        """Return the (batch, width) class token of (batch, frames, channels, side, side) clips.
+
+        `hint` is added to the class token before the first block.
+        """
         batch, frames = clips.shape[:2]
         patches = self.patch_embed["proj"](clips.flatten(0, 1)).flatten(2).mT.unflatten(0, (batch, frames))
         x = patches + self.pos_embed[:, None, 1:] + self.time_embed[:, :, None]
@@ -168,4 +186,5 @@ class Surgformer(nn.Module):
         return self.norm(cls)
 
     def classify(self, units: Tensor) -> Tensor:
+        """Return (batch, phases) logits for (batch, width) class tokens."""
         return self.head(self.dropout(units))

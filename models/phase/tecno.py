@@ -38,6 +38,8 @@ class TeCNOArchitecture(SequenceArchitecture):
 
 
 class DilatedResidual(nn.Module):
+    """Adds a dilated causal convolution of its input to that input."""
+
     def __init__(self, width: int, dilation: int) -> None:
         super().__init__()
         self.conv_dilated = CausalConv(width, width, 3, dilation)
@@ -45,10 +47,13 @@ class DilatedResidual(nn.Module):
         self.dropout = nn.Dropout(0.5)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map (frames, width) features to new ones of the same shape."""
         return x + self.dropout(self.conv_1x1(F.relu(self.conv_dilated(x))))
 
 
 class TeCNOStage(nn.Module):
+    """Implements one stage of TeCNO: residual layers of growing dilation, and a classifier."""
+
     def __init__(self, architecture: TeCNOArchitecture, shape: InputShape, inputs: int, outputs: int) -> None:
         super().__init__()
         width = architecture.width
@@ -58,11 +63,14 @@ class TeCNOStage(nn.Module):
         self.conv_out_classes = CausalConv(width, outputs)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Map (frames, inputs) to (frames, outputs) logits and the (frames, width) units behind them."""
         units = self.activation(self.layers(self.conv_1x1(x)))
         return self.conv_out_classes(units), units
 
 
 class TeCNO(SequenceNetwork):
+    """Predicts phases with a chain of stages, each reading the probabilities of the one before."""
+
     def __init__(self, architecture: TeCNOArchitecture, shape: InputShape) -> None:
         super().__init__(shape.feature)
         self.signed = not architecture.relu

@@ -23,11 +23,11 @@ from surgtwin.models.phase.tecno import TeCNOArchitecture, TeCNOStage
 
 _TOKEN, _PICTURE = 2, 8
 """How many numbers are kept of a mask token, and of a picture's features."""
-_GLIMPSE_S = 10
+_TIME_SCALE_S = 10
 """Time in view counts in proportion up to about this, and by its logarithm beyond."""
 
 # What training does to the twin. The first two are means: each operation draws a rate for each instance.
-_MISSED, _IMAGINED = 0.15, 0.03
+_FALSE_NEGATIVES, _FALSE_POSITIVES = 0.15, 0.03
 _MEASURE_NOISE, _MEASURES_HIDDEN, _TOKENS_HIDDEN, _PICTURES_SWAPPED = 0.2, 0.5, 0.7, 0.5
 
 
@@ -41,7 +41,7 @@ class TwinArchitecture(SequenceArchitecture):
     """Whether it reads the image's features too."""
     width: int = 48
     depth: int = 13
-    """So it looks back four and a half hours."""
+    """With this many layers, it looks back four and a half hours."""
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -52,6 +52,8 @@ class TwinArchitecture(SequenceArchitecture):
 
 
 class TwinTCN(SequenceNetwork):
+    """Predicts phases with one TeCNO stage, from each instance's presence, measures and mask token."""
+
     signed = False
 
     def __init__(self, architecture: TwinArchitecture, shape: InputShape) -> None:
@@ -66,29 +68,34 @@ class TwinTCN(SequenceNetwork):
         )
 
     def forward(self, batch: Batch) -> NetworkOutput:
+        """Map (frames, width) twin vectors, with any image features after them, to logits and units."""
         twin, features = batch["feature"].to(self.centre.dtype).split(self._widths, 1)
         parts = [self._instances(twin.unflatten(1, (self._shape.instances, -1))).flatten(1)]
         if self.picture:
             features = (features - self.centre[self._widths[0] :]) / self.spread[self._widths[0] :]
-            parts.append(self.picture(_misleading(features) if self.training else features))
+            parts.append(self.picture(_augmented_features(features) if self.training else features))
         logits, units = self.stage(torch.cat(parts, 1))
         return NetworkOutput(logits[None], units)
 
     def _instances(self, twin: Tensor) -> Tensor:
-        """(frames, instances, numbers), in and out."""
+        """Map the (frames, instances, numbers) twin to the stage's inputs, augmented in training."""
         present, measures, token = twin.split([1, len(MEASURES) - 1, self._shape.mask_token], 2)
         mean = self.centre[: self._widths[0]].view(twin.shape[1:])
         token = token - mean[:, len(MEASURES) :] / mean[:, :1].clamp(min=1e-6)  # Its usual one, when present.
         token = F.layer_norm(token, token.shape[2:])
         if self.training:
-            present = present * (torch.rand_like(present) > 2 * _MISSED * torch.rand_like(present[0]))
+            present = present * (
+                torch.rand_like(present) > 2 * _FALSE_NEGATIVES * torch.rand_like(present[0])
+            )
             token = (token + torch.randn_like(token)) * (torch.rand_like(present[0]) > _TOKENS_HIDDEN)
             measures = F.dropout(measures + _MEASURE_NOISE / 2 * torch.randn_like(measures), _MEASURES_HIDDEN)
         details = present * torch.cat([2 * measures, self.token(token)], 2)
         if self.training:
-            imagined = torch.rand_like(present) < 3 * _IMAGINED * torch.rand_like(present[0]) ** 2
-            present = present.maximum(imagined)
-        so_far = torch.log1p(present.cumsum(0) * self._shape.step_s / _GLIMPSE_S)
+            false_positive = (
+                torch.rand_like(present) < 3 * _FALSE_POSITIVES * torch.rand_like(present[0]) ** 2
+            )
+            present = present.maximum(false_positive)
+        so_far = torch.log1p(present.cumsum(0) * self._shape.step_s / _TIME_SCALE_S)
         return torch.cat([2 * present, so_far / 2, details], 2)
 
     @property
@@ -96,8 +103,11 @@ class TwinTCN(SequenceNetwork):
         return self.stage.conv_out_classes.weight[:, :, 0]
 
 
-def _misleading(features: Tensor) -> Tensor:
-    """With noise. Often they are of other moments and shifted as a whole, as a change of look shifts them."""
+def _augmented_features(features: Tensor) -> Tensor:
+    """Return the features with noise added.
+
+    Often they are also taken from other frames and shifted as a whole, as a change of appearance shifts them.
+    """
     features = features + torch.randn_like(features)
     if torch.rand(()) >= _PICTURES_SWAPPED:
         return features

@@ -1,1 +1,1 @@
-"""The prompter: a small head on frozen DINOv2 patches, which says where each instance is in a picture."""
+"""The prompter: a small head on frozen DINOv2 patches, which says where each instance is in an image."""

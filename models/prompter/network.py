@@ -27,6 +27,8 @@ _DROPOUT = 0.4
 
 
 class PatchEncoder(nn.Module):
+    """Encodes the patches of an image with two inner layers of a frozen DINOv2."""
+
     def __init__(self, folder: Path, precision: str) -> None:
         super().__init__()
         config = hub.config(folder)
@@ -48,7 +50,7 @@ class PatchEncoder(nn.Module):
 
     @torch.inference_mode()
     def forward(self, squares: Sequence[np.ndarray]) -> Tensor:
-        """(3, SIDE, SIDE) uint8 pictures to (pictures, GRID², width)."""
+        """Map (3, SIDE, SIDE) uint8 images to (images, GRID², width) patch features."""
         pixels = normalised(self.placement.send(torch.tensor(np.stack(squares)))).to(self.placement.dtype)
         x = torch.cat([self.first.expand(len(pixels), -1, -1), self.embed(pixels) + self.positions], dim=1)
         tapped = []
@@ -66,6 +68,8 @@ class PatchEncoder(nn.Module):
 
 
 class PrompterHead(nn.Module):
+    """Classifies each patch with a two-layer network. It is the part of the prompter that is trained."""
+
     def __init__(self, width: int, categories: int) -> None:
         super().__init__()
         self.centre, self.spread = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(width))
@@ -75,7 +79,10 @@ class PrompterHead(nn.Module):
         nn.init.constant_(self.output.bias, -4)
 
     def forward(self, patches: Tensor) -> Tensor:
-        """(pictures, categories, GRID²): the odds of each category against the others and the background."""
+        """Map (images, GRID², width) patch features to (images, categories, GRID²) logits.
+
+        Each is the log-odds of a category against the others and the background.
+        """
         # Standardising and dropping features is far cheaper on the weights than on the patches.
         weight = self.hidden.weight * F.dropout(1 / self.spread, _DROPOUT, self.training)
         hidden = F.gelu(F.linear(patches, weight, self.hidden.bias - (weight * self.centre).sum(1)))
@@ -85,6 +92,8 @@ class PrompterHead(nn.Module):
 
 
 class Prompter:
+    """Locates each category in an image, with the frozen encoder and the trained head."""
+
     def __init__(self, patches: PatchEncoder, head: PrompterHead) -> None:
         self.placement = patches.placement
         self._patches, self._head = patches, head.to(self.placement.device)
@@ -92,11 +101,12 @@ class Prompter:
 
     @classmethod
     def load(cls, encoder: Path, precision: str, head: Path, categories: int) -> Self:
+        """Load the DINOv2 in the folder `encoder`, and the trained weights in the file `head`."""
         patches = PatchEncoder(encoder, precision)
         return cls(patches, restore(PrompterHead(patches.width, categories), head))
 
     def maps(self, squares: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-        """(categories, GRID, GRID) logits for each (3, SIDE, SIDE) uint8 picture."""
+        """Yield (categories, GRID, GRID) logits for each (3, SIDE, SIDE) uint8 image."""
         return self._batches.all(self._maps, squares)
 
     @torch.inference_mode()

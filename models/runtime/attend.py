@@ -8,7 +8,7 @@ _SCORES_AT_ONCE = 2**20
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """All three are (batch, heads, tokens, width)."""
+    """Return scaled dot-product attention. All three inputs are (batch, heads, tokens, width)."""
     if queries.device.type != "cpu" or queries.dtype != torch.bfloat16:
         return F.scaled_dot_product_attention(queries, keys, values)
     # In bfloat16 on a CPU, two plain products are up to twice as fast as torch's fused kernel.

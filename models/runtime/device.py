@@ -18,7 +18,7 @@ IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True)
 class Placement:
-    """The device that a network runs on, and the precision that it computes in."""
+    """Holds the device that a network runs on, and the precision that it computes in."""
 
     device: torch.device
     dtype: torch.dtype
@@ -39,11 +39,16 @@ class Placement:
         return cls(device, dtype, allow_int8 and bool(has.get("avx2")))
 
     def describe(self) -> dict[str, str]:
+        """Return the names of the device and the precision, for a result's provenance."""
         name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
         return {"device": name, "precision": str(self.dtype).removeprefix("torch.") + "+int8" * self.int8}
 
     def send(self, tensor: Tensor) -> Tensor:
-        """From pinned memory, a copy to a GPU does not wait for the work that is queued there."""
+        """Return a tensor on the device.
+
+        It goes by way of pinned memory, so that a copy to a GPU does not wait for the work that is queued
+        there.
+        """
         return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(
             self.device, non_blocking=True
         )
@@ -51,17 +56,18 @@ class Placement:
     def pixels(
         self, pictures: Sequence[np.ndarray], size: tuple[int, int], mode: InterpolationMode
     ) -> Tensor:
-        """(height, width, 3) uint8 pictures as (pictures, 3, *size) with ImageNet's normalisation."""
+        """Return (height, width, 3) uint8 images as (images, 3, *size), with ImageNet's normalisation."""
         sent = (self.send(torch.tensor(rgb))[None].permute(0, 3, 1, 2) for rgb in pictures)
         return normalised(torch.cat([resize(each, list(size), mode) for each in sent])).to(self.dtype)
 
 
 def normalised(rgb: Tensor, colours: Sequence[Sequence[float]] = IMAGENET) -> Tensor:
-    """Of (..., 3, height, width) pictures that run from 0 to 255."""
+    """Standardise (..., 3, height, width) images, from 0 to 255, by each colour's mean and deviation."""
     statistics = torch.tensor(colours)[..., None, None]
     mean, std = Placement(rgb.device, torch.float32).send(statistics)
     return (rgb / 255 - mean) / std
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
+    """Return a tensor from any device as an array. Floats become float32."""
     return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)

@@ -9,6 +9,8 @@ _HIDDEN_VALUES = 2**20
 
 
 class FeedForward(nn.Module):
+    """Applies two linear layers with an activation between them, in 8-bit integers if asked."""
+
     def __init__(self, first: nn.Linear, activation: str, second: nn.Linear, *, int8: bool) -> None:
         super().__init__()
         self._tokens = _HIDDEN_VALUES // first.out_features
@@ -20,6 +22,7 @@ class FeedForward(nn.Module):
             )
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map (batch, ..., width) tokens to new ones of the same shape."""
         if x.device.type != "cpu":
             return self.layers(x)
         # No block spans two pictures or two instances, so that neither affects the other's rounding.

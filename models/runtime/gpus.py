@@ -15,7 +15,7 @@ _DEVICE_FILES = Path("/dev")
 
 
 class GpuError(ModelError):
-    """There is a GPU, but torch cannot compute on it."""
+    """Raised when there is a GPU, but torch cannot compute on it."""
 
 
 def visible_gpus() -> list[str]:

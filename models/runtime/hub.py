@@ -13,7 +13,7 @@ _PATTERNS = ["*.safetensors", "*.json", "*.model", "*.txt"]
 
 
 class Unreachable(ModelError):
-    """The hub does not serve a model here and now, though it may elsewhere or later."""
+    """Raised when the hub does not serve a model here and now, though it may elsewhere or later."""
 
 
 def snapshot(name: str, revision: str) -> Path | None:

@@ -8,7 +8,10 @@ _WEIGHT_LEVELS = 127 if torch.cpu.get_capabilities().get("avx512_vnni") else 63
 
 
 class Int8Linear(nn.Module):
-    """Takes and gives floats. Weights have a scale for each output, and inputs one for each call."""
+    """Computes a linear layer in 8-bit integers, taking and giving floats.
+
+    Weights have a scale for each output, and inputs one for each call.
+    """
 
     def __init__(self, linear: nn.Linear, activation: str = "none") -> None:
         """`activation` is applied inside the kernel: `none`, `relu` or `gelu`."""
@@ -21,6 +24,7 @@ class Int8Linear(nn.Module):
         self._activation: tuple[object, ...] = activation, [], "none" if activation == "gelu" else ""
 
     def forward(self, x: Tensor) -> Tensor:
+        """Map (..., inputs) floats to (..., outputs) floats of the same type."""
         x = x.contiguous()
         least, most = map(float, x.aminmax())
         low, high = min(least, 0.0), max(most, 1e-12)

@@ -15,7 +15,10 @@ transformers.logging.disable_progress_bar()
 
 
 def load_pretrained(architecture: Any, folder: Path, **options: Any) -> Any:
-    """In float32 on the CPU, frozen. transformers would fill missing weights at random; this refuses."""
+    """Load a transformers model, frozen, in float32 on the CPU.
+
+    Raise if weights are missing, which transformers would fill at random.
+    """
     try:
         model, report = architecture.from_pretrained(
             folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **options

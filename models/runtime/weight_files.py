@@ -19,13 +19,13 @@ _USUAL_IN_OLD_FILES = ["argparse.Namespace", "numpy.core.multiarray.scalar", "nu
 
 
 def serialised(weights: Mapping[str, Tensor], notes: dict[str, str] | None = None) -> bytes:
-    """As safetensors."""
+    """Return weights as the bytes of a safetensors file, with `notes` as its metadata."""
     on_cpu = {name: value.detach().to("cpu", copy=True).contiguous() for name, value in weights.items()}
     return safetensors.torch.save(on_cpu, notes)
 
 
 def restore(network: Network, weights: Path) -> Network:
-    """From a trained model's file, ready to predict."""
+    """Load a trained model's weights into `network`, and return it ready to predict."""
     try:
         network.load_state_dict(safetensors.torch.load_file(weights))
     except (RuntimeError, safetensors.SafetensorError) as error:
@@ -46,14 +46,14 @@ class _Inert:
 
 
 class _InertDict:
-    """The same for a kind of dict, which the file goes on to fill."""
+    """Stands for a kind of dict that a checkpoint names, and that the file goes on to fill."""
 
     def __new__(cls, *arguments: object) -> Any:
         return OrderedDict()
 
 
 def read_checkpoint(path: Path, *entries: str) -> dict[str, Tensor]:
-    """The tensors of a `torch.save` file: those under the first of `entries` that it has, or its own."""
+    """Return the tensors of a `torch.save` file: those under the first of `entries` it has, or its own."""
     return tensors_of(load_checkpoint(path), path, *entries)
 
 

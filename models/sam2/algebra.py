@@ -4,11 +4,12 @@ from torch import Tensor, nn
 
 
 def as_linear(convolution: nn.Conv2d) -> nn.Linear:
-    """A 1×1 convolution, for inputs that have their channels last."""
+    """Return a 1×1 convolution as a linear layer, for inputs that have their channels last."""
     return _linear(convolution.weight.flatten(1), convolution.bias)
 
 
 def merged(first: nn.Linear, second: nn.Linear) -> nn.Linear:
+    """Return one linear layer that computes `second(first(x))`."""
     return _linear(second.weight @ first.weight, second(first.bias))
 
 

@@ -24,6 +24,8 @@ _KEY_BLOCK = 2048
 
 
 class MemoryAttention(nn.Module):
+    """Conditions an image's features on the memories of each track."""
+
     def __init__(self, stock: Any, placement: Placement) -> None:
         """Takes over `stock`, a `Sam2VideoMemoryAttention` in float32."""
         super().__init__()
@@ -40,9 +42,9 @@ class MemoryAttention(nn.Module):
         self.to(placement.dtype)
 
     def forward(self, features: Tensor, bank: MemoryBank) -> Tensor:
-        """(1, tokens, 256) features, with their positions added, become (tracks, tokens, 256)."""
+        """Map (1, tokens, 256) features, with their positions added, to (tracks, tokens, 256)."""
         x = features
-        consult = attend_in_blocks if x.device.type == "cpu" else attend_fused
+        cross_attend = attend_in_blocks if x.device.type == "cpu" else attend_fused
         for layer, readout, feed_forward in zip(
             self.stock.layers, self.readouts, self.feed_forwards, strict=True
         ):
@@ -50,7 +52,7 @@ class MemoryAttention(nn.Module):
             cross = layer.cross_attn_image
             queries = _rotate(cross.q_proj(layer.layer_norm2(x)), self.rotation)
             keys = _rotate(cross.k_proj(bank.keys), bank.rotation)
-            x = x + readout(consult(queries.expand(len(keys), -1, -1), keys, bank.values, bank.bias))
+            x = x + readout(cross_attend(queries.expand(len(keys), -1, -1), keys, bank.values, bank.bias))
             x = x + feed_forward(layer.layer_norm3(x))
         return self.stock.layer_norm(x)
 
@@ -61,20 +63,20 @@ class MemoryAttention(nn.Module):
 
 
 def _rotate(x: Tensor, rotation: Tensor) -> Tensor:
-    """Rotary position encoding of (..., tokens, 256), each pair of channels being a complex number."""
+    """Apply rotary position encoding to (..., tokens, 256), each pair of channels as a complex number."""
     pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
     return torch.view_as_real(pairs * rotation).flatten(-2).to(x.dtype)
 
 
 def attend_fused(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
-    """One head of attention for each track, whose values may be narrower than its keys."""
+    """Apply one head of attention for each track, whose values may be narrower than its keys."""
     return F.scaled_dot_product_attention(queries[:, None], keys[:, None], values[:, None], bias[:, None])[
         :, 0
     ]
 
 
 def attend_in_blocks(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
-    """The same on a CPU, whose fused kernel needs values as wide as the keys."""
+    """Compute `attend_fused` in blocks, for a CPU, whose fused kernel needs values as wide as the keys."""
     blocks = [
         _attend_to_key_blocks(block * block.shape[-1] ** -0.5, *of_track)
         for own, *of_track in zip(queries, keys, values, bias, strict=True)
@@ -84,7 +86,7 @@ def attend_in_blocks(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor
 
 
 def _attend_to_key_blocks(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
-    """Softmax as running sums, which are scaled down whenever a higher score turns up."""
+    """Attend with the softmax as running sums, which are scaled down whenever a higher score turns up."""
     peak = queries.new_full((len(queries), 1), -torch.inf)
     weighted = total = torch.zeros(())
     for start in range(0, len(keys), _KEY_BLOCK):

@@ -22,6 +22,8 @@ from surgtwin.models.sam2.profile import Profile
 
 
 class MemoryBank(NamedTuple):
+    """Holds the memories of all tracks, padded to one length, as memory attention reads them."""
+
     values: Tensor
     """(tracks, tokens, 64)."""
     keys: Tensor
@@ -33,6 +35,8 @@ class MemoryBank(NamedTuple):
 
 
 class BankLayout:
+    """Builds the `MemoryBank` of some tracks at a frame, with positions that are computed once."""
+
     def __init__(self, model: Any, rotation: Tensor, profile: Profile, placement: Placement) -> None:
         """`rotation` is that of one frame's tokens."""
         self._model, self._placement, self._pooling = model, placement, profile.pooling
@@ -92,7 +96,7 @@ class BankLayout:
         return self._model.temporal_positional_encoding_projection_layer(waves)[:, :, None]
 
     def _pooled(self, frames: Sequence[Tensor]) -> Tensor:
-        """(tokens, channels) frames, each averaged as its place asks, end to end in float32."""
+        """Pool each (tokens, channels) frame as the profile asks, and join them in float32."""
         squares = (
             frame.float().reshape(self._side // n, n, self._side // n, n, -1)
             for frame, n in zip(frames, self._pooling, strict=False)

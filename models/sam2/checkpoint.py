@@ -58,7 +58,7 @@ _RENAMES = {
 
 
 def load_model(path: Path, side: int) -> Any:
-    """A frozen `Sam2VideoModel` in float32, for square pictures of `side` pixels."""
+    """Return a frozen `Sam2VideoModel` in float32, for square images of `side` pixels."""
     if path.is_dir():
         return load_pretrained(
             Sam2VideoModel, path, config=resized(Sam2VideoConfig.from_pretrained(path), side)
@@ -75,7 +75,7 @@ def load_model(path: Path, side: int) -> Any:
 
 
 def resized(config: Sam2VideoConfig, side: int) -> Sam2VideoConfig:
-    """The weights do not depend on the size of the picture."""
+    """Set `config` for square images of `side` pixels, and return it. The weights fit any size."""
     config.image_size = config.prompt_encoder_config.image_size = side
     config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
     config.memory_attention_rope_feat_sizes = [side // 16] * 2
@@ -83,7 +83,7 @@ def resized(config: Sam2VideoConfig, side: int) -> Sam2VideoConfig:
 
 
 def translate(name: str) -> str:
-    """transformers' name for a weight of the makers'."""
+    """Return transformers' name for a weight of the makers' checkpoints."""
     for pattern, replacement in _RENAMES.items():
         name = re.sub(pattern, replacement, name)
     return name

@@ -1,4 +1,4 @@
-"""SAM 2's picture encoder, Hiera and its neck: the same sums as transformers', without the wasted ones.
+"""SAM 2's image encoder, Hiera and its neck: the same sums as transformers', without the wasted ones.
 
 - Tokens are projected before they are padded to whole windows, and after the padding is cut off again.
 - No attention matrix is computed beside the one that is used.
@@ -20,7 +20,7 @@ from surgtwin.models.sam2.algebra import as_linear, merged
 
 
 class ImageFeatures(NamedTuple):
-    """Pictures at strides 4, 8 and 16, each (pictures, channels, rows, columns)."""
+    """Holds the feature maps at strides 4, 8 and 16, each (images, channels, rows, columns)."""
 
     fine: Tensor
     medium: Tensor
@@ -28,6 +28,8 @@ class ImageFeatures(NamedTuple):
 
 
 class Encoder(nn.Module):
+    """Encodes images with Hiera and its neck."""
+
     def __init__(self, model: Any, placement: Placement) -> None:
         """Takes over the encoder of `model`, a `Sam2VideoModel` in float32."""
         super().__init__()
@@ -45,6 +47,7 @@ class Encoder(nn.Module):
         self.to(placement.device, placement.dtype)
 
     def forward(self, pixels: Tensor) -> ImageFeatures:
+        """Map normalised (images, 3, side, side) pixels to their feature maps at three strides."""
         x = self.hiera.patch_embed(pixels.contiguous(memory_format=torch.channels_last)) + self.positions
         stages = []
         for number, block in enumerate(self.hiera.blocks):
@@ -59,7 +62,7 @@ class Encoder(nn.Module):
 
 
 def _block(block: Any, x: Tensor) -> Tensor:
-    """`x` is (pictures, side, side, channels). The first block of a stage halves the side."""
+    """Apply a Hiera block to (images, side, side, channels). A stage's first block halves the side."""
     normed = block.layer_norm1(x)
     if block.dim != block.dim_out:
         x = _halve(block.proj(normed))

@@ -1,4 +1,4 @@
-"""The four steps of SAM 2: encode a picture, recall, decode masks, memorise them.
+"""The four steps of SAM 2: encode an image, recall, decode masks, memorise them.
 
 None of them waits for the device or loops over instances there.
 """
@@ -32,6 +32,8 @@ _CERTAIN = 10.0
 
 
 class Segments(NamedTuple):
+    """Holds the mask decoder's output for some instances in one image."""
+
     logits: Tensor
     """(instances, side / 4, side / 4); far below zero all over for an instance that is absent."""
     tokens: Tensor
@@ -40,10 +42,13 @@ class Segments(NamedTuple):
     """(instances,): the logit that the instance is in the picture."""
 
     def apart(self) -> list["Segments"]:
+        """Split these into one `Segments` for each instance."""
         return [Segments(*each) for each in zip(*(part.split(1) for part in self), strict=True)]
 
 
 class Sam2:
+    """Runs SAM 2's image encoder, memory attention, mask decoder and memory encoder as separate steps."""
+
     def __init__(self, model: Any, profile: Profile, placement: Placement) -> None:
         """Takes over `model`, a frozen `Sam2VideoModel` in float32, configured for the profile's side."""
         self.profile, self.placement = profile, placement
@@ -71,21 +76,23 @@ class Sam2:
 
     @classmethod
     def load(cls, path: Path, profile: Profile, placement: Placement) -> Self:
+        """Load SAM 2 from a folder in transformers' format, or from its makers' `.pt` file."""
         return cls(load_model(path, profile.side), profile, placement)
 
     @torch.inference_mode()
     def encode(self, pictures: Sequence[np.ndarray]) -> list[ImageFeatures]:
-        """Features of the first (height, width, 3) uint8 picture, and of as many more as suit the device."""
+        """Encode the first (height, width, 3) uint8 image, and as many more as suit the device."""
         return self.batches.first(self._encode, pictures)
 
     def recall(self, features: ImageFeatures, tracks: Sequence[TrackMemory], frame: int) -> Tensor:
-        """The picture as each track sees it in the light of its memory: (tracks, 256, rows, columns)."""
+        """Return the image's features conditioned on each track's memory: (tracks, 256, rows, columns)."""
         recalled = self._attention(
             _tokens(features.coarse) + self._picture_positions, self._bank(tracks, frame)
         )
         return recalled.mT.unflatten(2, features.coarse.shape[2:])
 
     def without_memory(self, features: ImageFeatures) -> Tensor:
+        """Return the image's features for decoding with no memory: (1, 256, rows, columns)."""
         return features.coarse + self._model.no_memory_embedding.view(1, -1, 1, 1).to(features.coarse.dtype)
 
     def decode(
@@ -95,7 +102,7 @@ class Sam2:
         prompt: Prompt | None = None,
         draft: Segments | None = None,
     ) -> Segments:
-        """Masks from `seen`, which comes from `recall` or `without_memory`.
+        """Decode a mask for each row of `seen`, which comes from `recall` or `without_memory`.
 
         `draft` is a mask for the prompt to correct. Its score stays: to SAM, negative points mean absence.
         """
@@ -117,19 +124,19 @@ class Sam2:
         return Segments(logits, tokens[best].float(), scores)
 
     def segment(self, features: ImageFeatures, prompt: Prompt, draft: Segments | None = None) -> Segments:
-        """What a prompt marks on a lone picture."""
+        """Segment the object that a prompt marks in one image, without memory."""
         if prompt.mask is not None:
-            draft = self._drawn(prompt.mask)
+            draft = self._from_mask(prompt.mask)
         segments = self.decode(features, self.without_memory(features), prompt, draft)
         return segments._replace(logits=draft.logits) if draft and not prompt.labelled() else segments
 
     @torch.inference_mode()
     def outline(self, features: ImageFeatures, prompt: Prompt, shape: tuple[int, ...]) -> np.ndarray:
-        """The same, as a mask of `shape`."""
+        """Return the object that a prompt marks in one image, as a bool mask of `shape`."""
         logits = self.segment(features, prompt).logits
         return to_numpy(F.interpolate(logits[None], shape, mode="bilinear")[0, 0] > 0)
 
-    def _drawn(self, mask: np.ndarray) -> Segments:
+    def _from_mask(self, mask: np.ndarray) -> Segments:
         pixels = self.placement.send(torch.tensor(mask)).float()[None, None]
         share = F.interpolate(pixels, self.profile.side // 4, mode="bilinear", antialias=True)[0]
         no_token = share.new_zeros(1, self.token_width)
@@ -138,7 +145,7 @@ class Sam2:
     def memorise(
         self, features: ImageFeatures, segments: Segments, *, prompted: bool
     ) -> tuple[Tensor, Tensor]:
-        """Each instance's memory and pointer, as a `TrackMemory` keeps them."""
+        """Return each instance's memory and object pointer, as a `TrackMemory` keeps them."""
         model, config = self._model, self._model.config
         logits = F.interpolate(segments.logits[:, None], scale_factor=4, mode="bilinear")
         masks = (logits > 0).float() if prompted else logits.sigmoid()
@@ -164,5 +171,5 @@ class Sam2:
 
 
 def _tokens(maps: Tensor) -> Tensor:
-    """(batch, channels, rows, columns) as (batch, rows × columns, channels)."""
+    """Return (batch, channels, rows, columns) maps as (batch, rows × columns, channels) tokens."""
     return maps.flatten(2).mT

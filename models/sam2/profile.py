@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Profile:
-    """The defaults are SAM 2 as published."""
+    """Sets SAM 2's image size and how much it remembers. The defaults are SAM 2 as published."""
 
     side: int = 1024
     pooling: tuple[int, ...] = (1,) * 7

@@ -2,8 +2,8 @@
 
 
 class Waiting(Exception):
-    """A stage lacks something that only the user can give. The message says what to do."""
+    """Raised when a stage lacks something that only the user can give. The message says what to do."""
 
 
 class KeyUnknown(Exception):
-    """A stage's key cannot be made without something that this plan may not do, such as a download."""
+    """Raised when a stage's key needs something that this plan may not do, such as a download."""

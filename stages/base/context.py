@@ -66,7 +66,7 @@ class Context:
 
     @cached_property
     def model_folder(self) -> Path:
-        """Of the phase model."""
+        """Return the folder of the phase model in use. Raise `Waiting` while it is being trained."""
         experiment = self.study.experiment
         if not (name := experiment.model if experiment else self.settings.phase.model):
             raise Waiting("The model is still being trained.")
@@ -74,6 +74,7 @@ class Context:
 
     @cached_property
     def card(self) -> PhaseCard:
+        """Return the card of the phase model in use. Raise `Waiting` if it has not been trained."""
         folder = self.model_folder
         if not (folder / PhaseCard.file).exists():
             raise Waiting(
@@ -93,16 +94,18 @@ class Context:
 
     @cached_property
     def has_prompter(self) -> bool:
+        """Say whether the study has a trained prompter."""
         return (self.study.model_folder(PROMPTER) / PrompterCard.file).exists()
 
     @cached_property
     def prompter(self) -> PrompterCard:
+        """Return the prompter's card. Raise `Waiting` if it has not been trained."""
         if not self.has_prompter:
             raise Waiting("There is no prompter yet. `surgtwin train STUDY prompter` makes one.")
         return PrompterCard.read_whole(self.study.model_folder(PROMPTER), self.store.digests)
 
     def _prompts(self, video: str) -> PromptFile:
-        """The user's own. A file that is not there has no marks."""
+        """Return the user's own prompts for a video. A file that is not there has no marks."""
         if not (path := self.study.prompts_file(video)).exists():
             return PromptFile(path, "time_s", ())
         try:
@@ -111,7 +114,10 @@ class Context:
             raise InputError(self._all_faults(video, path, str(error))) from None
 
     def _all_faults(self, video: str, path: Path, found: str) -> str:
-        """With those that only the recording shows. Reading that takes long, so the answer is kept."""
+        """Return the faults of a prompts file, with those that only the recording shows.
+
+        Reading the recording takes long, so the answer is kept in the store.
+        """
         try:
             about = [found, self.pinned(path).digest, self.settings.frames.model_dump()]
             note = Address(self.content(video), "prompts", fingerprint(about))
@@ -128,19 +134,25 @@ class Context:
         return found
 
     def is_proposed(self, video: str) -> bool:
-        """Whether the prompter has a say in a video."""
+        """Say whether the prompter proposes prompts for a video.
+
+        It does if the video's prompts hand over to it, or if it is trained and the video has no prompts.
+        """
         file = self.prompts(video)
         return file.hands_over or (self.has_prompter and not file.marks)
 
     def has_prompts(self, video: str) -> bool:
-        """An explanation names instances where a video is prompted, and does not wait for that."""
+        """Say whether a video has prompts, from the user or from the prompter.
+
+        An explanation names instances where a video is prompted, and does not wait for that.
+        """
         with suppress(InputError):  # The prompts stage reports it.
             return self.has_prompter or bool(self.prompts(video).marks)
         return True
 
 
 def _once(function: Callable[[Key], T]) -> Callable[[Key], T]:
-    """Like `functools.cache`, but remembers failures too: a refused download is not tried for each video."""
+    """Cache like `functools.cache`, failures too, so that a refused download is not tried for each video."""
 
     @cache
     def outcome(name: Key) -> T | Exception:

@@ -37,7 +37,7 @@ def training_record(context: Context, videos: Sequence[str], reads: Sequence[str
 
 
 def prompter_record(context: Context, videos: Sequence[str]) -> dict[str, Any]:
-    """Return the same for the prompter's card."""
+    """Return the fields of the prompter's card that say what it is trained on."""
     return {
         "lengths_s": {video: context.length_s(video) for video in videos},
         "labels": {video: _tool_labels(context, video) for video in videos},

@@ -34,23 +34,26 @@ def files_with_digest(digest: str, sums: Mapping[str, str]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class StudyCopy:
-    """A model's folder in `weights/`. Only the files that its pin records are ever replaced or removed.
+    """Manages the study's copy of a hub model, which is a folder in `weights/`.
 
-    `config.json` is written last and removed first, so a folder that has it has the rest.
+    Only the files that its pin records are ever replaced or removed. `config.json` is written last and
+    removed first, so a folder that has it has the rest.
     """
 
     folder: Path
 
     @property
     def pin_file(self) -> Path:
+        """Return the file in which the copy's pin is kept."""
         return self.folder / ".pin.json"
 
     @property
     def pin(self) -> Pin:
-        """It is empty if there is no copy, or if the user made the folder."""
+        """Return the copy's pin. It is empty if there is no copy, or if the user made the folder."""
         return read_json(self.pin_file)
 
     def exists(self) -> bool:
+        """Say whether the folder holds a model, going by its `config.json`."""
         return (self.folder / hub.CONFIG).exists()
 
     def write(self, source: Path, pin: Pin) -> None:

@@ -17,7 +17,7 @@ _LIBRARIES = ("surgtwin", "av", "numpy", "pillow", "torch", "transformers", "zar
 
 @dataclass(frozen=True)
 class Job:
-    """All that a worker needs: settings and keys, never arrays."""
+    """Holds all that a worker needs to compute one result: settings and keys, never arrays."""
 
     stage: Stage
     recipe: Recipe
@@ -30,7 +30,10 @@ def compute(
     report: Callable[[int, int], None] = lambda done, total: None,
     on_wait: Callable[[], None] = lambda: None,
 ) -> None:
-    """Whoever wants a result that is being computed waits, finds it committed and returns."""
+    """Run a job's stage from its last checkpoint, and commit the result unless the store has it.
+
+    Whoever wants a result that is being computed waits, finds it committed and returns.
+    """
     from surgtwin.storage_schema.draft import Draft
     from surgtwin.storage_schema.reader import open_result
 

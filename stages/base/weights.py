@@ -19,12 +19,12 @@ from surgtwin.storage_schema.durable import read_json, write_json
 from surgtwin.storage_schema.keys import fingerprint
 from surgtwin.storage_schema.store import Store
 
-_MEND_COPY = "Run `surgtwin fetch` where the hub can be reached."
+_REFETCH_HINT = "Run `surgtwin fetch` where the hub can be reached."
 
 
 @dataclass(frozen=True)
 class Weights:
-    """A pretrained model, as the settings name it and as keys identify it."""
+    """Identifies a pretrained model, by its name in the settings and by the digest that keys use."""
 
     name: str
     """As the settings give it."""
@@ -61,11 +61,11 @@ class Weights:
         return cls(name, pin["digest"], pin["stand_in"], copy.folder, pin["revision"], store.digests)
 
     def fetch(self) -> Path:
-        """On a worker: return the files that the key was made from, downloaded if need be."""
+        """Return, on a worker, the files that the key was made from, downloaded if need be."""
         if self.revision and not StudyCopy(self.local).exists():
             return self._from_cache(self.revision)
         if not self._is_in(self.local):
-            remedy = _MEND_COPY if self.revision else "Run again."
+            remedy = _REFETCH_HINT if self.revision else "Run again."
             raise ModelError(f"The files of {self.name} have changed since they were chosen. {remedy}")
         return self.local
 
@@ -102,6 +102,7 @@ class Weights:
         return folder
 
     def attributes(self) -> dict[str, str]:
+        """Return the attributes with which a result names this model, and says if it is a stand-in."""
         return {"model": self.name} | ({"stand_in": self.stand_in} if self.stand_in else {})
 
 
@@ -113,7 +114,9 @@ def verify_weights(root: Path, store: Store) -> list[str]:
     for copy in map(StudyCopy, sorted(root.glob("weights/[!.]*/"))):
         pin = copy.pin or (by_copy.get(copy) if copy.exists() else None)
         if pin and fingerprint(checksums(copy.folder)) != pin["digest"]:
-            faults.append(f"weights/{copy.folder.name} differs from the model that was pinned. {_MEND_COPY}")
+            faults.append(
+                f"weights/{copy.folder.name} differs from the model that was pinned. {_REFETCH_HINT}"
+            )
     for pin in pins:
         if folder := hub.snapshot(pin["name"], pin["revision"]):
             sums = checksums(folder)

@@ -1,4 +1,4 @@
-"""Random changes to pictures. All frames of a clip get the same. Pixels run from 0 to 255."""
+"""Random changes to images. All frames of a clip get the same. Pixels run from 0 to 255."""
 
 import math
 import random
@@ -24,10 +24,11 @@ _COLOUR_CHANGES = [
 shift_scale_rotate = v2.RandomApply(
     [v2.RandomAffine(15, (0.1, 0.1), (0.8, 1.5), interpolation=v2.InterpolationMode.BILINEAR)], p=0.7
 )
-"""TeCNO's."""
+"""TeCNO's augmentation of a frame."""
 
 
 def crop(clip: Sample) -> Sample:
+    """Crop all images of a clip to one random box, and resize them to the size that they had."""
     pictures = {name: clip[name] for name in PICTURE_FIELDS if name in clip}
     first = next(iter(pictures.values()))
     box, size = v2.RandomResizedCrop.get_params(first, [0.7, 1.0], [3 / 4, 4 / 3]), list(first.shape[-2:])
@@ -40,7 +41,10 @@ def crop(clip: Sample) -> Sample:
 
 
 def rand_augment(rgb: Tensor, *, colours_only: bool) -> Tensor:
-    """Of a uint8 clip. Beside a twin, the pixels must stay where the masks are."""
+    """Apply one draw of RandAugment to all frames of a (frames, 3, height, width) uint8 clip.
+
+    Beside a twin, use `colours_only`: the pixels must stay where the masks are.
+    """
     options = {"interpolation": Image.Resampling.BICUBIC, "translate_const": int(0.45 * rgb.shape[-1])}
     transform = rand_augment_transform(
         "rand-m7-n4-mstd0.5-inc1", options, _COLOUR_CHANGES if colours_only else None
@@ -54,11 +58,12 @@ def rand_augment(rgb: Tensor, *, colours_only: bool) -> Tensor:
 
 
 def flip(rgb: Tensor) -> Tensor:
+    """Mirror a clip left to right, half of the time."""
     return rgb.flip(-1) if torch.rand(()) < 0.5 else rgb
 
 
 def erase(rgb: Tensor) -> Tensor:
-    """One time in four, a rectangle becomes noise that is standard normal after normalisation."""
+    """Fill a random rectangle with noise, one time in four. After normalisation it is standard normal."""
     if torch.rand(()) >= 0.25:
         return rgb
     marked = v2.RandomErasing(p=1, scale=(0.02, 1 / 3))(torch.ones(1, *rgb.shape[-2:])) == 0
@@ -67,7 +72,7 @@ def erase(rgb: Tensor) -> Tensor:
 
 
 def mix(rgb: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
-    """Clips and their (clips, phases) probabilities with their own reverse: by mixup or by CutMix."""
+    """Mix clips, and their (clips, phases) probabilities, with the reversed batch, by mixup or CutMix."""
     if torch.rand(()) < 0.5:
         own = float(torch.distributions.Beta(0.8, 0.8).sample())
         mixed = torch.lerp(rgb.flip(0), rgb, own)

@@ -56,6 +56,8 @@ class ClipRecipe(TrainingRecipe):
 
 
 class ClipTask(TrainingTask):
+    """Trains a clip model with cross-entropy. Each frame is one example, as the last of its clip."""
+
     def __init__(self, network: PhaseNetwork, recipe: ClipRecipe, videos: TrainingVideos) -> None:
         super().__init__()
         self.network, self._recipe, self._videos = network, recipe, videos
@@ -71,6 +73,7 @@ class ClipTask(TrainingTask):
         return batch | {"truth": truth}
 
     def forward(self, batch: Batch) -> Tensor:
+        """Map a batch of clips to their mean cross-entropy, with label smoothing."""
         logits = self.network(batch).logits[-1]
         return F.cross_entropy(logits.float(), batch["truth"], label_smoothing=_LABEL_SMOOTHING)
 
@@ -89,7 +92,7 @@ class ClipTask(TrainingTask):
         return self._recipe.architecture.clip_format.clip(video.frame, video.time_s, row)
 
     def _augmented(self, arrays: Fields) -> augmentation.Sample:
-        """A twin is only cropped. A flip would exchange the left and right graspers."""
+        """Augment a clip. A twin is only cropped, since a flip would exchange left and right graspers."""
         sample = {name: torch.tensor(value) for name, value in arrays.items()}
         if not (self._recipe.augments_pixels and "rgb" in sample):
             return augmentation.crop(sample)

@@ -34,7 +34,10 @@ class _BackboneTask(TrainingTask):
 
 
 class PhaseAndToolsTask(_BackboneTask):
-    """TeCNO's frame model: two linear heads, whose losses are weighted by learned uncertainties."""
+    """Fine-tunes a backbone as TeCNO's frame model, on each frame's phase and tools.
+
+    It has two linear heads, whose losses are weighted by learned uncertainties.
+    """
 
     def __init__(
         self, backbone: Backbone, videos: TrainingVideos, phases: int, tools: Sequence[np.ndarray]
@@ -64,6 +67,7 @@ class PhaseAndToolsTask(_BackboneTask):
         return batch
 
     def forward(self, batch: Batch) -> Tensor:
+        """Map a batch of frames to the uncertainty-weighted sum of the phase and tool losses."""
         features = self.backbone(batch["rgb"])
         losses = [F.cross_entropy(self.fc_phase(features).float(), batch["phase"], self.phase_weights)]
         if self.fc_tool:
@@ -78,7 +82,10 @@ class PhaseAndToolsTask(_BackboneTask):
 
 
 class HistoryTask(_BackboneTask):
-    """As LoViT's: frames from the whole operation so far feed a transformer, which is then discarded."""
+    """Fine-tunes a backbone as LoViT does, on frames from the whole operation so far.
+
+    Their features feed a transformer, which is discarded after the training.
+    """
 
     def __init__(self, backbone: Backbone, videos: TrainingVideos, phases: int) -> None:
         super().__init__(backbone, videos)
@@ -104,6 +111,7 @@ class HistoryTask(_BackboneTask):
         }
 
     def forward(self, batch: Batch) -> Tensor:
+        """Map (batch, 30, 3, side, side) histories to the mean cross-entropy of their last frames."""
         features = self.backbone(batch["rgb"].flatten(0, 1)).unflatten(0, (-1, _HISTORY_FRAMES))
         return F.cross_entropy(self._classify(features).float(), batch["phase"])
 
@@ -122,5 +130,5 @@ class HistoryTask(_BackboneTask):
 
 
 def history(row: int) -> np.ndarray:
-    """Evenly spaced rows from the first to this one."""
+    """Return 30 evenly spaced rows, from the video's first to this one."""
     return np.linspace(0, row, _HISTORY_FRAMES).round().astype(int)

@@ -48,14 +48,14 @@ class TrainingRecipe(ABC):
     def with_settings(self, given: ModelRecipeSettings) -> Self:
         """Return the recipe with what a study's settings change of it."""
         sizes, first = given.model_dump(include=set(SIZES), exclude_none=True), self.fine_tuning
-        pace = given.model_copy(update={"learning_rate": None, "batch_size": None})
+        shared_settings = given.model_copy(update={"learning_rate": None, "batch_size": None})
         return replace(
             self,
             architecture=replace(self.architecture, **sizes),
             schedule=with_settings(self.schedule, given),
             fine_tuning=first
             and FineTuning(
-                first.method, given.backbone or first.backbone, with_settings(first.schedule, pace)
+                first.method, given.backbone or first.backbone, with_settings(first.schedule, shared_settings)
             ),
         )
 

@@ -62,14 +62,14 @@ def _paper_clips(published: DTFormerArchitecture) -> ClipRecipe:
     return ClipRecipe("paper", published, schedule, pretrained=True, augments_pixels=True)
 
 
-def _light_sequences(architecture: SequenceArchitecture, rate: float) -> SequenceRecipe:
-    schedule = Schedule("adamw", 20, rate, final_rate=1e-5, warm_up=0.1, weight_decay=0.05)
+def _light_sequences(architecture: SequenceArchitecture, learning_rate: float) -> SequenceRecipe:
+    schedule = Schedule("adamw", 20, learning_rate, final_rate=1e-5, warm_up=0.1, weight_decay=0.05)
     return SequenceRecipe("light", architecture, schedule, splicing=Splicing())
 
 
 def _twin(architecture: TwinArchitecture) -> SequenceRecipe:
-    """The network disturbs the twin itself, in ways that keep it a twin."""
-    return replace(_light_sequences(architecture, rate=6e-3), splicing=Splicing(60, blurs=False))
+    """Return the recipe of a `twin-tcn`. It adds no noise: the network augments the twin itself."""
+    return replace(_light_sequences(architecture, learning_rate=6e-3), splicing=Splicing(60, blurs=False))
 
 
 _RESNET = Schedule("adam", 15, 5e-4, batch=80, chunk=80, fewest_epochs=6, mixed_precision=True)
@@ -81,7 +81,7 @@ RECIPES: dict[str, dict[str, TrainingRecipe]] = {
         for name, each in _CLIP_MODELS.items()
     },
     "tecno": {
-        "light": _light_sequences(TeCNOArchitecture(width=32, depth=11), rate=6e-3),
+        "light": _light_sequences(TeCNOArchitecture(width=32, depth=11), learning_rate=6e-3),
         "paper": SequenceRecipe(
             "paper",
             TeCNOArchitecture(),
@@ -91,7 +91,7 @@ RECIPES: dict[str, dict[str, TrainingRecipe]] = {
         ),
     },
     "asformer": {
-        "light": _light_sequences(ASFormerArchitecture(width=32, depth=11, decoders=1), rate=3e-3),
+        "light": _light_sequences(ASFormerArchitecture(width=32, depth=11, decoders=1), learning_rate=3e-3),
         "paper": SequenceRecipe(
             "paper",
             ASFormerArchitecture(),
@@ -139,7 +139,7 @@ def _as_published(model: str, name: str, study: StudyFolder) -> TrainingRecipe:
     if model in (own := study.settings.models):
         if model in RECIPES or name != "light":
             raise SettingsError(f"[models] {model} needs a name of its own, and has only the light recipe.")
-        return _light_sequences(UserArchitecture(model, study.user_module(model)), rate=3e-3)
+        return _light_sequences(UserArchitecture(model, study.user_module(model)), learning_rate=3e-3)
     if model not in RECIPES:
         raise SettingsError(unknown("model", model, [*RECIPES, *own, PROMPTER]))
     if name not in RECIPES[model]:

@@ -38,12 +38,16 @@ class SequenceRecipe(TrainingRecipe):
 
 
 def tecno_loss(logits: Tensor, phase: Tensor, weights: Tensor) -> Tensor:
-    """Of (stages, frames, phases) logits: weighted cross-entropy, averaged over the stages."""
+    """Return the weighted cross-entropy of (stages, frames, phases) logits, averaged over the stages."""
     return torch.stack([F.cross_entropy(stage, phase, weights) for stage in logits]).mean()
 
 
 def asformer_loss(logits: Tensor, phase: Tensor) -> Tensor:
-    """Cross-entropy + 0.15 · mean(min(Δ², 16)), summed over the stages. Δ punishes flicker."""
+    """Return cross-entropy + 0.15 · mean(min(Δ², 16)), summed over the stages.
+
+    Logits are (stages, frames, phases). Δ is the change in log-probability from one frame to the next, so the
+    second term penalises flicker.
+    """
     log_p = logits.log_softmax(-1)
     delta = log_p[:, 1:] - log_p[:, :-1].detach()
     flicker = delta.square().clamp(max=16).sum() / max(1, delta[0].numel())
@@ -51,6 +55,8 @@ def asformer_loss(logits: Tensor, phase: Tensor) -> Tensor:
 
 
 class SequenceTask(TrainingTask):
+    """Trains a sequence model. Each example is one whole operation, real or spliced."""
+
     def __init__(self, network: SequenceNetwork, recipe: SequenceRecipe, videos: TrainingVideos) -> None:
         super().__init__()
         self.network, self._loss, self._videos = network, recipe.loss, videos
@@ -74,6 +80,7 @@ class SequenceTask(TrainingTask):
         }
 
     def forward(self, batch: Batch) -> Tensor:
+        """Map one operation to its loss, which is TeCNO's or ASFormer's as the recipe says."""
         logits = self.network(batch).logits
         if self._loss == "tecno":
             return tecno_loss(logits, batch["phase"], self.phase_weights)

@@ -34,6 +34,8 @@ class Splicing:
 
 
 class Splicer:
+    """Makes up operations from snippets of the training videos' features."""
+
     def __init__(self, videos: Sequence[LabelledVideo], splicing: Splicing) -> None:
         self._splicing = splicing
         self._runs: dict[int, list[np.ndarray]] = defaultdict(list)
@@ -41,10 +43,10 @@ class Splicer:
         for video in videos:
             for start, stop in pairwise(segments(video.phase)):
                 self._runs[video.phase[start]].append(video.frames["feature"][start:stop])
-        self.centre, self.spread = _moments(videos)
+        self.centre, self.spread = _mean_and_deviation(videos)
 
     def like(self, video: LabelledVideo) -> Batch:
-        """An operation with that video's order of phases, drawn with torch's random numbers."""
+        """Return a spliced operation with that video's order of phases, using torch's random numbers."""
         random = np.random.default_rng(int(torch.randint(2**62, ())))
         snippet = math.ceil(self._splicing.snippet_s * len(video) / (np.ptp(video.time_s) + 1))
         bounds = segments(video.phase)
@@ -71,8 +73,8 @@ class Splicer:
         return torch.tensor(np.concatenate(pieces))
 
 
-def _moments(videos: Sequence[LabelledVideo]) -> tuple[Tensor, Tensor]:
-    """Each feature's mean and standard deviation. A feature that never varies is left unscaled."""
+def _mean_and_deviation(videos: Sequence[LabelledVideo]) -> tuple[Tensor, Tensor]:
+    """Return each feature's mean and standard deviation. A feature that never varies is left unscaled."""
     frames = sum(map(len, videos))
     mean = sum(video.frames["feature"].sum(0, dtype=float) for video in videos) / frames
     deviation = np.sqrt(sum(np.square(video.frames["feature"] - mean).sum(0) for video in videos) / frames)

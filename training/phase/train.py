@@ -1,4 +1,4 @@
-"""`surgtwin train`: computes what a model reads, fits it, and writes it."""
+"""Trains one phase model: computes what it reads, fits it, and writes it."""
 
 import shutil
 from collections.abc import Callable
@@ -46,7 +46,10 @@ _ALONE = ProcessGroup()
 def train(
     study: StudyFolder, name: str, recipe: TrainingRecipe, processes: ProcessGroup = _ALONE
 ) -> PhaseCard:
-    """Run again after a kill, it carries on. The scratch folder stays until the model is written."""
+    """Train a phase model by its recipe, write it to `models/NAME`, and return its card.
+
+    Run again after a kill, it carries on. The scratch folder stays until the model is written.
+    """
     folder = registry.folder_for(study, name)
     with ExitStack() as held:
         if processes.leads:
@@ -181,7 +184,10 @@ class _Training:
     def _fit(
         self, title: str, task: TrainingTask, schedule: Schedule, results: ResultSet, about: dict[str, Any]
     ) -> TrainingHistory:
-        """A checkpoint is of one recipe, split and labels. The chunk may change, to save memory."""
+        """Fit a task, with a progress bar.
+
+        A checkpoint belongs to one recipe, split and set of labels. The chunk may change, to save memory.
+        """
         videos = [
             [(results.keys(name), _digest(self._labels[name])) for name in part]
             for part in (self._split.train, self._split.val)

@@ -12,6 +12,8 @@ from surgtwin.methods.model_inputs.base import Fields
 
 @dataclass(frozen=True)
 class LabelledVideo:
+    """Holds a video's model inputs, with the time and the true phase of each frame."""
+
     frames: np.ndarray
     """Memory-mapped records, one for each frame."""
     time_s: np.ndarray
@@ -19,17 +21,21 @@ class LabelledVideo:
 
     @classmethod
     def mapped(cls, file: Path, time_s: np.ndarray, phase: np.ndarray) -> Self:
+        """Return a video whose frames are memory-mapped from a file that `unpack` wrote."""
         return cls(np.load(file, mmap_mode="r"), time_s, phase)
 
     def __len__(self) -> int:
         return len(self.phase)
 
     def frame(self, row: int) -> Fields:
+        """Return one frame's arrays by name."""
         record = self.frames[row]
         return {name: record[name] for name in record.dtype.names}
 
 
 class TrainingVideos(NamedTuple):
+    """Holds the training videos and the validation videos."""
+
     train: Sequence[LabelledVideo]
     val: Sequence[LabelledVideo]
 
@@ -44,6 +50,6 @@ class FrameIndex:
         return int(self._starts[-1])
 
     def __getitem__(self, number: int) -> tuple[int, int]:
-        """Its video's position, and its row there."""
+        """Return the position of that frame's video, and the frame's row there."""
         video = int(np.searchsorted(self._starts, number, side="right")) - 1
         return video, number - int(self._starts[video])

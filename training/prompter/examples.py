@@ -25,6 +25,8 @@ Drawing = Mapping[str, tuple[np.ndarray, np.ndarray]]
 
 @dataclass(frozen=True)
 class Example:
+    """Holds one image to learn from: which categories are in view and, if that is known, where."""
+
     in_view: Mapping[str, bool]
     """By category. Of the others nothing is known."""
     picture: Callable[[], np.ndarray]
@@ -38,7 +40,10 @@ class Example:
 
 
 def from_coco(study: StudyFolder, path: Path, mapping: Mapping[str, str]) -> tuple[list[Example], int]:
-    """Also counts the pictures that are left out, because they are of validation or test videos."""
+    """Return the examples in a COCO file, and how many of its images are left out.
+
+    An image is left out if it is of a validation or test video.
+    """
     instances, settings = study.settings.procedure.instances, study.settings
     category_of = {
         member: name for name, members in categories(instances).items() for member in (name, *members)
@@ -105,14 +110,17 @@ def _shapes(annotation: FrameAnnotation, category_of: Mapping[str, str]) -> Draw
 
 
 def from_video(inputs: Inputs, instances: Sequence[str], tools: ToolLabels | None) -> Iterator[Example]:
-    """`inputs` has the video's frames, and its prompts and masks if the user has prompted it."""
-    frames, families = inputs["frames"], categories(instances)
+    """Yield an example for each frame of which the tool labels or the user's tracks say something.
+
+    `inputs` has the video's frames, and its prompts and masks if the user has prompted it.
+    """
+    frames, by_category = inputs["frames"], categories(instances)
     labelled = {}
     if tools:
         columns = dict(
             zip(map(plain, tools.tools), tools.in_view_at(frames["source_frame"].to_numpy()).T, strict=True)
         )
-        for name, members in families.items():
+        for name, members in by_category.items():
             if found := [columns[plain(each)] for each in {name, *members} if plain(each) in columns]:
                 labelled[name] = np.any(found, axis=0)
     tracked, absent = _users_tracks(inputs) if "masks" in inputs else ({}, {})
@@ -128,14 +136,16 @@ def from_video(inputs: Inputs, instances: Sequence[str], tools: ToolLabels | Non
                 drawn.append(name)
         if in_view:
             picture = partial(lambda row: frames["rgb"][row].to_numpy(), row)
-            drawing = partial(_masks, inputs, row, {name: list(families[name]) for name in drawn})
+            drawing = partial(_masks, inputs, row, {name: list(by_category[name]) for name in drawn})
             yield Example(in_view, picture, drawing if drawn else None, frozenset(drawn))
 
 
 def _users_tracks(inputs: Inputs) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """By category, the frames where all its tracks in view are the user's, and those where the user has none.
+    """Return, by category, the frames where the user tracks it, and those where it is absent.
 
-    A category that the user never prompted in a video may still be in it, so it is left out.
+    It is tracked where all its tracks in view are the user's. It is absent where it has no track and the
+    prompter may not start one. A category that the user never prompted in a video may still be in it, so it
+    is left out.
     """
     masks = inputs["masks"]
     instances, by = masks["instance"].to_numpy().tolist(), masks["prompted_by"].to_numpy()
@@ -150,9 +160,9 @@ def _users_tracks(inputs: Inputs) -> tuple[dict[str, np.ndarray], dict[str, np.n
     return tracked, absent
 
 
-def _masks(inputs: Inputs, row: int, families: Mapping[str, list[str]]) -> Drawing:
+def _masks(inputs: Inputs, row: int, by_category: Mapping[str, list[str]]) -> Drawing:
     mask = inputs["masks"]["mask"][row].load()
     joined = {
-        name: mask.sel(instance=members).any("instance").to_numpy() for name, members in families.items()
+        name: mask.sel(instance=members).any("instance").to_numpy() for name, members in by_category.items()
     }
     return {name: (pixels, pixels) for name, pixels in joined.items()}

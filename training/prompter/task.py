@@ -20,7 +20,7 @@ from surgtwin.training.task import TrainingTask
 
 _VIEWS = 6
 _MOST_VIEWS = 2000
-"""Of examples with a drawing, and as many again of those without."""
+"""The most views of examples with a drawing, and as many again of those without."""
 _COLOURS = ColorJitter(0.3, 0.3, 0.3, 0.03)
 _PLACE_WEIGHT = 0.3 / 8
 _TIP_PATCHES = 8
@@ -29,7 +29,10 @@ _MOST_HANDICAP = 1.2
 
 
 def choose_views(examples: Sequence[Example], seed: int) -> list[Example]:
-    """One entry for each view to make. An example of a rare category is seen more often."""
+    """Return the examples, repeated once for each augmented view to make of them.
+
+    An example of a rare category is seen more often.
+    """
     random, chosen = np.random.default_rng(seed), []
     for has_drawing in (True, False):
         if group := [each for each in examples if bool(each.drawing) == has_drawing]:
@@ -44,7 +47,10 @@ def choose_views(examples: Sequence[Example], seed: int) -> list[Example]:
 
 
 def view(example: Example, categories: Sequence[str], patches: PatchEncoder) -> Mapping[str, np.ndarray]:
-    """The example turned, mirrored and tinted with torch's random numbers: its patches and its targets."""
+    """Return the patch features and the targets of one augmented view of an example.
+
+    The image is turned, mirrored and tinted with torch's random numbers.
+    """
     rgb, drawing = example.picture(), example.drawing() if example.drawing else {}
     box, warp = content_box(rgb), _warp(strength=1.0 if drawing else 0.3)
     pixels = _warped(_COLOURS(torch.tensor(square(restored(rgb), box, SIDE))), warp, SIDE)
@@ -66,7 +72,10 @@ def view(example: Example, categories: Sequence[str], patches: PatchEncoder) -> 
 
 
 def _warp(strength: float) -> Tensor:
-    """Without a drawing the warp stays mild, since nothing would tell if it cut an instrument off."""
+    """Return a random (1, 2, 3) affine matrix.
+
+    Without a drawing `strength` must stay low, since nothing would tell if the warp cut an instrument off.
+    """
     zoom, turn, stretch, right, down = ((2 * torch.rand(5) - 1) * strength).tolist()
     scale, aspect = math.exp(0.2 * zoom - 0.1 * strength), math.exp(0.15 * stretch)
     cos, sin, mirror = (
@@ -85,6 +94,8 @@ def _warped(layers: Tensor, warp: Tensor, side: int) -> Tensor:
 
 
 class PrompterTask(TrainingTask):
+    """Trains the prompter's head on views whose patches have been encoded beforehand."""
+
     def __init__(self, views: np.ndarray) -> None:
         """`views` are records with the fields that `view` gives."""
         super().__init__()
@@ -102,7 +113,10 @@ class PrompterTask(TrainingTask):
         return {name: torch.from_numpy(self._views[name][list(numbers)]) for name in names}
 
     def forward(self, batch: Batch) -> Tensor:
-        """A picture's strongest patches must tell what is in view, and where it is drawn, all must agree."""
+        """Map a batch of views to their loss, which has a term for presence and one for place.
+
+        An image's strongest patches must tell what is in view. Where it is drawn, all patches must agree.
+        """
         logit = self.head(batch["patches"].float())
         in_view, inside, outside = (batch[name].float() for name in ("in_view", "inside", "outside"))
         is_drawn = (inside + outside).flatten(1).any(1, keepdim=True)

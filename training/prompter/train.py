@@ -1,4 +1,4 @@
-"""`surgtwin train STUDY prompter`."""
+"""Trains the prompter: gathers its examples, fits its head, and writes it."""
 
 import math
 import shutil
@@ -43,6 +43,10 @@ _STEPS = 200, 1500
 def train_prompter(
     study: StudyFolder, files: Sequence[Path] = (), mapping: Mapping[str, str] = {}
 ) -> PrompterCard:
+    """Train the prompter, write it to `models/prompter`, and return its card.
+
+    It learns from the training videos and from COCO `files`, whose classes `mapping` renames.
+    """
     with registry.reserved(study, PROMPTER):
         context = Context(study, download=True)
         encoder = context.weights(study.settings.of(PrompterSettings))
@@ -101,10 +105,10 @@ def _from_videos(context: Context) -> dict[str, list[Example]]:
         prompted = [video for video in prompted if video not in stuck]
     tools = read_tool_labels(context, [video for video in videos if study.tools_file(video).exists()])
     known = {plain(name) for name in (*instances, *categories(instances))}
-    if strangers := sorted(
+    if unmatched := sorted(
         {tool for each in tools.values() for tool in each.tools if plain(tool) not in known}
     ):
-        console.print(f"The tool labels' {', '.join(strangers)} match no instance, and are not learnt.")
+        console.print(f"The tool labels' {', '.join(unmatched)} match no instance, and are not learnt.")
 
     examples: dict[str, list[Example]] = {}
     unprompted = [video for video in tools if video not in prompted]
@@ -124,7 +128,7 @@ def _has_working_prompter(context: Context) -> bool:
 def _learn(
     study: StudyFolder, examples: Sequence[Example], names: Sequence[str], encoder: Path
 ) -> tuple[bytes, TrainingHistory]:
-    """It takes minutes, so after a kill it starts again."""
+    """Fit the head, and return its weights and history. It takes minutes, so after a kill it starts again."""
     seed, scratch = study.settings.training.of(PROMPTER).seed, study.store.work / "training" / PROMPTER
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
