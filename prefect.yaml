@@ -1,4 +1,4 @@
-# The deployments, for a lab with its own Prefect server and work pool. See docs/unattended.md.
+# The deployments, for a lab with its own Prefect server and work pool. See docs/running.md.
 name: surgtwin
 
 definitions:

@@ -1,4 +1,4 @@
-# See docs/docker.md. It needs STUDY and PASSWORD, from the environment or from docker/.env.
+# See docs/running.md. It needs STUDY and PASSWORD, from the environment or from docker/.env.
 name: surgtwin
 
 # No `image`: builds that run at once fail if they write one tag. Each service gets its own, on the same layers.
