@@ -16,7 +16,7 @@ class SettingsError(InputError):
 
 
 def collect(read: Callable[[In], Out], sources: Iterable[In]) -> list[Out]:
-    """Reads all of them, so that one error lists every file's problems."""
+    """Return `read` of each source, or raise one InputError that lists every file's problems."""
     found, problems = [], []
     for source in sources:
         try:

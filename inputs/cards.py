@@ -52,17 +52,22 @@ class InputShape:
     """The shortest dilation."""
 
     def dilations(self, layers: int) -> list[int]:
-        """1 s, 2 s, 4 s and so on, in frames. A model then looks equally far back at any frame rate."""
+        """Return dilations of 1 s, 2 s, 4 s and so on (if `unit_s` is 1), in frames.
+
+        A model then looks equally far back at any frame rate.
+        """
         return [max(1, round(2**layer * self.unit_s / self.step_s)) for layer in range(layers)]
 
 
 class Epoch(BaseModel):
+    """Holds one epoch's training loss and validation accuracy."""
+
     loss: float
     val_accuracy: float | None
 
 
 class TrainingHistory(BaseModel):
-    """One optimisation: how it was set, and how it went."""
+    """Records one optimisation: how it was set, and how it went."""
 
     recipe: dict[str, Any]
     curve: tuple[Epoch, ...]
@@ -71,11 +76,13 @@ class TrainingHistory(BaseModel):
 
     @property
     def val_accuracy(self) -> float | None:
-        """Return that of the kept epoch, or None if there were no validation videos."""
+        """Return the kept epoch's validation accuracy, or None if there were no validation videos."""
         return self.curve[self.kept_epoch - 1].val_accuracy
 
 
 class ModelCard(BaseModel):
+    """Describes what every trained model has: its weights, and the videos that it learnt from."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
     file: ClassVar[str]
 
@@ -132,11 +139,13 @@ class ModelCard(BaseModel):
 
     @property
     def parts(self) -> list[str]:
-        """The files and folders that belong to the model."""
+        """Return the names of the files and folders that belong to the model, apart from its card."""
         return [self.weights]
 
 
 class PrompterCard(ModelCard):
+    """Describes a trained prompter: its encoder, the categories that it detects, and its examples."""
+
     file = "prompter.json"
 
     encoder: str
@@ -197,7 +206,7 @@ class PhaseCard(ModelCard):
         return str(self.architecture.get("name")) if self.architecture.get("network") == "own" else None
 
     def knows(self, phases: Sequence[str]) -> bool:
-        """Whether its outputs are these, in this order."""
+        """Return whether the model's outputs are these phases, in this order."""
         return list(map(plain, self.phases)) == list(map(plain, phases))
 
     @property
@@ -222,7 +231,10 @@ def cards_in(study: StudyFolder) -> list[tuple[Path, type[ModelCard]]]:
 
 
 def trained_models(study: StudyFolder, wanted: Sequence[str] = ()) -> Sequence[str]:
-    """The `wanted` ones, checked; by default, all but those that have been replaced."""
+    """Return the names of the `wanted` phase models, or raise if one does not exist.
+
+    By default, return all but those that have been replaced.
+    """
     there = sorted(card.parent.name for card in study.root.glob(f"models/[!.]*/{PhaseCard.file}"))
     if problems := [unknown("trained model", name, there) for name in wanted if name not in there]:
         raise SettingsError("\n".join(problems))

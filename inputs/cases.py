@@ -37,5 +37,5 @@ def read_aliases(path: Path, videos: Collection[str]) -> dict[str, str]:
 
 
 def file_stem(title: str) -> str:
-    """Return what every file system and every link takes of a title."""
+    """Return a title in a form that is safe in every file name and every link."""
     return re.sub(r"[^\w-]+", "-", title).strip("-")

@@ -28,6 +28,8 @@ AUTOLAPARO = (
 
 @dataclass(frozen=True)
 class Format:
+    """Holds a dataset's phases, and how its label files number frames and phases."""
+
     phases: tuple[str, ...]
     fps: float | None = None
     """What the frame column counts in. None for the recording's own frames."""

@@ -11,7 +11,7 @@ from surgtwin.inputs.text import shown
 
 
 def read_features(path: Path, frames: int) -> np.ndarray:
-    """(frames, width) float32. One row more or fewer at the end is reconciled."""
+    """Read features as (frames, width) float32. One row more or fewer at the end is reconciled."""
     try:
         # Mapped, so that the shape in its header is checked before any memory is taken for it.
         with np.errstate(over="ignore"):

@@ -38,11 +38,13 @@ Precision = Literal["auto", "float32", "bfloat16"]
 
 
 class Section(BaseModel):
+    """Holds one table of the settings file. It is frozen, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class StageSettings(Section):
-    """The section of one stage, which that stage's file defines."""
+    """Holds the section of one stage, which that stage's file defines."""
 
     section: ClassVar[str]
     template: ClassVar[str]
@@ -50,7 +52,7 @@ class StageSettings(Section):
 
 
 class ModelSettings(StageSettings):
-    """The section of a stage that runs a pretrained model."""
+    """Holds the section of a stage that runs a pretrained model."""
 
     model: Name
     """A hub name, or a folder relative to the study."""
@@ -62,6 +64,8 @@ S = TypeVar("S", bound=StageSettings)
 
 
 class Procedure(Section):
+    """Holds `[procedure]`: the instances to track and the phases to recognise."""
+
     instances: tuple[Name, ...] = Field(
         default=(
             "gallbladder",
@@ -89,6 +93,8 @@ class Procedure(Section):
 
 
 class FrameSettings(Section):
+    """Holds `[frames]`: how recordings are found, and how frames are sampled from them."""
+
     fps: Rate = 1.0
     numbering_fps: Rate | None = None
     longest_side: Annotated[Count, Field(ge=64)] = 1024
@@ -104,7 +110,7 @@ class FrameSettings(Section):
 
 
 class LabelSettings(Section):
-    """Whatever is left unset comes from the format."""
+    """Holds `[labels]`: how label files count. Whatever is left unset comes from the format."""
 
     format: FormatName = "cholec80"
     fps: Rate | None = None
@@ -114,10 +120,14 @@ class LabelSettings(Section):
 
 
 class PhaseSettings(Section):
+    """Holds `[phase]`: which trained model recognises the phases."""
+
     model: Name = "dt-former"
 
 
 class Split(Section):
+    """Holds `[split]`: the training, validation and test videos, as lists or as a named Cholec80 split."""
+
     name: Literal["40/40", "32/8/40", "40/8/32"] | None = None
     train: tuple[Name, ...] = ()
     val: tuple[Name, ...] = ()
@@ -143,7 +153,7 @@ class Split(Section):
 
 
 class RecipeSettings(Section):
-    """What the settings change of a training recipe."""
+    """Holds what the settings change of a training recipe."""
 
     width: Annotated[Count, Field(le=2**14)] | None = None
     depth: Annotated[Count, Field(le=48)] | None = None
@@ -156,20 +166,21 @@ class RecipeSettings(Section):
 
 
 class ModelRecipeSettings(RecipeSettings):
-    """`[training.MODEL]`."""
+    """Holds `[training.MODEL]`: the changes to one model's recipe."""
 
     learning_rate: Positive | None = None
     batch_size: Count | None = None
 
 
 class TrainingSettings(RecipeSettings):
-    """`[training]`, and under it a table for each model that has its own."""
+    """Holds `[training]`, and under it a table for each model that has its own."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, ModelRecipeSettings] = Field(init=False)
 
     @property
     def by_model(self) -> dict[str, ModelRecipeSettings]:
+        """Return the `[training.MODEL]` tables by the model's name."""
         return self.__pydantic_extra__
 
     def of(self, model: str, shared: Collection[str] = ("seed",)) -> ModelRecipeSettings:
@@ -179,12 +190,16 @@ class TrainingSettings(RecipeSettings):
 
 
 class ClusterSettings(Section):
+    """Holds `[cluster]`: how many workers to start, or which Dask scheduler to join."""
+
     workers: Annotated[Count, Field(le=1024)] | None = None
     address: Annotated[str, Field(pattern=r"^(tcp|tls)://\S+:\d+$")] | None = None
     wait_s: Positive = 600.0
 
 
 class ScheduleSettings(Section):
+    """Holds `[schedule]`: when `surgtwin serve` looks for new work, and which stages it updates."""
+
     cron: Annotated[str, Field(pattern=r"^\S+( +\S+){4}$")] = "*/10 * * * *"
     timezone: Name = "UTC"
     to: tuple[Name, ...] = ()
@@ -192,6 +207,8 @@ class ScheduleSettings(Section):
 
 
 class Settings(Section):
+    """Holds the sections of a settings file. `with_sections` adds those of the stages."""
+
     procedure: Procedure = Procedure()
     frames: FrameSettings = FrameSettings()
     labels: LabelSettings = LabelSettings()

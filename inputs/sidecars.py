@@ -28,6 +28,8 @@ _NO_CONCERN = re.compile(r"~\$.*|.*~|thumbs\.db|desktop\.ini|(readme|licen[cs]e)
 
 
 class SidecarFiles:
+    """Matches the files under a folder with videos, by name. Those that match none are `strays`."""
+
     def __init__(self, folder: Path, kinds: Mapping[str, Sequence[str]], videos: Collection[str]) -> None:
         self._patterns = [(kind, re.compile(each)) for kind, patterns in kinds.items() for each in patterns]
         self._videos = {folded(video): video for video in videos}
@@ -40,6 +42,7 @@ class SidecarFiles:
                 self.strays.append(path)
 
     def find(self, kind: str, video: str) -> Path | None:
+        """Return a video's file of one kind, or None. Raise if there are several."""
         paths = self._files.get((kind, folded(video)), [])
         if len(paths) > 1:
             raise InputError(f"{shown(paths[0])} and {shown(paths[1])} are both of {video}. Keep one.")
@@ -47,9 +50,11 @@ class SidecarFiles:
 
     @property
     def matched(self) -> list[Path]:
+        """Return all the files that belong to a video."""
         return [path for paths in self._files.values() for path in paths]
 
     def why_unused(self, stray: Path) -> str:
+        """Return a sentence that says why one of the `strays` is not read."""
         if not (readings := self._readings(stray)):
             return f"{shown(stray)} is not read, because of its ending."
         near = nearest(readings[0][1], self._videos.values())
@@ -61,5 +66,5 @@ class SidecarFiles:
 
 
 def _files_under(folder: Path) -> list[Path]:
-    """Subfolders may mirror those of the videos."""
+    """Return the files at any depth, since subfolders may mirror those of the videos."""
     return [file for path in visible(folder) for file in (_files_under(path) if path.is_dir() else [path])]

@@ -25,7 +25,7 @@ _MOST_STRAYS = 20
 
 @dataclass(frozen=True)
 class Experiment:
-    """Work with another model or other frames than the settings name. Its results displace none."""
+    """Names work with another model or other frames than the settings say. Its results displace none."""
 
     name: str
     model: str | None
@@ -36,35 +36,46 @@ class Experiment:
 
     @classmethod
     def of(cls, model: str, corruption: str | None = None) -> Self:
+        """Return the experiment that runs a trained model, on corrupted frames if `corruption` is given."""
         return cls(f"{model}{UNDER}{corruption}" if corruption else model, model, corruption=corruption)
 
 
 @dataclass(frozen=True)
 class StudyFolder:
+    """Finds a study's videos, prompts, labels, models and store under its root folder."""
+
     root: Path
     settings: Settings
     experiment: Experiment | None = None
 
     @cached_property
     def store(self) -> Store:
+        """Return the study's store, with the experiment's indexes if there is an experiment."""
         return Store(self.root / "store", self.experiment.name if self.experiment else None).checked()
 
     def trying(self, experiment: Experiment | None) -> Self:
+        """Return the same study under another experiment, or under none."""
         return replace(self, experiment=experiment)
 
     @property
     def videos(self) -> list[str]:
+        """Return the names of the study's videos, sorted."""
         return sorted(self._sources)
 
     def require(self, videos: Iterable[str]) -> None:
+        """Raise SettingsError unless the study has all of these videos."""
         if problems := [unknown("video", name, self.videos) for name in videos if name not in self._sources]:
             raise SettingsError("\n".join(problems))
 
     def matching(self, pattern: str) -> list[str]:
+        """Return the videos whose names match a pattern with `*` and `?`, in any letter case."""
         return [video for video in self.videos if _matches(video, pattern)]
 
     def recording(self, video: str) -> Recording:
-        """Return a video's recording. Files that are merely numbered must run on, to be one."""
+        """Return a video's recording.
+
+        Files that are merely numbered count as its parts only if their pictures continue across each cut.
+        """
         recording = self._as_named(video)
         if self._sources[video].is_presumed:
             check_cuts(list(recording.files().values()), self.store.digests)
@@ -93,36 +104,44 @@ class StudyFolder:
         return Recording.at(path, frames.numbering_fps, frames.eye if is_stereo else None)
 
     def prompts_file(self, video: str) -> Path:
-        """Like the other files of a video: where it lies, or else where it would be put."""
+        """Return where a video's prompts file lies, or else where it would be put."""
         return self._prompts.find("prompts", video) or self.root / "prompts" / f"{video}.csv"
 
     def labels_file(self, video: str) -> Path:
+        """Return where a video's phase labels lie, or else where they would be put."""
         found = self._labels.find("phase", video) or self._labels.find("cholect50", video)
         return found or self.root / "labels" / f"{video}-phase.txt"
 
     def tools_file(self, video: str) -> Path:
+        """Return where a video's tool labels lie, or else where they would be put."""
         return self._labels.find("tool", video) or self.root / "labels" / f"{video}-tool.txt"
 
     def triplets_file(self, video: str) -> Path:
-        """CholecT50's, or else CholecT45's."""
+        """Return where a video's triplet labels lie, or else where they would be put.
+
+        CholecT50's file is preferred to CholecT45's.
+        """
         found = self._labels.find("cholect50", video) or self._labels.find("triplet", video)
         return found or self.root / "labels" / f"{video}-triplet.txt"
 
     def files_of(self, video: str) -> list[Path]:
+        """Return the paths of a video's recording, prompts and labels, as far as they exist."""
         found = [self._sources[video].path] if video in self._sources else []
         kinds = ((self.root / "prompts", PROMPTS), (self.root / "labels", LABELS))
         return found + [path for each in kinds for path in SidecarFiles(*each, [video]).matched]
 
     def count_unused_files(self) -> int:
+        """Return the number of prompt and label files that no video would ever read."""
         return len(self._prompts.strays) + len(self._labels.strays)
 
     def unused_files(self) -> list[str]:
-        """A sentence for each prompt or label file that no video would ever read."""
+        """Return a sentence for each prompt or label file that no video would ever read, up to a limit."""
         strays = [(files, path) for files in (self._prompts, self._labels) for path in files.strays]
         rest = [f"... and {len(strays) - _MOST_STRAYS} more such files."] * (len(strays) > _MOST_STRAYS)
         return [files.why_unused(path) for files, path in strays[:_MOST_STRAYS]] + rest
 
     def model_folder(self, model: str) -> Path:
+        """Return a model's folder under `models/`, whether or not it exists."""
         return self.root / "models" / model
 
     def user_module(self, model: str) -> tuple[Path, str]:

@@ -21,23 +21,24 @@ _MOST_NAMES = 20
 
 
 def shown(path: Path) -> str:
-    """A file as messages name it: `prompts/case07.csv`, or `videos/2024/case07.mp4`."""
+    """Return a path as messages name it: `prompts/case07.csv`, or `videos/2024/case07.mp4`."""
     top = max((n for n, name in enumerate(path.parts[:-1]) if name == "videos"), default=0)
     is_recording = top and Path(*path.parts[:top], SETTINGS_FILE).exists()
     return composed("/".join(path.parts[top:]) if is_recording else f"{path.parent.name}/{path.name}")
 
 
 def composed(name: str) -> str:
-    """A file's name as it is typed. macOS stores ü as u and two dots."""
+    """Return a file's name as it is typed, in Unicode's NFC. macOS stores ü as u and two dots."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
 
 
 def folded(name: str) -> str:
-    """The same for names that Windows or macOS would take for one file."""
+    """Return a form of a name that is equal for all that Windows or macOS would take for one file."""
     return composed(name).casefold()
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8 file, or raise InputError if it is unreadable, too large or in another encoding."""
     try:
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"{shown(path)} is larger than the limit of {MOST_BYTES // 10**6} MB.")
@@ -49,7 +50,7 @@ def read_text(path: Path) -> str:
 
 
 def first_problem(error: ValidationError) -> str:
-    """Where a JSON file departs from its form, and how."""
+    """Return where a JSON file first departs from its schema, and how."""
     first = error.errors()[0]
     place = ".".join(str(step) for step in first["loc"] if "[" not in str(step))  # Not the name of a type.
     return f"{place} {first['msg']}".strip()
@@ -57,11 +58,12 @@ def first_problem(error: ValidationError) -> str:
 
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
-    """A name without case or punctuation, so that `Left Grasper` equals `left_grasper`."""
+    """Return a name without case or punctuation, so that `Left Grasper` equals `left_grasper`."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """Return the known name that is most like `name`, or None if none reaches `likeness` (0 to 1)."""
     by_plain = {plain(candidate): candidate for candidate in known}
     return next(
         (by_plain[near] for near in difflib.get_close_matches(plain(name), by_plain, 1, likeness)), None
@@ -69,7 +71,7 @@ def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | Non
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    """A sentence about a name that is not known, offering the nearest one that is."""
+    """Return a sentence that says a name is not known, and offers the nearest one that is."""
     names = list(known)
     if near := nearest(name, names):
         return f"{name!r} is not a known {what}. Did you mean {near!r}?"
@@ -77,7 +79,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
 
 
 def choose(what: str, name: str, known: Collection[str]) -> str:
-    """The known name that `name` spells. Raises ValueError if there is none."""
+    """Return the known name that `name` spells, ignoring case and punctuation, or raise ValueError."""
     if name in known:
         return name
     by_plain = {plain(candidate): candidate for candidate in known}
@@ -96,19 +98,21 @@ class Problems:
         self.count = 0
 
     def add(self, line: int, problem: object) -> None:
+        """Note a problem on one line of the file."""
         self.count += 1
         if self.count <= 10 * _MOST_PROBLEMS:
             self._found.append((line, f"{self._file}, {self._unit} {line}: {problem}"))
 
     @contextmanager
     def at(self, line: int) -> Iterator[None]:
-        """A ValueError inside becomes a problem of that line."""
+        """Catch a ValueError in the `with` block, and note it as a problem of that line."""
         try:
             yield
         except ValueError as problem:
             self.add(line, problem)
 
     def raise_if_any(self) -> None:
+        """Raise InputError with the problems in the order of their lines, if there are any."""
         messages = [message for _, message in sorted(self._found)[:_MOST_PROBLEMS]]
         if self.count > _MOST_PROBLEMS:
             messages.append(f"... and {self.count - _MOST_PROBLEMS:,} more.")

@@ -17,16 +17,23 @@ Inputs = Mapping[str, "xr.Dataset"]
 
 
 def timeline_of(result: xr.Dataset) -> Timeline:
+    """Return the times and the source frame numbers of a result's frames."""
     return Timeline(result["time_s"].to_numpy(), result["source_frame"].to_numpy())
 
 
 def source_size(result: xr.Dataset) -> Size:
-    """The size of the source picture that a result's grid covers. Its end pixels lie equally far inside."""
+    """Return the size of the source picture that a result's grid covers.
+
+    The grid's first and last pixels lie equally far inside it.
+    """
     return Size(*(round(float(result[axis][0] + result[axis][-1]) + 1) for axis in ("x", "y")))
 
 
 def content_fractions(result: xr.Dataset) -> np.ndarray:
-    """A result's content boxes as (frame, edge) fractions, which hold for a picture of any scale."""
+    """Return a result's content boxes as (frames, 4) fractions, which hold for a picture of any scale.
+
+    The edges are left, top, right and bottom.
+    """
     return result["content_box"].to_numpy() / np.tile(source_size(result), 2)
 
 

@@ -11,9 +11,9 @@ _JITTER_S = 0.1
 def look_back(
     time_s: np.ndarray, targets: np.ndarray, length: int, step_s: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows nearest to `length` moments `step_s` apart that end at each of `targets`, oldest first.
+    """Return the rows nearest to `length` times `step_s` apart that end at each target, oldest first.
 
-    Also returns which of those moments lie within the video. The others repeat the earliest one that does,
+    Also returns which of those times lie within the video. The others repeat the earliest one that does,
     as Surgformer's clips do. Both are (targets, length), and no row lies after its target.
     """
     now = time_s[targets, None]
@@ -26,20 +26,21 @@ def look_back(
 
 
 def runs(flags: np.ndarray) -> list[list[int]]:
-    """The start and the stop of each run of true values."""
+    """Return the start and the exclusive stop of each run of true values."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
 def segments(phases: np.ndarray) -> np.ndarray:
-    """Where each unbroken run starts, and then the end of the last."""
+    """Return the row where each run of one phase starts, followed by the number of rows."""
     return np.r_[0, np.flatnonzero(np.diff(phases)) + 1, len(phases)]
 
 
 def spans(start: int, stop: int, length: int) -> Iterator[range]:
+    """Yield the ranges of `length` rows from `start` to `stop`. The last may be shorter."""
     return (range(first, min(first + length, stop)) for first in range(start, stop, length))
 
 
 def stack(rows: Iterable[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """One mapping per row becomes one array per name."""
+    """Stack a mapping for each row into one array for each name, with the rows first."""
     listed = list(rows)
     return {name: np.stack([row[name] for row in listed]) for name in listed[0]}

@@ -8,6 +8,7 @@ class StoreError(Exception):
 
 
 def check_format(what: object, version: int) -> None:
+    """Raise StoreError if a format version is newer than this release can read."""
     if version > FORMAT_VERSION:
         raise StoreError(
             f"{what} has format {version}, and this surgtwin reads formats up to {FORMAT_VERSION}. "

@@ -15,6 +15,8 @@ _FILE_ROWS = 4096
 
 @dataclass(frozen=True)
 class Array:
+    """Declares one array of a result: its name, dimensions, type, meaning and units."""
+
     name: str
     dims: tuple[str, ...]
     dtype: str
@@ -27,10 +29,11 @@ class Array:
 
     @property
     def numpy_dtype(self) -> np.dtype:
+        """Return the declared type as a NumPy dtype."""
         return TEXT if self.dtype == "str" else np.dtype(self.dtype)
 
     def rows_per_file(self, shape: Sequence[int]) -> int:
-        """How many entries of the first dimension share a file."""
+        """Return how many entries of the first dimension share a file."""
         if self.pictures_per_file:
             return self.pictures_per_file
         row_bytes = math.prod(shape[1:]) * self.numpy_dtype.itemsize
@@ -38,7 +41,7 @@ class Array:
 
 
 def check(arrays: Sequence[Array], values: Values, sizes: Mapping[str, int]) -> dict[str, int]:
-    """Raise unless `values` are exactly `arrays` and agree with `sizes`. Returns every size now known."""
+    """Raise unless `values` are exactly `arrays` and agree with `sizes`. Return every size now known."""
     if set(values) != (declared := {array.name for array in arrays}):
         raise ValueError(f"Got the arrays {sorted(values)}, but {sorted(declared)} are declared.")
     known = dict(sizes)
@@ -55,7 +58,7 @@ def check(arrays: Sequence[Array], values: Values, sizes: Mapping[str, int]) -> 
 
 
 def labels(name: str, description: str) -> Array:
-    """The coordinate that names the entries of a dimension."""
+    """Declare the coordinate that names the entries of a dimension."""
     return Array(name, (name,), "str", description, coordinate=True)
 
 

@@ -17,27 +17,34 @@ _SETTLED_NS = 2 * 10**9
 
 
 def stamp(path: Path) -> Stamp:
-    """Size, modification time and change time. Copying tools can preserve the first two, never the third."""
+    """Return a file's size, modification time and change time, the times in nanoseconds.
+
+    Copying tools can preserve the first two, never the third.
+    """
     status = path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def sha256(path: Path) -> str:
+    """Return the SHA-256 of a file's bytes, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
 class Digests:
+    """Caches digests and other answers about files in a folder, until those files change."""
+
     folder: Path
 
     def memos_of(self, digests: Set[str]) -> list[Path]:
+        """Return the cache files that hold any of these digests."""
         return [
             memo for memo in self.folder.glob("*.json") if digests & set(map(str, read_json(memo).values()))
         ]
 
     def of(self, owner: Path, files: Mapping[str, Path]) -> str:
-        """One digest of the labels and contents of `files`, remembered under the path that holds them."""
+        """Return one digest of the labels and contents of `files`, cached under the path that holds them."""
         return self.remembered(
             str(owner), files, lambda: fingerprint({label: sha256(path) for label, path in files.items()})
         )

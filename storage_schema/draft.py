@@ -57,6 +57,7 @@ class Draft:
             self._result.mkdir(parents=True)
 
     def append(self, values: Values, state: Values) -> None:
+        """Write the next block of rows, and then a checkpoint with the `state` to resume from."""
         rows = len(values[self._streamed[0].name])
         sizes = check(self._streamed, values, self._sizes | {self._along: rows})
         stop = self.position + rows
@@ -81,6 +82,7 @@ class Draft:
         self._resume()
 
     def commit(self, attributes: Mapping[str, Any], provenance: dict[str, Any]) -> None:
+        """Write the header and the manifest, and rename the finished result into its place in the store."""
         if self.position != self.length:
             raise ValueError(f"Got {self.position} rows along {self._along}, but {self.length} are declared.")
         # An earlier attempt may have died during a write, or half-way through this method.

@@ -11,6 +11,7 @@ PARTIAL = ".partial"
 
 
 def replace_file(path: Path, content: bytes) -> None:
+    """Write a file atomically and flush it to disk, making its folder if needed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
@@ -24,6 +25,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def rename(source: Path, target: Path) -> None:
+    """Rename a file or a folder, and flush the new name to disk."""
     source.replace(target)
     folder = os.open(target.parent, os.O_RDONLY)
     try:
@@ -33,7 +35,10 @@ def rename(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """A folder is first renamed, so that a kill cannot leave half of it under its name."""
+    """Delete a file or a folder, if it exists.
+
+    A folder is first renamed, so that a kill cannot leave half of it under its name.
+    """
     if path.is_dir():
         shutil.rmtree(path.replace(path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")))
     else:
@@ -41,6 +46,7 @@ def remove(path: Path) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write a value as JSON, atomically."""
     replace_file(path, (json.dumps(value, indent=1) + "\n").encode())
 
 

@@ -15,23 +15,26 @@ canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=Fa
 
 
 def fingerprint(value: Any) -> str:
-    """SHA-256 of a JSON value, cut to 96 bits so that paths stay readable."""
+    """Return the SHA-256 of a JSON value, cut to 96 bits so that paths stay readable."""
     return hashlib.sha256(canonical(value).encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
 class Address:
+    """Identifies a result by its recording's content ID, its stage, and its recipe's key."""
+
     content: str
     stage: str
     key: str
 
     @property
     def path(self) -> str:
-        """Where the result lies, relative to the store."""
+        """Return where the result lies, relative to the store."""
         return f"results/{self.content}/{self.stage}-{self.key}.zarr"
 
     @classmethod
     def parse(cls, path: str) -> Self:
+        """Return the address in a path that ends with `CONTENT_ID/STAGE-KEY.zarr`."""
         *_, content, name = path.removesuffix(".zarr").split("/")
         stage, _, key = name.rpartition("-")
         return cls(content, stage, key)
@@ -39,7 +42,7 @@ class Address:
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that affects a result's values, and nothing else."""
+    """Holds all that affects a result's values, and nothing else."""
 
     stage: str
     version: int
@@ -53,5 +56,6 @@ class Recipe:
 
     @cached_property
     def address(self) -> Address:
+        """Return the result's address, whose key is the fingerprint of the whole recipe."""
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
         return Address(self.content, self.stage, fingerprint(fields))

@@ -20,6 +20,7 @@ MANIFEST = "manifest/zarr.json"
 
 
 def write_manifest(result: Path, recipe: Recipe, provenance: dict[str, Any]) -> None:
+    """Record a result's recipe and provenance, and the size and SHA-256 of each of its files."""
     files = {
         path.relative_to(result).as_posix(): {"bytes": path.stat().st_size, "sha256": sha256(path)}
         for path in sorted(result.rglob("*"))
@@ -35,7 +36,7 @@ def write_manifest(result: Path, recipe: Recipe, provenance: dict[str, Any]) -> 
 
 
 def read_manifest(result: Path | str) -> dict[str, Any] | None:
-    """The manifest, or None if it is lost or unreadable."""
+    """Return a result's manifest, or None if it is lost or unreadable. Raise if its format is too new."""
     manifest: Any = read_json(f"{result}/{MANIFEST}").get("attributes")
     if not has_fields(manifest, format_version=int):
         return None
@@ -44,7 +45,7 @@ def read_manifest(result: Path | str) -> dict[str, Any] | None:
 
 
 def damage(result: Path | str, manifest: dict[str, Any] | None = None) -> str | None:
-    """What is wrong with a result's files, judging by their sizes; None if they are whole."""
+    """Return what is wrong with a result's files, judging by their sizes, or None if they are whole."""
     if (manifest := manifest or read_manifest(result)) is None:
         return "its manifest is missing or unreadable"
     folder = os.open(result, os.O_RDONLY)  # A plan looks at a million files. Short paths are quicker.
@@ -60,7 +61,10 @@ def damage(result: Path | str, manifest: dict[str, Any] | None = None) -> str | 
 
 
 def verify(result: Path) -> str | None:
-    """Like `damage`, but it reads every byte. What only that can show is noted, so that `damage` knows."""
+    """Return what is wrong with a result's files, reading every byte, or None if they are whole.
+
+    Damage that only the bytes show is noted in the manifest, so that `damage` reports it too.
+    """
     if (problem := damage(result)) or (manifest := read_manifest(result)) is None:
         return problem
     for name, expected in manifest["files"].items():

@@ -30,7 +30,10 @@ _RESULT = re.compile(r"results/\w+/[\w-]+\.zarr")
 
 @dataclass(frozen=True)
 class Store:
-    """Wherever a method takes a video's name, None means the study as a whole."""
+    """Keeps a study's results, with their indexes, locks and failures.
+
+    Wherever a method takes a video's name, None means the study as a whole.
+    """
 
     root: Path
     experiment: str | None = None
@@ -46,30 +49,35 @@ class Store:
 
     @cached_property
     def work(self) -> Path:
+        """Return the folder of drafts, locks and other files that are not results."""
         return self.root / "work"
 
     @cached_property
     def digests(self) -> Digests:
+        """Return the store's cache of file digests."""
         return Digests(self.work / "digests")
 
     # Results
 
     def path(self, address: Address) -> Path:
+        """Return a result's folder, whether or not it exists."""
         return self.root / address.path
 
     def has(self, address: Address) -> bool:
+        """Return whether a result is committed and whole, judging by its files' sizes."""
         return damage(self.path(address)) is None
 
     def results(self, content: str = "*") -> list[Address]:
-        """Whether or not an index names them."""
+        """Return the stored results of one content ID or of all, whether or not an index names them."""
         return [Address.parse(path.as_posix()) for path in self.root.glob(f"results/{content}/[!.]*.zarr")]
 
     def recipe(self, address: Address) -> Recipe | None:
+        """Return the recipe in a result's manifest, or None if that cannot be read."""
         manifest = read_manifest(self.path(address))
         return Recipe(**manifest["recipe"]) if manifest else None
 
     def latest(self, content: str, stage: str) -> Address | None:
-        """The result of a stage that was committed or listed last."""
+        """Return the result of a stage that was committed or listed last, or None if there is none."""
         folder = f"{self.root}/results/{content}"
         try:
             results = [each for each in os.scandir(folder) if each.name.rpartition("-")[0] == stage]
@@ -79,7 +87,10 @@ class Store:
         return Address.parse(newest.path) if newest else None
 
     def evict(self, results: Set[Address]) -> None:
-        """They are computed again only when something reads them. A kill leaves every index whole."""
+        """Delete results, take them out of every index, and note that they were evicted.
+
+        They are computed again only when something reads them. A kill leaves every index whole.
+        """
         for address in results:
             replace_file(self.note("evicted", address), b"")
         for each in self.with_experiments():
@@ -90,19 +101,21 @@ class Store:
             remove(self.path(address))
 
     def is_evicted(self, address: Address) -> bool:
+        """Return whether a result was evicted and has not been computed again."""
         return self.note("evicted", address).exists() and not self.path(address).exists()
 
     def note(self, kind: str, address: Address) -> Path:
-        """Where `work/` keeps one of the `NOTES` on a result."""
+        """Return where `work/` keeps one of the `NOTES` on a result."""
         return self.work / kind / address.content / f"{address.stage}-{address.key}"
 
     # Failures
 
     def failure(self, address: Address) -> dict[str, Any]:
-        """The `reason`, `time` and number of failed `attempts` since the last success; empty if none."""
+        """Return the `reason`, `time` and number of failed `attempts` since the last success, or {}."""
         return read_json(self.note("failures", address), reason=str, attempts=int, time=float)
 
     def record_failure(self, address: Address, reason: str, traceback: str) -> None:
+        """Record why computing a result failed, and count the attempt."""
         attempts = self.failure(address).get("attempts", 0) + 1
         record = {"reason": reason, "attempts": attempts, "time": time.time()}
         write_json(self.note("failures", address), record | {"traceback": traceback.splitlines()})
@@ -110,11 +123,11 @@ class Store:
     # Locks
 
     def lock(self, name: str) -> BaseFileLock:
-        """A lock across processes. The system frees it when its holder dies."""
+        """Return a named lock across processes, not yet taken. The system frees it when its holder dies."""
         return file_lock(self.work / "locks" / f"{name}.lock")
 
     def waiting_for(self, name: str, on_wait: Callable[[], None]) -> AbstractContextManager[object]:
-        """Takes a lock, and first calls `on_wait` if that is not a matter of a moment."""
+        """Take a lock, and call `on_wait` if that takes more than a second."""
         try:
             return (lock := self.lock(name)).acquire(timeout=1)
         except Timeout:
@@ -123,7 +136,10 @@ class Store:
 
     @contextmanager
     def in_use(self, on_wait: Callable[[], None] = lambda: None) -> Iterator[str]:
-        """Many may use a store at once, but none while it is held `alone`. Yields a new file in it."""
+        """Mark the store as in use for the `with` block, and yield the path of a new lock file in it.
+
+        Many may use a store at once, but none while it is held `alone`.
+        """
         own = self.lock(f"use-{uuid.uuid4().hex}")
         try:
             with self.waiting_for("alone", on_wait):
@@ -143,6 +159,7 @@ class Store:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
+        """Keep all others out of the store for the `with` block. Raise StoreError if it is in use."""
         with self.lock("alone"):
             # A draft's lock shows a worker that has outlived its run.
             names = [path.stem for path in self.work.glob("locks/use-*")]
@@ -157,10 +174,11 @@ class Store:
     # Indexes
 
     def videos(self) -> list[str]:
+        """Return the names of the videos that have an index, sorted."""
         return sorted(path.stem for path in (self._indexes / "videos").glob("[!.]*.json"))
 
     def with_experiments(self) -> list[Self]:
-        """The study's own indexes first."""
+        """Return the store with the study's own indexes, and then with each experiment's."""
         names = sorted(folder.name for folder in self.root.glob("experiments/[!.]*/"))
         return [replace(self, experiment=name) for name in (None, *names)]
 
@@ -171,6 +189,7 @@ class Store:
         return index if [address.stage for address in index.values()] == list(paths) else {}
 
     def index_file(self, video: str | None) -> Path:
+        """Return the path of a video's index, whether or not it exists."""
         if video is not None and "/" in video:
             raise StoreError(f"{video!r} is a path, not a video's name.")
         return self._indexes / ("study.json" if video is None else f"videos/{video}.json")
@@ -186,7 +205,10 @@ class Store:
             self.set_index(video, [entry for entry in index.values() if not self.is_evicted(entry)])
 
     def set_index(self, video: str | None, entries: Iterable[Address]) -> None:
-        """A result that leaves an index is touched, because its grace period starts then."""
+        """Replace a video's index with these results, or delete it if there are none.
+
+        A result that leaves an index is touched, because its grace period starts then.
+        """
         index = {entry.stage: entry for entry in entries}
         for former in set(self.index(video).values()) - set(index.values()):
             with suppress(OSError):
@@ -204,24 +226,33 @@ class Store:
                 each.set_index(video, [])
 
     def retire(self, video: str, relisted: Set[Address]) -> None:
-        """Its recording has turned up under another name. That may be a mere copy, so nothing is let go."""
+        """Empty the index of a video whose recording has turned up under another name.
+
+        That may be a mere copy, so nothing is let go: unless all its results are `relisted`, the index is
+        kept under `FORMER_NAMES`.
+        """
         if not (entries := set(self.index(video).values())) <= relisted:
             replace(self, experiment=FORMER_NAMES).set_index(video, entries)
         self.set_index(video, [])
 
     def contents_once_called(self, video: str) -> list[str]:
+        """Return the content IDs of all the recordings that have had this video's name."""
         return read_json(self.name_file(video), contents=list).get("contents", [])
 
     def note_name(self, video: str, content: str) -> None:
-        """So that forgetting a video also finds what was made of a file that it has replaced."""
+        """Record that a recording has had this video's name.
+
+        Forgetting the video then also finds what was made of a file that it has replaced.
+        """
         if content not in (known := self.contents_once_called(video)):
             write_json(self.name_file(video), {"contents": [*known, content]})
 
     def name_file(self, video: str) -> Path:
+        """Return the path of the file that lists the content IDs that have had this video's name."""
         return self.root / "names" / f"{fingerprint(video)}.json"
 
     def _coherent(self, index: dict[str, Address], new: dict[str, Address]) -> dict[str, Address]:
-        """`new`, and the other entries of `index` that are of the same recording and the same inputs."""
+        """Return `new`, and the other entries of `index` that are of the same recording and inputs."""
         contents = {address.content for address in new.values()} - {STUDY}
 
         def lineage(address: Address) -> set[str] | None:
@@ -251,12 +282,16 @@ class Store:
     # Reports, exports and tables
 
     def note_output(self, folder: Path) -> None:
-        """So that forgetting a video finds them. One inside the study moves with it."""
+        """Record a folder of reports, exports or tables, so that forgetting a video finds them.
+
+        A folder inside the study moves with it.
+        """
         folder, study = folder.resolve(), self.root.parent
         place = str(folder.relative_to(study) if folder.is_relative_to(study) else folder)
         with suppress(OSError):  # A read-only study can still be reported on.
             write_json(self.root / "outputs" / f"{fingerprint(place)}.json", {"folder": place})
 
     def outputs(self) -> list[Path]:
+        """Return the folders that `note_output` has recorded."""
         notes = (read_json(note, folder=str) for note in sorted(self.root.glob("outputs/*.json")))
         return [self.root.parent / note["folder"] for note in notes if note]

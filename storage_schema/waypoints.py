@@ -16,16 +16,22 @@ from surgtwin.storage_schema.store import Store
 
 @dataclass(frozen=True)
 class Waypoints:
+    """Keeps one result's checkpoints, and finds another result's that it can start from."""
+
     store: Store
     address: Address
     past: Callable[[int], str]
     """The fingerprint of what the rows before a row depend on."""
 
     def keep(self, row: int, checkpoint: Path) -> None:
+        """Keep a copy of the checkpoint that was written after the first `row` rows."""
         replace_file(self._folder / f"{row}-{self.past(row)}.safetensors", checkpoint.read_bytes())
 
     def inherit(self) -> tuple[Path, Path] | None:
-        """The result that shares the longest past, and its waypoint there. Those up to it become ours too."""
+        """Return the result that shares the longest past with this one, and its waypoint there, or None.
+
+        That result's waypoints up to there are copied, to be this one's too.
+        """
         past, shared = cache(self.past), []
         for file in self._folder.parent.glob(f"{self.address.stage}-*/*.safetensors"):
             row, _, fingerprint = file.stem.partition("-")
@@ -40,7 +46,7 @@ class Waypoints:
         return result, latest
 
     def supersede(self) -> None:
-        """After the commit. The stage's older waypoints go, so that corrections do not fill the disk."""
+        """Delete the stage's older waypoints after the commit, so that corrections do not fill the disk."""
         if self._folder.exists():
             for older in set(self._folder.parent.glob(f"{self.address.stage}-*")) - {self._folder}:
                 shutil.rmtree(older, ignore_errors=True)

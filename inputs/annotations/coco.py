@@ -43,7 +43,11 @@ class _Dataset(BaseModel):
 
 
 def read_coco(content: Any) -> list[FrameAnnotation]:
-    """A picture with no annotation is left out: tools list the pictures that nobody has looked at too."""
+    """Return the annotations of a parsed COCO file, one for each picture.
+
+    A picture with no shapes is left out unless it has a `source_frame`: tools also list the pictures that
+    nobody has looked at.
+    """
     dataset = _Dataset.model_validate(content)
     images = {str(image.id): image for image in dataset.images}
     labels = {str(category.id): category.name for category in dataset.categories}

@@ -13,7 +13,10 @@ from surgtwin.inputs.video.source import Size
 
 
 def read_cvat(root: Element) -> list[FrameAnnotation]:
-    """Only key frames are read: between them CVAT draws straight lines, and SAM 2 does better."""
+    """Return an annotation for each key frame of each track in a CVAT export.
+
+    Only key frames are read: between them CVAT draws straight lines, and SAM 2 does better.
+    """
     if root.find("image") is not None or len(root.findall("meta/project/tasks/task")) > 1:
         raise ValueError("export one task or job, in the format 'CVAT for video 1.1'.")
     size = checked_size(Size(*(int(_text(root, f"original_size/{side}")) for side in ("width", "height"))))
@@ -36,9 +39,10 @@ def read_cvat(root: Element) -> list[FrameAnnotation]:
 
 
 def _key_frames(track: Element, frames: Sequence[int], step: int, size: Size) -> Iterator[tuple[int, Shape]]:
-    """CVAT exports a shape that is no track as a track, and ends that one step later with a copy of it.
+    """Yield the frame number and the shape of each of a track's key frames.
 
-    That end says nothing about the object, which is most likely still in view.
+    CVAT exports a shape that is no track as a track, and ends that one step later with a copy of it. That end
+    says nothing about the object, which is most likely still in view.
     """
     is_outside = [each.get("outside") == "1" for each in track]
     if is_outside == [False] or (is_outside == [False, True] and frames[1] - frames[0] == step):

@@ -21,6 +21,7 @@ SUFFIXES = (".json", ".xml")
 
 
 def read_annotations(path: Path) -> list[FrameAnnotation]:
+    """Read a COCO, LabelMe, CVAT or Label Studio file, telling its format from its suffix and content."""
     try:
         annotations = _read(read_text(path), path.suffix.casefold() == ".xml")
     except ValidationError as error:
@@ -50,7 +51,10 @@ def _read(text: str, is_xml: bool) -> list[FrameAnnotation]:
 def relabelled(
     annotations: Sequence[FrameAnnotation], known: Sequence[str], mapping: Mapping[str, str]
 ) -> list[FrameAnnotation]:
-    """With labels from `known`. `mapping` renames the tool's classes, and an empty name leaves one out."""
+    """Return the annotations with labels from `known`, or raise if a class matches none.
+
+    `mapping` renames the tool's classes, and an empty name leaves one out.
+    """
     by_plain = {plain(name): name for name in (*known, "")}
     renamed = {plain(old): new for old, new in mapping.items()}
     found = Counter(shape.label for annotation in annotations for shape in annotation.shapes)
@@ -58,9 +62,9 @@ def relabelled(
     labels = {
         label: by_plain.get(plain(name)) if plain(name) or not name else None for label, name in names.items()
     }
-    if strangers := [repr(names[label]) for label in found if labels[label] is None]:
+    if unknown := [repr(names[label]) for label in found if labels[label] is None]:
         raise InputError(
-            f"Unknown classes: {', '.join(strangers)}.\n"
+            f"Unknown classes: {', '.join(unknown)}.\n"
             f"Found: {', '.join(f'{label} ({count})' for label, count in found.most_common())}.\n"
             f"The study knows: {', '.join(known)}.\n"
             "Rename a class with --map CLASS=NAME, or leave it out with --map CLASS=."

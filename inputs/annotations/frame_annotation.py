@@ -15,7 +15,7 @@ from surgtwin.inputs.video.source import Size
 
 @dataclass(frozen=True)
 class Shape:
-    """One object on one picture. With no box, points or mask, it says that the object has left."""
+    """Holds one object on one picture. With no box, points or mask, it says that the object has left."""
 
     label: str
     identity: object
@@ -35,14 +35,19 @@ class Shape:
 
     @property
     def key(self) -> object:
+        """Return the label and the identity, which together tell the object from all others."""
         return self.label, self.identity
 
     @property
     def is_gone(self) -> bool:
+        """Return whether the shape says that its object has left."""
         return not (self.box or self.points or self.mask)
 
     def fitted(self, drawn_on: Size, size: Size) -> Self:
-        """On a picture of `size`, with an upright box that ends at the picture's edges."""
+        """Return the shape with its box and points scaled from `drawn_on` to `size`.
+
+        The box becomes upright and ends at the picture's edges. A mask is left as it is.
+        """
         scale = np.divide(size, drawn_on)
         points = np.reshape(self.points, (-1, 2)) * scale
         box = np.reshape(self.box, (-1, 2)) * scale
@@ -55,7 +60,7 @@ class Shape:
         )
 
     def pixels(self, size: Size) -> np.ndarray:
-        """(height, width) bool."""
+        """Return the pixels that the shape covers, as a (height, width) bool mask."""
         if self.mask:
             return self.mask.pixels()
         covered = np.zeros(size[::-1], bool)
@@ -66,6 +71,8 @@ class Shape:
 
 @dataclass(frozen=True)
 class FrameAnnotation:
+    """Holds the shapes that were drawn on one picture, and where that picture lies in its video."""
+
     source: str
     """The picture's or the video's file, as the tool knew it."""
     size: Size
@@ -85,7 +92,7 @@ class FrameAnnotation:
 
 
 def turned(box: Sequence[float], degrees: float, about: complex) -> list[float]:
-    """The corners of a box that is turned clockwise, as x, y, x, y, ..."""
+    """Return the corners of a box that is turned clockwise about a point, as x, y, x, y, ..."""
     left, top, right, bottom = box
     corners = (complex(left, top), complex(right, top), complex(right, bottom), complex(left, bottom))
     moved = (about + (corner - about) * cmath.rect(1, math.radians(degrees)) for corner in corners)
@@ -93,4 +100,5 @@ def turned(box: Sequence[float], degrees: float, about: complex) -> list[float]:
 
 
 def bounds(polygon: Sequence[float]) -> tuple[float, ...]:
+    """Return the left, top, right and bottom of a polygon that is given as x, y, x, y, ..."""
     return min(polygon[0::2]), min(polygon[1::2]), max(polygon[0::2]), max(polygon[1::2])

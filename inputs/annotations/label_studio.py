@@ -45,6 +45,10 @@ class _Task(BaseModel):
 
 
 def read_label_studio(tasks: list[Any]) -> list[FrameAnnotation]:
+    """Return an annotation for each drawn key frame, and for each time that an object leaves.
+
+    Positions are percentages of the picture.
+    """
     frames = []
     for task in tasks:
         full = _Task(data=task.get("data", task), annotations=task.get("annotations", [task]))

@@ -22,6 +22,7 @@ class _Drawn(BaseModel):
     shape_type: Literal["polygon", "rectangle", "circle", "point", "points"] = "polygon"
 
     def outline(self) -> list[float]:
+        """Return the corners as x, y, x, y, ... A circle becomes a polygon."""
         corners = [complex(*point) for point in self.points]
         if self.shape_type == "circle":
             turns = (2 * math.pi * n / _CIRCLE_CORNERS for n in range(_CIRCLE_CORNERS))
@@ -37,7 +38,10 @@ class _File(BaseModel):
 
 
 def read_labelme(content: Any) -> list[FrameAnnotation]:
-    """Shapes of one label and one group are one object. A shape outside any group is an object."""
+    """Return the one annotation in a parsed LabelMe file.
+
+    Shapes of one label and one group are one object. A shape outside any group is an object.
+    """
     file = _File.model_validate(content)
     size, groups = Size(file.imageWidth, file.imageHeight), defaultdict(list)
     for number, drawn in enumerate(file.shapes):

@@ -16,7 +16,10 @@ from surgtwin.inputs.video.source import Size
 
 @dataclass(frozen=True, order=True)
 class RunLength:
-    """Whatever makes one raises ValueError with a sentence for the user."""
+    """Holds a binary mask as COCO's compressed run-length text.
+
+    The methods that make one from a user's data raise ValueError with a sentence for the user.
+    """
 
     size: Size
     counts: str
@@ -29,17 +32,19 @@ class RunLength:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Read a mask from `WIDTHxHEIGHT:COUNTS`, as `str` writes it."""
         if not (match := re.fullmatch(r"(\d+)x(\d+):(.+)", text)):
             raise ValueError("a mask is WIDTHxHEIGHT: and COCO's run-length text.")
         return cls.of_counts(Size(int(match[1]), int(match[2])), match[3])
 
     @classmethod
     def of(cls, pixels: np.ndarray) -> Self:
+        """Encode a (height, width) bool mask."""
         return cls._from(coco.encode(np.asfortranarray(pixels, np.uint8)))
 
     @classmethod
     def of_counts(cls, size: Size, counts: str | Sequence[int]) -> Self:
-        """Compressed to text, or not."""
+        """Make a mask from COCO's run lengths, whether they are compressed to text or not."""
         runs = _runs(counts) if isinstance(counts, str) else list(counts)
         if not runs or min(runs) < 0 or sum(runs) != math.prod(checked_size(size)):
             raise ValueError(f"the mask's runs do not add up to {size.width}×{size.height} pixels.")
@@ -48,7 +53,7 @@ class RunLength:
 
     @classmethod
     def of_polygons(cls, size: Size, polygons: Sequence[Sequence[float]]) -> Self:
-        """Each is x, y, x, y, ..."""
+        """Make the mask that some polygons cover together. Each is x, y, x, y, ... in pixels."""
         reach = 2 * max(checked_size(size))
         if any(len(each) < 6 or len(each) % 2 or not np.abs(each).max() <= reach for each in polygons):
             raise ValueError("a polygon needs three corners or more, near the picture.")
@@ -60,20 +65,22 @@ class RunLength:
         return cls(Size(*encoded["size"][::-1]), encoded["counts"].decode())
 
     def as_coco(self) -> Any:
+        """Return the mask as the dictionary that COCO files and pycocotools use."""
         return {"size": list(self.size[::-1]), "counts": self.counts}
 
     def pixels(self) -> np.ndarray:
-        """(height, width) bool."""
+        """Return the mask as (height, width) bool."""
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return coco.decode(self.as_coco()) > 0
 
     @property
     def area(self) -> int:
+        """Return the number of pixels in the mask."""
         return int(coco.area(self.as_coco()))
 
     @property
     def box(self) -> list[float]:
-        """Left, top, width and height."""
+        """Return the bounding box as left, top, width and height, in pixels."""
         return coco.toBbox(self.as_coco()).tolist()
 
 
@@ -85,9 +92,10 @@ def checked_size(size: Size) -> Size:
 
 
 def _runs(text: str) -> list[int]:
-    """pycocotools trusts the text, and would give stray memory for a mask that was cut short.
+    """Decode COCO's compressed text to run lengths, so that they can be checked.
 
-    A number is five bits to a character, low bits first. From the fourth on, it adds to the run two back.
+    pycocotools trusts the text, and would give stray memory for a mask that was cut short. A number is five
+    bits to a character, low bits first. From the fourth on, it adds to the run two back.
     """
     numbers = re.findall(r"[P-o]{0,6}[0-O]", text)
     runs: list[int] = []

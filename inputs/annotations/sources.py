@@ -8,7 +8,11 @@ from surgtwin.inputs.video.file_names import PICTURE_SUFFIXES
 
 
 def video_of(source: str, videos: Iterable[str]) -> str | None:
-    """The video that a file is; or that a picture's folder names, or its own name before the frame number."""
+    """Return which of `videos` an annotated file belongs to, or None.
+
+    A video file goes by its own name. A picture goes by its folders' names, or else by its own name before
+    the frame number.
+    """
     path, by_words = PurePosixPath(source), {_words(video): video for video in videos}
     if path.suffix.casefold() not in PICTURE_SUFFIXES:
         uploaded = re.sub(r"^[0-9a-f]{8}-", "", path.stem)  # Label Studio puts this before a name.
@@ -21,12 +25,15 @@ def video_of(source: str, videos: Iterable[str]) -> str | None:
 
 
 def _words(name: str) -> str:
-    """With spaces around each, so that video1 is not found in video10."""
+    """Return a name's words with spaces around each, so that video1 is not found in video10."""
     return " ".join(["", *re.findall(r"[^\W_]+", name.casefold()), ""])
 
 
 def numbered(picture: str) -> tuple[str, int | None]:
-    """What a picture's name has before its last number, and that number. Roboflow adds a hash to names."""
+    """Return what a picture's name has before its last number, and that number or None.
+
+    The hash that Roboflow adds to names is ignored.
+    """
     stem = re.sub(r"_\w{3,4}\.rf\.\w+$", "", PurePosixPath(picture).stem)
     match = re.fullmatch(r"(.*?)(\d+)\D*", stem)
     return (match[1], int(match[2])) if match else (stem, None)

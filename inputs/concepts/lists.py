@@ -14,10 +14,12 @@ _LEXICON = Path(__file__).with_name("cholecystectomy.txt")
 
 
 def concept_set(name: str) -> tuple[str, ...]:
+    """Return the concepts of one of the built-in `SETS`."""
     return {"words": WORDS, "sentences": SENTENCES}.get(name) or read_concepts(_LEXICON)
 
 
 def read_concepts(path: Path) -> tuple[str, ...]:
+    """Read a file's concepts in order, without repeats, blank lines or comments."""
     text = read_text(path)
     if len(text) > 1000 * MOST_CONCEPTS:
         raise InputError(

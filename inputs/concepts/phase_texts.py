@@ -22,12 +22,17 @@ _CHOLECYSTECTOMY = (
 
 
 class PhaseText(BaseModel):
+    """Describes one phase as a word and as a sentence."""
+
     word: str
     sentence: str
 
 
 def phase_texts(phases: Sequence[str], file: Path | None) -> list[PhaseText]:
-    """A `file` lists them in the phases' order, as SurgVLP's prompts do."""
+    """Return a word and a sentence for each phase, from `file` or else built in.
+
+    A `file` lists them in the phases' order, as SurgVLP's prompts do.
+    """
     if file:
         try:
             texts = TypeAdapter(list[PhaseText]).validate_json(read_text(file))
@@ -48,5 +53,5 @@ def phase_texts(phases: Sequence[str], file: Path | None) -> list[PhaseText]:
 
 
 def spoken(name: str) -> str:
-    """`ClippingCutting` and `specimen_bag` as they are written in a sentence."""
+    """Return a name such as `ClippingCutting` or `specimen_bag` as it is written in a sentence."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower()

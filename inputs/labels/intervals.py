@@ -27,6 +27,8 @@ _SLACK_S = 1.0
 
 
 class Interval(NamedTuple):
+    """Holds one row's start and end in seconds, and its line in the file."""
+
     start: float
     end: float
     line: int
@@ -68,7 +70,7 @@ def read_intervals(
 def _intervals(
     rows: Sequence[Row], reading: TimeReading, frames: Timeline, problems: Problems
 ) -> list[Interval]:
-    """The rows in order of time. Wherever they do not fit the recording, a problem is added."""
+    """Return the rows in order of time. Wherever they do not fit the recording, add a problem."""
     intervals = []
     for row in rows:
         with problems.at(row.line):
@@ -83,7 +85,10 @@ def _intervals(
 
 
 def _check_cover(intervals: Sequence[Interval], time_s: np.ndarray, problems: Problems) -> None:
-    """Every frame needs one phase. Times in another unit show here too, by missing the recording's end."""
+    """Add a problem for each hole, each overlap, and an end that lies after the recording's.
+
+    Every frame needs one phase. Times in another unit show here too, by missing the recording's end.
+    """
 
     def check_hole(line: int, start: float, end: float) -> None:
         if end - start > _SLACK_S and ((start < time_s) & (time_s < end)).any():

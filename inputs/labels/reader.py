@@ -21,14 +21,17 @@ from surgtwin.inputs.video.source import GAP, Timeline
 
 @dataclass(frozen=True)
 class Numbering:
-    """What a file's frame column counts."""
+    """Says what a label file's frame column counts: at which rate, and from which number."""
 
     fps: float | None
     """None for the recording's own frames."""
     first: int
 
     def place(self, labels: Labels, frames: Timeline) -> tuple[np.ndarray, np.ndarray]:
-        """The recording's numbers of those `frames` that the labels cover, and the file's numbers of them."""
+        """Return the numbers of the `frames` that the labels cover: the recording's, then the file's.
+
+        Raise unless the labels span the video.
+        """
         own = frames.ticks(self.fps) if self.fps else frames.number
         # Pictures that are numbered from 1, as the labels are, already have the labels' numbers.
         if not (own[0] == 1 and np.array_equal(own, frames.number)):
@@ -47,6 +50,8 @@ class Numbering:
 
 @dataclass(frozen=True)
 class LabelReader:
+    """Reads phase and tool label files, numbered as the study's settings say."""
+
     phases: Sequence[str]
     first_phase: int | None
     phase_rows: Numbering
@@ -54,6 +59,7 @@ class LabelReader:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
+        """Make the reader for a study. What `[labels]` leaves unset comes from its format."""
         given = settings.labels
         overrides = given.model_dump(include={"fps", "first_frame", "first_phase"}, exclude_none=True)
         format = replace(FORMATS[given.format], **overrides)
@@ -61,6 +67,10 @@ class LabelReader:
         return cls(settings.procedure.phases, format.first_phase, *rows)
 
     def read_phases(self, path: Path, frames: Timeline) -> PhaseLabels:
+        """Read the phase of each of `frames` that a file covers.
+
+        The file may be CholecT50's JSON, a table of start and end times, or a table of frames.
+        """
         if path.suffix.casefold() == ".json":
             return self._cholect50(path, frames)
         with suppress(NoHeader):
@@ -77,6 +87,7 @@ class LabelReader:
         return PhaseLabels(path, numbers, labels.phase_at(own))
 
     def read_tools(self, path: Path, frames: Timeline) -> ToolLabels:
+        """Read which tools are in view in each of `frames` that a file covers."""
         labels = ToolLabels.read(path)
         numbers, own = self.tool_rows.place(labels, frames)
         return ToolLabels(path, numbers, labels.tools, labels.in_view_at(own))
@@ -99,7 +110,10 @@ class LabelReader:
         return PhaseLabels(path, frames.number[labels.covers(own)], labels.phase_at(own[labels.covers(own)]))
 
     def _position(self, number: int, file: CholecT50File, path: Path) -> int:
-        """Its phases are Cholec80's, spelt otherwise. A study may use either spelling."""
+        """Return the position of one of CholecT50's phases among the study's.
+
+        Its phases are Cholec80's, spelt otherwise. A study may use either spelling.
+        """
         own = file.categories.get("phase", {}).get(number, "")
         name = own if plain(own) in map(plain, self.phases) else CHOLEC80[number]
         try:

@@ -18,18 +18,23 @@ _MOST_SPELLINGS = 1000
 
 @dataclass(frozen=True)
 class Labels:
+    """Holds the frame numbers of a label file's rows, and checks that they cover a video."""
+
     path: Path
     source_frame: np.ndarray
     """Of each row, rising. A row holds until the next."""
 
     @property
     def row_step(self) -> int:
-        """0 unless the rows are evenly spaced: a list of changes must not excuse stopping half-way."""
+        """Return the number of frames from row to row, or 0 unless the rows are evenly spaced.
+
+        A list of changes must not excuse stopping half-way.
+        """
         gaps = np.diff(self.source_frame)
         return int(gaps.max()) if len(gaps) > 1 and np.ptp(gaps) <= 1 else 0
 
     def check_span(self, frames: np.ndarray, whose: str) -> None:
-        """The rows must cover `frames`. Either end may be off by one frame or one row, no more."""
+        """Raise unless the rows cover `frames`. Either end may be off by one frame or one row, no more."""
         own = self.source_frame
         step = max(np.median(np.diff(frames)) if len(frames) > 1 else 1, self.row_step)
         # Labels that are finer than the samples run on past the last one anyway, by up to a step.
@@ -45,7 +50,7 @@ class Labels:
             self.check_gaps(gaps > GAP * step, frames)
 
     def check_gaps(self, is_gap: np.ndarray, frames: np.ndarray) -> None:
-        """`is_gap` marks steps from one row to the next. None of `frames` may lie inside such a step."""
+        """Raise if one of `frames` lies inside a gap. `is_gap` marks steps from one row to the next."""
         starts, stops = self.source_frame[:-1], self.source_frame[1:]
         skipped = np.searchsorted(frames, stops) - np.searchsorted(frames, starts, side="right")
         if len(holes := np.flatnonzero(is_gap & (skipped > 0))):
@@ -55,6 +60,7 @@ class Labels:
             )
 
     def covers(self, frames: np.ndarray) -> np.ndarray:
+        """Return whether each of `frames` lies between the first row and the last, inclusive."""
         return (frames >= self.source_frame[0]) & (frames <= self.source_frame[-1])
 
     def _rows_at(self, frames: np.ndarray) -> np.ndarray:
@@ -63,16 +69,19 @@ class Labels:
 
 @dataclass(frozen=True)
 class PhaseLabels(Labels):
+    """Holds the phase of each labelled frame."""
+
     phase: np.ndarray
     """Positions in a list of phases."""
 
     def phase_at(self, frames: np.ndarray) -> np.ndarray:
+        """Return the phase at each of these frame numbers, as a position in the list of phases."""
         return self.phase[self._rows_at(frames)]
 
 
 @dataclass(frozen=True)
 class PhaseFile:
-    """A file's rows, with the phases as it spells them."""
+    """Holds a phase file's rows, with the phases as it spells them."""
 
     path: Path
     lines: np.ndarray
@@ -85,6 +94,7 @@ class PhaseFile:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a table of Frame and Phase. Faulty rows are kept in `problems`."""
         problems, rows, spellings = Problems(path), [], dict[str, int]()
         for row in read_table(path, ["Frame", "Phase"], [], problems, bare=True).rows:
             try:
@@ -99,7 +109,10 @@ class PhaseFile:
         return cls(path, lines, frames, spelling, list(spellings), problems)
 
     def labels(self, phases: Sequence[str], first_phase: int | None = None) -> PhaseLabels:
-        """Phases may be given by number only if it is known what the `first_phase` is called."""
+        """Match the file's spellings with `phases` and return the labels, or raise with every problem.
+
+        Phases may be given by number only if `first_phase` says which number the first has.
+        """
         problems, positions = deepcopy(self.problems), np.full(len(self.spellings), -1)
         first_rows = np.unique(self.spelling, return_index=True)[1]
         for number, name in enumerate(self.spellings[:_MOST_SPELLINGS]):
@@ -119,13 +132,19 @@ class PhaseFile:
 
 
 def spelling_in(row: Row, column: str) -> str:
-    """NumPy saves whole numbers as 3.000000000000000000e+00."""
+    """Return the phase in a cell, with a number written as a plain integer.
+
+    NumPy saves whole numbers as 3.000000000000000000e+00.
+    """
     name = row.text(column)
     return str(row.count(column)) if not name or row.is_number(column) else name
 
 
 def phase_position(name: str, phases: Sequence[str], first_phase: int | None) -> int:
-    """Raises ValueError with a sentence for the user."""
+    """Return the position in `phases` of a phase that is given by name or by number.
+
+    If there is none, raise ValueError with a sentence for the user.
+    """
     if not name.isdecimal() or name in phases:
         return phases.index(choose("phase", name, phases))
     if first_phase is None:
@@ -140,12 +159,15 @@ def phase_position(name: str, phases: Sequence[str], first_phase: int | None) ->
 
 @dataclass(frozen=True)
 class ToolLabels(Labels):
+    """Holds which tools are in view in each labelled frame."""
+
     tools: list[str]
     in_view: np.ndarray
     """(rows, tools) bool."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a table with a Frame column and a column of 0 or 1 for each tool."""
         problems, rows = Problems(path), dict[int, list[bool]]()
         table = read_table(path, ["Frame"], [], problems)
         named = [name for name in table.header if name and name != "Frame"]
@@ -165,4 +187,5 @@ class ToolLabels(Labels):
         return cls(path, np.array(sorted(rows)), tools, np.array([rows[frame] for frame in sorted(rows)]))
 
     def in_view_at(self, frames: np.ndarray) -> np.ndarray:
+        """Return which tools are in view at these frame numbers, as (frames, tools) bool."""
         return self.in_view[self._rows_at(frames)]

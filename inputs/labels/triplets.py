@@ -47,12 +47,15 @@ _NEAREST_S = 0.5
 
 
 class Triplet(NamedTuple):
+    """Holds one action: an instrument, a verb and a target. An idle instrument has only the first."""
+
     instrument: str
     verb: str = ""
     target: str = ""
 
     @property
     def words(self) -> tuple[str, ...]:
+        """Return the triplet's word concepts, such as `hook`, `dissecting` and `gallbladder`."""
         if not self.verb:
             return self.instrument, "idling"
         stem = {"clip": "clipp", "cut": "cutt"}.get(self.verb, self.verb.removesuffix("e"))
@@ -60,6 +63,7 @@ class Triplet(NamedTuple):
 
     @property
     def sentence(self) -> str:
+        """Return the triplet's sentence concept, such as "I use the hook to dissect the gallbladder"."""
         if not self.verb:
             return f"I move the {self.instrument} without acting on anything."
         return f"I use the {self.instrument} to {self.verb} the {self.target}."
@@ -78,6 +82,8 @@ SENTENCES = tuple(triplet.sentence for triplet in TRIPLETS)
 
 
 class CholecT50File(BaseModel):
+    """Holds one video's labels as CholecT50's JSON has them."""
+
     fps: float = Field(1, ge=LEAST_FPS, le=MOST_FPS)
     categories: dict[str, dict[int, str]] = {}
     annotations: dict[Annotated[int, Field(ge=0, le=MOST_PICTURES)], list[list[float]]]
@@ -85,6 +91,7 @@ class CholecT50File(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a CholecT50 label file, and raise unless each row has 15 numbers, a triplet's first."""
         try:
             file = cls.model_validate_json(read_text(path))
         except ValidationError as error:
@@ -99,13 +106,15 @@ class CholecT50File(BaseModel):
 
 @dataclass(frozen=True)
 class TripletLabels:
+    """Holds which triplets are active at each labelled time."""
+
     time_s: np.ndarray
     active: np.ndarray
     """(rows, 100) bool."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """CholecT50's JSON, or CholecT45's rows of the second and a 0 or 1 for each triplet."""
+        """Read CholecT50's JSON, or CholecT45's rows of the second and a 0 or 1 for each triplet."""
         if path.suffix.casefold() == ".json":
             file = CholecT50File.read(path)
             rows = {
@@ -119,7 +128,10 @@ class TripletLabels:
         return cls(np.array(sorted(rows), float), np.array([rows[time_s] for time_s in sorted(rows)]))
 
     def at(self, time_s: np.ndarray) -> dict[str, np.ndarray]:
-        """For each word and sentence: 1 where it holds, 0 where not, NaN on a frame without a row."""
+        """Return whether each word and sentence holds at these times.
+
+        Each has a (times,) array: 1 where it holds, 0 where not, and NaN with no row within half a second.
+        """
         nearest = np.searchsorted((self.time_s[1:] + self.time_s[:-1]) / 2, time_s)
         known = np.where(np.abs(self.time_s[nearest] - time_s) <= _NEAREST_S, 1, np.nan)
         active = self.active[nearest]

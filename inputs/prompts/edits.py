@@ -20,13 +20,15 @@ from surgtwin.storage_schema.keys import fingerprint
 
 
 class ChangedMeanwhile(InputError):
+    """A prompts file was changed by someone else between reading and saving."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(f"{shown(path)} has been changed since it was read. Nothing was saved.")
 
 
 @dataclass(frozen=True)
 class PromptRevision:
-    """A video's prompts as they were read. A file that is not there has no marks."""
+    """Holds a video's prompts, and the version of the file that they were read from."""
 
     study: StudyFolder
     file: PromptFile
@@ -34,6 +36,7 @@ class PromptRevision:
 
     @classmethod
     def read(cls, study: StudyFolder, video: str) -> Self:
+        """Read a video's prompts. A file that is not there has no marks."""
         path = study.prompts_file(video)
         empty = cls(study, PromptFile(path, "time_s", ()), "")
         # The version is taken first, so that a change between the two readings is noticed.
@@ -42,13 +45,16 @@ class PromptRevision:
         return cls(study, read_prompts(path, study.settings.procedure.instances), version)
 
     def when(self, source: Source, picture: int) -> float:
-        """A picture's time or number, as this file counts."""
+        """Return the time or the frame number, as this file counts, of the picture at a position."""
         if self.file.clock == "frame":
             return int(source.timeline.number[picture])
         return round(float(source.timeline.time_s[picture]), 3)
 
     def changed(self, marks: Iterable[Mark], source: Source) -> Self:
-        """With `marks` in place of the old ones, checked but not saved. An old one keeps its remarks."""
+        """Return a revision with `marks` in place of the old ones, checked but not saved.
+
+        A mark that was there before keeps its remarks.
+        """
         old = {mark: mark for mark in self.file.marks}
         rows = enumerate(sorted(old.get(mark, mark) for mark in set(marks)), 2 + len(self._notes()))
         file = replace(self.file, marks=tuple(replace(mark, line=line) for line, mark in rows))
@@ -56,7 +62,7 @@ class PromptRevision:
         return replace(self, file=file)
 
     def save(self) -> str:
-        """Returns the new version."""
+        """Write the file and return its new version. Raise ChangedMeanwhile if it changed since reading."""
         path, clock = self.file.path, self.file.clock
         rows = [
             {clock: _plain(mark.when), "instance": mark.instance, "kind": mark.kind}

@@ -27,7 +27,7 @@ _NEAREST_PICTURE_S = 0.5
 
 @dataclass(frozen=True, order=True, slots=True)
 class Mark:
-    """One row. The marks of one instance on one picture form a prompt."""
+    """Holds one row of a prompts file. The marks of one instance on one picture form a prompt."""
 
     when: float
     instance: str
@@ -42,7 +42,10 @@ class Mark:
 
 
 class OtherReading(NamedTuple):
-    """Another reading of a file's times. They are ambiguous unless the recording is too short for it."""
+    """Holds another way to read a file's times.
+
+    They are ambiguous unless the recording is too short for it.
+    """
 
     last_s: float
     """The latest time by that reading."""
@@ -52,6 +55,8 @@ class OtherReading(NamedTuple):
 
 @dataclass(frozen=True)
 class PromptFile:
+    """Holds the marks of one prompts file."""
+
     path: Path
     clock: str
     """What `Mark.when` counts: `time_s` or `frame`."""
@@ -61,15 +66,16 @@ class PromptFile:
 
     @property
     def hands_over(self) -> bool:
+        """Return whether an `auto` row hands any instance over to the prompter."""
         return any(mark.kind == "auto" for mark in self.marks)
 
     @property
     def by_user(self) -> bool:
-        """Whether it says more than that the prompter is to take over."""
+        """Return whether the file says more than that the prompter is to take over."""
         return any(mark.kind != "auto" for mark in self.marks)
 
     def place(self, timeline: Timeline, size: Size, problems: Problems | None = None) -> list[int]:
-        """The position in `timeline` of each mark's picture. Raises unless every prompt makes sense."""
+        """Return the position in `timeline` of each mark's picture. Raise unless every prompt is valid."""
         problems = problems or Problems(self.path)
         if fitting := [
             each for each in self.rivals if each.last_s <= timeline.time_s[-1] + _NEAREST_PICTURE_S
@@ -88,7 +94,10 @@ class PromptFile:
 
 
 def picture_at(timeline: Timeline, clock: str, when: float) -> int:
-    """Its position. Raises ValueError if there is none."""
+    """Return the position in `timeline` of the picture at a time or a frame number.
+
+    Raise ValueError if there is none. A time may be off by half a second.
+    """
     ticks, reach = (timeline.time_s, _NEAREST_PICTURE_S) if clock == "time_s" else (timeline.number, 0)
     before = max(0, int(np.searchsorted(ticks, when)) - 1)
     nearest = before + int(np.abs(ticks[before : before + 2] - when).argmin())
@@ -102,7 +111,10 @@ def picture_at(timeline: Timeline, clock: str, when: float) -> int:
 def read_prompts(
     path: Path, instances: Sequence[str], source: Callable[[], Source] | None = None
 ) -> PromptFile:
-    """The `source` is opened only for a faulty file, so that one message lists its other faults too."""
+    """Read a prompts file, or raise one error that lists its problems.
+
+    The `source` is opened only for a faulty file, so that one message lists its other faults too.
+    """
     problems = Problems(path)
     table = read_table(path, ["instance", "x", "y"], _COLUMNS, problems)
     clocks = [name for name in CLOCKS if name in table.header]

@@ -26,19 +26,23 @@ class NoHeader(InputError):
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """Holds one row of a table: its line number, and its cells by column name."""
+
     line: int
     cells: dict[str, str]
     decimal_mark: str
     """Empty in a workbook, whose numbers are never ambiguous."""
 
     def text(self, column: str) -> str:
+        """Return a cell's text, which is empty if the row has no such column."""
         return self.cells.get(column, "")
 
     def is_number(self, column: str) -> bool:
+        """Return whether a cell is written as a number, with either decimal mark."""
         return bool(_NUMBER.fullmatch(self.text(column).replace(",", ".")))
 
     def number(self, column: str) -> float:
-        """Raises ValueError with a sentence for the user."""
+        """Return a cell's number, or raise ValueError with a sentence for the user."""
         text = self.text(column)
         if text.isdecimal() and len(text) < 10:  # Nearly all of a million cells.
             return float(text)
@@ -56,6 +60,7 @@ class Row:
         return number + 0.0
 
     def count(self, column: str) -> int:
+        """Return a cell's whole number from 0, or raise ValueError with a sentence for the user."""
         if (text := self.text(column)).isdecimal() and len(text) < 10:
             return int(text)
         number = self.number(column)
@@ -66,6 +71,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
+    """Holds the header, the rows and the notes of a table that was read."""
+
     header: list[str]
     """Column names: the known ones in their proper spelling, the others as they were typed."""
     typed_header: list[str]
@@ -84,9 +91,10 @@ def read_table(
     bare: bool = False,
     synonyms: Mapping[str, Sequence[str]] | None = None,
 ) -> Table:
-    """The rows below the first line that names the `required` columns. Titles and empty rows are skipped.
+    """Read the rows below the first line that names the `required` columns.
 
-    With `bare`, the header may be lacking, or have other names, if the first column holds numbers.
+    Titles and empty rows are skipped. With `bare`, the header may be lacking, or have other names, if the
+    first column holds numbers.
     """
     known = {
         plain(each): name for name in (*required, *optional) for each in (synonyms or {}).get(name, [name])
@@ -151,11 +159,14 @@ class _Delimited:
 
     @property
     def decimal_mark(self) -> str:
-        """Spreadsheets write semicolons where the comma is the decimal mark."""
+        """Return the decimal mark. Spreadsheets write semicolons where the comma is the decimal mark."""
         return "," if self.delimiter == ";" else "."
 
     def records(self, below: int | None = None, *, comments: bool = False) -> Iterator[Record]:
-        """Below a header, quotes must be in order: one that is never closed would swallow the later rows."""
+        """Yield the number and the cells of each line that is not empty; with `comments`, of each comment.
+
+        Below a header, quotes must be in order: one that is never closed would swallow the later rows.
+        """
         lines = islice(_lines(self.text), below, None)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=below is not None)
         line = first = (below or 0) + 1
@@ -178,7 +189,7 @@ class _Delimited:
 
 
 def _readings(path: Path) -> Sequence[_Sheet | _Delimited]:
-    """The ways in which a file could hold a table: each sheet, or each delimiter."""
+    """Return the ways in which a file could hold a table: each sheet, or each delimiter."""
     if path.suffix.casefold() == ".xlsx":
         from surgtwin.inputs.tables.workbook import read_sheets
 

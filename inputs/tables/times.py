@@ -22,7 +22,7 @@ _DOTTED = re.compile(r"(\d{1,4})[.,]([0-5]\d|[1-5])")
 
 @dataclass(frozen=True)
 class TimeReading:
-    """One way to read all the times of a table."""
+    """Holds one way to read all the times of a table."""
 
     short_is_hours: bool = False
     """Whether `1:10` is hours and minutes, and not minutes and seconds."""
@@ -32,7 +32,7 @@ class TimeReading:
     """Whether `5.30` is minutes and seconds. A spreadsheet shortens it to `5.3`."""
 
     def seconds(self, row: Row, column: str) -> float:
-        """Return a cell's time. Raises ValueError with a sentence for the user."""
+        """Return a cell's time in seconds, or raise ValueError with a sentence for the user."""
         text = row.text(column)
         if self.dotted_is_minutes and (dotted := _DOTTED.fullmatch(text)):
             return _sexagesimal(dotted[1], dotted[2].ljust(2, "0"))
@@ -91,5 +91,8 @@ def _sexagesimal(*fields: str) -> float:
 
 
 def _is_overlong(text: str) -> bool:
-    """Excel takes a typed 45:10 for hours, and shows 45:10:00. No recording is that long."""
+    """Return whether a time of whole minutes has too many hours to be meant.
+
+    Excel takes a typed 45:10 for hours, and shows 45:10:00. No recording is that long.
+    """
     return bool((padded := _PADDED.fullmatch(text)) and int(padded[1]) >= MOST_HOURS)

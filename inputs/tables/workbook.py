@@ -17,11 +17,11 @@ _COLUMNS = 64
 
 
 class HiddenSeconds(str):
-    """The time in a workbook's cell that holds seconds, but shows only hours and minutes."""
+    """Marks the time in a workbook's cell that holds seconds, but shows only hours and minutes."""
 
 
 def read_sheets(path: Path) -> list[list[tuple[int, list[str]]]]:
-    """For each visible sheet, the rows that are not empty, with their numbers."""
+    """Return, for each visible sheet, the number and the cells of each row that is not empty."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
@@ -40,7 +40,10 @@ def read_sheets(path: Path) -> list[list[tuple[int, list[str]]]]:
 
 
 def _rows(path: Path, sheet: Any, allowance: Iterator[int]) -> Iterator[tuple[int, list[str]]]:
-    """Each row uses up one of the `allowance`, also those that openpyxl fills in before a distant one."""
+    """Yield the number and the cells of each row that is not empty.
+
+    Each row uses up one of the `allowance`, also those that openpyxl fills in before a distant one.
+    """
     sheet.reset_dimensions()  # Some programs write a wrong extent, and later rows would be lost.
     filler = None
     for number, row in enumerate(sheet.iter_rows(max_col=_COLUMNS), 1):

@@ -10,7 +10,10 @@ _FORMULA = r"\s*(?![+-]\d+([.,]\d+)?$)[=+@-]"
 
 
 def to_csv(table: pd.DataFrame, above: Sequence[str] = ()) -> bytes:
-    """With the byte-order mark by which Excel knows UTF-8. The lines `above` become comments."""
+    """Return a table as CSV, with the byte-order mark by which Excel knows UTF-8.
+
+    The lines `above` become comments.
+    """
     lines = (
         re.sub(rf"([,;\t])(?={_FORMULA})", r"\1'", " ".join(line.replace('"', "'").split("\n")))
         for line in above
@@ -20,6 +23,7 @@ def to_csv(table: pd.DataFrame, above: Sequence[str] = ()) -> bytes:
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table with an apostrophe before each cell or heading that a spreadsheet would run."""
     return table.map(_as_text).rename(columns=_as_text)
 
 

@@ -32,6 +32,8 @@ _LONGEST_NAME = 200
 
 
 class FoundRecording(NamedTuple):
+    """Holds the file or folder of one recording, and why it cannot be used if it cannot."""
+
     path: Path
     problem: str | None = None
     is_presumed: bool = False
@@ -39,6 +41,7 @@ class FoundRecording(NamedTuple):
 
 
 def find_recordings(videos: Path, settings: FrameSettings) -> dict[str, FoundRecording]:
+    """Return the recordings at any depth under the `videos` folder, by name."""
     alike = defaultdict(list)
     for found in _walk(videos, settings, ()) if videos.is_dir() else ():
         alike[folded(_name(found.path))].append(found)
@@ -86,7 +89,10 @@ def _walk(
 
 
 def _operations(folder: Path, videos: Sequence[Path], settings: FrameSettings) -> list[FoundRecording]:
-    """The video files of one folder are either all parts of one operation, or each an operation."""
+    """Return the recordings that a folder's video files make up.
+
+    The video files of one folder are either all parts of one operation, or each an operation.
+    """
     names = [_Name.of(video, folder) for video in videos]
     is_series = len({name.words for name in names}) == 1
     if settings.subfolders == "parts":
@@ -137,13 +143,16 @@ class _Name(NamedTuple):
 
 
 def _counters(names: Sequence[_Name]) -> list[tuple[int, ...]]:
-    """The numbers that change from name to name; if none does, the last."""
+    """Return the numbers that change from name to name; if none does, the last."""
     columns = list(zip(*(name.numbers for name in names), strict=False))
     return [column for column in columns if len(set(column)) > 1] or columns[-1:]
 
 
 def _fault_in_parts(parts: Sequence[Path], names: Sequence[_Name]) -> str | None:
-    """A missing or a stray part would shift all later times. Dates and clock times cannot show one."""
+    """Return a sentence about a missing, repeated or stray part, or None.
+
+    A missing or a stray part would shift all later times. Dates and clock times cannot show one.
+    """
     for (first, one), (second, other) in pairwise(zip(parts, names, strict=True)):
         if one == other:
             return f"{shown(first)} and {second.name} are the same part. Keep one."

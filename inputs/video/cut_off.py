@@ -15,6 +15,7 @@ _PACK, _END = b"\xba", b"\xb9"
 
 
 def is_cut_off(path: Path, demuxer: str) -> bool:
+    """Return whether a file is shorter than its container says. Formats with no check give False."""
     if (check := _CHECKS.get(demuxer.partition(",")[0])) is None:
         return False
     with path.open("rb") as file:

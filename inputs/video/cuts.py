@@ -31,7 +31,7 @@ _SAME_SCENE, _SAME_VIEW, _STILL = 0.2, 0.5, 0.88
 
 
 class VideoEnd(NamedTuple):
-    """Two (height, width) grey thumbnails from one end of a file."""
+    """Holds two (height, width) grey thumbnails from one end of a file."""
 
     outer: np.ndarray
     """The picture at the cut."""
@@ -77,7 +77,7 @@ def likeness(first: np.ndarray, second: np.ndarray, where: np.ndarray, reach: in
 
 
 def _detail(grey: np.ndarray) -> np.ndarray:
-    """Edges and texture at even contrast, so that one bright instrument or caption cannot decide."""
+    """Return edges and texture at even contrast, so that one bright instrument or caption cannot decide."""
     grey = grey / max(grey.mean(), 1)
     detail = ndimage.gaussian_filter(grey, 1) - ndimage.gaussian_filter(grey, 2)
     return detail / np.sqrt(ndimage.gaussian_filter(detail**2, 3) + _FLAT**2)

@@ -37,6 +37,8 @@ _CUT_OFF = "is cut off or damaged. Copy it again; or, to use what there is, expo
 
 
 class VideoFile:
+    """Reads one video file. Opening it scans the packets, and raises if it is cut off or unsupported."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         with self._open() as (container, stream):
@@ -76,7 +78,11 @@ class VideoFile:
     def pictures(
         self, positions: Sequence[int], size: Size, shape: Size | None = None
     ) -> Iterator[np.ndarray]:
-        """`size` stands for a picture of `shape`, by default the first. Others get black bars to match it."""
+        """Yield the pictures at rising `positions` of the timeline, as (height, width, 3) uint8 RGB.
+
+        `size` stands for a picture of `shape`, by default the first. Pictures of another shape get black bars
+        to match it.
+        """
         reformatter, shape = VideoReformatter(), shape or self.size
         with self._open() as (container, stream):
             stream.codec_context.thread_type, stream.codec_context.thread_count = "AUTO", _threads()
@@ -99,7 +105,10 @@ class VideoFile:
                 yield letterbox(self._orientation.upright(rgb), size)
 
     def _ends_whole(self) -> bool:
-        """A stream that announces no length may still stop in the middle of a picture."""
+        """Return whether the last picture decodes without damage.
+
+        A stream that announces no length may still stop in the middle of a picture.
+        """
         with self._open() as (container, stream):
             stream.codec_context.thread_count = 1  # Threads would hide the error.
             last = self._decode(container, stream, self._packet_of.max(keepdims=True))
@@ -117,7 +126,7 @@ class VideoFile:
             )
 
     def _scan(self) -> np.ndarray:
-        """The packets' time stamps, durations, keyframe flags and discard flags, if the file is whole."""
+        """Return the packets' time stamps, durations, keyframe and discard flags, if the file is whole."""
         rows = array("q")
         ends: dict[av.stream.Stream, int] = {}
         with self._open() as (container, stream), _logged_errors() as errors:
@@ -187,7 +196,7 @@ class VideoFile:
 
 
 def announced(path: Path) -> tuple[float, float, Size]:
-    """The duration, frame rate and size that a file's header gives; zeros if it cannot be read."""
+    """Return the duration in seconds, frame rate and size in a file's header; zeros if it is unreadable."""
     try:
         with _container(path) as container:
             stream = container.streams.video[0]
@@ -202,7 +211,7 @@ def _coded_size(stream: av.VideoStream) -> Size:
 
 
 def _threads() -> int:
-    """A worker's share of the cores, or 0 for all."""
+    """Return how many threads to decode with: a worker's share of the cores, or 0 for all."""
     share = os.environ.get("OMP_NUM_THREADS", "")
     return min(int(share), 16) if share.isdecimal() else 0
 
@@ -217,7 +226,10 @@ def _container(path: Path) -> InputContainer:
 
 
 def _second_fields(fields: np.ndarray) -> np.ndarray:
-    """Of packets that last so many `fields`, those that complete a picture. AVCHD stores each field apart."""
+    """Return which packets complete an interlaced picture, given how many `fields` each lasts.
+
+    AVCHD stores each field apart.
+    """
     is_field = np.abs(fields - 1) < 0.25
     return is_field & (np.cumsum(is_field) % 2 == 0)
 

@@ -20,18 +20,18 @@ def check_cuts(parts: Sequence[Path], digests: Digests) -> None:
     for before, after in pairwise(parts):
         question, files = f"cut {_VERSION} after {before}", {"before": before, "after": after}
         try:
-            verdict = digests.remembered(question, files, partial(_verdict, before, after))
+            answer = digests.remembered(question, files, partial(_compare_ends, before, after))
         except OSError as error:
             raise InputError(f"{shown(before.parent)} cannot be read: {error.strerror}.") from None
-        if verdict != _RUNS_ON:
+        if answer != _RUNS_ON:
             raise InputError(
                 f"{parts_or_operations(before, after)} Their pictures do not show that one runs on into the "
                 "other."
             )
 
 
-def _verdict(before: Path, after: Path) -> str:
-    from surgtwin.inputs.video.cuts import (  # A remembered verdict needs neither PyAV nor SciPy.
+def _compare_ends(before: Path, after: Path) -> str:
+    from surgtwin.inputs.video.cuts import (  # A remembered answer needs neither PyAV nor SciPy.
         VideoEnd,
         runs_on,
     )

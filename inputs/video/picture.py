@@ -23,7 +23,7 @@ _STANDARD_DEFINITION = Size(1279, 576)
 
 @dataclass(frozen=True)
 class Orientation:
-    """What a file's display matrix asks for: any quarter turn or mirroring."""
+    """Holds what a file's display matrix asks for: any quarter turn or mirroring."""
 
     transposed: bool = False
     across: int = 1
@@ -31,6 +31,7 @@ class Orientation:
 
     @classmethod
     def of(cls, frame: av.VideoFrame) -> Self:
+        """Read the orientation from a decoded frame's display matrix, if it has one."""
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
             return cls()
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
@@ -38,13 +39,16 @@ class Orientation:
         return cls(transposed, *(-1 if factor < 0 else 1 for factor in ((c, b) if transposed else (a, d))))
 
     def turned(self, size: Size) -> Size:
+        """Return a size with its width and height swapped if the picture is transposed."""
         return Size(*size[::-1]) if self.transposed else size
 
     def upright(self, rgb: np.ndarray) -> np.ndarray:
+        """Return a (height, width, 3) picture turned and mirrored as a player shows it."""
         return (rgb.swapaxes(0, 1) if self.transposed else rgb)[:: self.down, :: self.across]
 
 
 def to_rgb(frame: av.VideoFrame, size: Size, reformatter: VideoReformatter) -> np.ndarray:
+    """Convert a decoded frame to (height, width, 3) uint8 RGB of `size`, not yet turned upright."""
     width, height = _STANDARD_DEFINITION
     # Players take untagged HD for BT.709. FFmpeg alone would take it for BT.601, and shift the reds.
     is_709 = frame.colorspace == _UNTAGGED and (frame.width > width or frame.height > height)
@@ -60,7 +64,10 @@ def to_rgb(frame: av.VideoFrame, size: Size, reformatter: VideoReformatter) -> n
 
 
 def _first_field(frame: av.VideoFrame) -> av.VideoFrame:
-    """A deinterlacer would need the next frame, which an online result may not depend on."""
+    """Return the first field of an interlaced frame.
+
+    A deinterlacer would need the next frame, which an online result may not depend on.
+    """
     graph = av.filter.Graph()
     source = graph.add(
         "buffer",

@@ -12,6 +12,8 @@ from surgtwin.inputs.video.source import Size, Timeline
 
 
 class PictureFolder:
+    """Reads numbered pictures as a recording. A picture's time is its number over `numbering_fps`."""
+
     def __init__(self, files: Mapping[int, Path], numbering_fps: float) -> None:
         numbers = sorted(files)
         self._files = [files[number] for number in numbers]
@@ -19,6 +21,7 @@ class PictureFolder:
         self.size = Size(*read_picture(self._files[0]).size)
 
     def pictures(self, positions: Sequence[int], size: Size) -> Iterator[np.ndarray]:
+        """Yield the pictures at `positions` of the timeline, as (height, width, 3) uint8 RGB of `size`."""
         for position in positions:
             picture = read_picture(path := self._files[position])
             if picture.size != self.size:
@@ -30,6 +33,7 @@ class PictureFolder:
 
 
 def read_picture(path: Path) -> Image.Image:
+    """Read a picture file as upright 8-bit RGB, or raise InputError."""
     try:
         with Image.open(path) as picture:
             Size(*picture.size).check(path)

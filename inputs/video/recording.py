@@ -19,7 +19,7 @@ from surgtwin.storage_schema.keys import fingerprint
 
 @dataclass(frozen=True)
 class Recording:
-    """A video file, or a folder of parts or of numbered pictures, as it was when the plan was made."""
+    """Describes a video file, or a folder of parts or of numbered pictures, as it was when planned."""
 
     path: Path
     numbering_fps: float | None
@@ -31,6 +31,7 @@ class Recording:
 
     @classmethod
     def at(cls, path: Path, numbering_fps: float | None = None, eye: Eye | None = None) -> Self:
+        """Return the recording at a path, with a signature of its files' present sizes and times."""
         files = _files(path)
         is_video = not path.is_dir() or is_video_file(next(iter(files.values())))
         if not is_video and numbering_fps is None:
@@ -43,16 +44,19 @@ class Recording:
         return cls(path, None if is_video else numbering_fps, eye, fingerprint(stamps), changed_s)
 
     def files(self) -> dict[str, Path]:
-        """The files in order, labelled by what their names mean: a picture's number, or a part's."""
+        """Return the files in order, labelled by what their names mean: a picture's number, or a part's."""
         return _files(self.path)
 
     def check_unchanged(self) -> None:
-        """Pictures read after a change would be stored under the key of the old content."""
+        """Raise if a file has changed since the recording was described.
+
+        Pictures read after a change would be stored under the key of the old content.
+        """
         if fingerprint(_stamps(self.files())) != self.signature:
             raise InputError(f"{shown(self.path)} changed while it was being read. Run again.")
 
     def rough_size(self, fps: float) -> tuple[float, Size]:
-        """About how many frames sampling gives, and their size, without reading more than headers."""
+        """Return about how many frames sampling gives, and their size. Of videos, only headers are read."""
         from surgtwin.inputs.video.file import announced
 
         if self.numbering_fps is None:
@@ -70,6 +74,7 @@ class Recording:
         return float(np.ptp(list(map(int, self.files()))) / self.numbering_fps)
 
     def open(self) -> Source:
+        """Open the recording to read pictures, with its parts joined and one eye chosen if it is stereo."""
         from surgtwin.inputs.video.file import VideoFile
         from surgtwin.inputs.video.picture_folder import PictureFolder
         from surgtwin.inputs.video.views import Joined, OneEye

@@ -20,28 +20,34 @@ _SHORTEST_GAP_S = 0.5
 
 
 class Size(NamedTuple):
+    """Holds a picture's width and height in pixels."""
+
     width: int
     height: int
 
     def scaled(self, factor: float) -> "Size":
-        """Scaled down by `factor`; never up."""
+        """Return the size scaled down by `factor`. It is never scaled up."""
         return Size(*(max(1, round(side * min(1.0, factor))) for side in self))
 
     def within(self, frame: "Size") -> "Size":
-        """The largest size of this shape that fits. A shape within 3% of the frame's, as PAL's, fills it."""
+        """Return the largest size of this aspect ratio that fits in `frame`.
+
+        A ratio within 3% of the frame's, as PAL's is, fills it.
+        """
         across, down = frame.width / self.width, frame.height / self.height
         if abs(across / down - 1) < 0.03:
             return frame
         return Size(*(max(1, round(side * min(across, down))) for side in self))
 
     def check(self, path: Path) -> None:
+        """Raise InputError, naming the file, if the size is above the limit of pixels."""
         if self.width * self.height > MOST_PIXELS:
             raise InputError(
                 f"{shown(path)} is {self.width}×{self.height}. The limit is {MOST_PIXELS:,} pixels."
             )
 
     def grid(self, source: "Size") -> dict[str, np.ndarray]:
-        """Centres of this size's rows and columns, in pixels of the `source` picture that they cover."""
+        """Return the centres of this size's rows (`y`) and columns (`x`), in pixels of the `source`."""
         return {
             "y": (np.arange(self.height) + 0.5) * source.height / self.height - 0.5,
             "x": (np.arange(self.width) + 0.5) * source.width / self.width - 0.5,
@@ -50,36 +56,38 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
-    """Every picture of a recording, in order."""
+    """Holds the time and the number of every picture of a recording, in order."""
 
     time_s: np.ndarray
     number: np.ndarray
 
     def ticks(self, fps: float) -> np.ndarray:
-        """For each picture, the number of its interval of 1/fps seconds."""
+        """Return, for each picture, the number of the interval of 1/fps seconds that it lies in."""
         return np.floor((self.time_s + _ROUNDING_S) * fps).astype(np.int64)
 
     def sample(self, fps: float) -> np.ndarray:
-        """Positions of the first picture in each interval that has one."""
+        """Return the position of the first picture in each interval of 1/fps seconds that has one."""
         return np.unique(self.ticks(fps), return_index=True)[1]
 
     def missing_s(self) -> np.ndarray:
-        """For each picture, the length of the gap before it, or 0. No later picture has a say in it."""
+        """Return the length of the gap before each picture, or 0. It depends on no later picture."""
         steps = np.diff(self.time_s)
         shortest = np.minimum.accumulate(steps)
         return np.r_[0, np.where((steps > GAP * shortest) & (steps > _SHORTEST_GAP_S), steps - shortest, 0)]
 
 
 class Source(Protocol):
+    """Gives a recording's timeline, its size, and its pictures on demand."""
+
     timeline: Timeline
     size: Size
     """Of the upright picture, with square pixels."""
 
     def pictures(self, positions: Sequence[int], size: Size) -> Iterator[np.ndarray]:
-        """The pictures at rising `positions` of the timeline, as (height, width, 3) uint8 RGB."""
+        """Yield the pictures at rising `positions` of the timeline, as (height, width, 3) uint8 RGB."""
 
 
 def letterbox(picture: np.ndarray, size: Size) -> np.ndarray:
-    """A smaller picture in the middle of a black one."""
+    """Return a (height, width, 3) picture in the middle of a black one of `size`."""
     down, across = size.height - picture.shape[0], size.width - picture.shape[1]
     return np.pad(picture, [(down // 2, down - down // 2), (across // 2, across - across // 2), (0, 0)])

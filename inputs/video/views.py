@@ -10,7 +10,7 @@ from surgtwin.inputs.video.source import Size, Source, Timeline
 
 
 class Joined:
-    """Each part begins when the last picture of the one before it ends."""
+    """Reads several video files as one. Each begins when the last picture of the one before it ends."""
 
     def __init__(self, parts: Sequence[VideoFile]) -> None:
         self._parts = parts
@@ -21,13 +21,14 @@ class Joined:
         self.size = parts[0].size
 
     def pictures(self, positions: Sequence[int], size: Size) -> Iterator[np.ndarray]:
+        """Yield the pictures at rising `positions` of the joined timeline, as (height, width, 3) uint8."""
         for part, start, stop in zip(self._parts, self._starts, self._starts[1:], strict=False):
             if own := [int(position - start) for position in positions if start <= position < stop]:
                 yield from part.pictures(own, size, shape=self.size)
 
 
 class OneEye:
-    """Half of a side-by-side picture."""
+    """Reads the left or the right half of a side-by-side stereo recording."""
 
     def __init__(self, both: Source, eye: Eye) -> None:
         self._both, self._half = both, ("left", "right").index(eye)
@@ -37,5 +38,6 @@ class OneEye:
         self.size = both.size if width // 2 < height else Size(width // 2, height)
 
     def pictures(self, positions: Sequence[int], size: Size) -> Iterator[np.ndarray]:
+        """Yield one eye's pictures at rising `positions` of the timeline, as (height, width, 3) uint8."""
         for picture in self._both.pictures(positions, Size(2 * size.width, size.height)):
             yield np.ascontiguousarray(np.hsplit(picture, 2)[self._half])

@@ -22,7 +22,7 @@ _AROUND_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
 
 
 def restored(rgb: np.ndarray) -> np.ndarray:
-    """Of a (height, width, 3) uint8 picture, by one affine map of its colours."""
+    """Return a (height, width, 3) uint8 picture with ordinary colours, by one affine map of them."""
     step = max(1, len(rgb) // 60)
     colours = rgb[::step, ::step].reshape(-1, 3)
     mean, (low, high) = colours.mean(0), np.percentile(colours.mean(1), [1, 99])
@@ -38,11 +38,11 @@ def restored(rgb: np.ndarray) -> np.ndarray:
 
 
 def _turn_to_tissue(colour: np.ndarray) -> np.ndarray:
-    """A rotation of colours about the axis of greys."""
+    """Return the (3, 3) rotation about the axis of greys that brings a colour towards tissue's hue."""
     red, green, blue = colour
     hue = np.degrees(np.arctan2(np.sqrt(3) * (green - blue), 2 * red - green - blue))
     off = (hue - _TISSUE_DEGREES + 180) % 360 - 180
-    sureness = np.interp(abs(off), _DOUBT_DEGREES, [0, 1])
-    sureness *= np.interp(np.ptp(colour) / colour.max(), _DOUBT_SATURATION, [0, 1])
-    angle = np.radians(-off * sureness)
+    confidence = np.interp(abs(off), _DOUBT_DEGREES, [0, 1])
+    confidence *= np.interp(np.ptp(colour) / colour.max(), _DOUBT_SATURATION, [0, 1])
+    angle = np.radians(-off * confidence)
     return np.eye(3) + np.sin(angle) * _AROUND_GREY + (1 - np.cos(angle)) * _AROUND_GREY @ _AROUND_GREY

@@ -21,7 +21,10 @@ _PATIENCE_S = 60
 
 
 def content_box(rgb: np.ndarray) -> np.ndarray:
-    """Of one (height, width, 3) uint8 picture. A picture that is too dark to tell gets the whole frame."""
+    """Return the content box of one (height, width, 3) uint8 picture.
+
+    A picture that is too dark to tell gets the whole frame.
+    """
     box = _lit(rgb, _BLACK)
     return WHOLE if box is None else box
 
@@ -40,6 +43,7 @@ class SteadyBox:
     since_s: np.ndarray = field(default_factory=lambda: np.array(-np.inf))
 
     def update(self, rgb: np.ndarray, time_s: float) -> np.ndarray:
+        """Take in the next (height, width, 3) uint8 frame, and return its content box."""
         if (lit := _lit(rgb, _BLACK)) is not None:
             if not _reach(lit, self.box) <= _JITTER:
                 self.box = _union(self.box, lit)
@@ -56,7 +60,10 @@ class SteadyBox:
 
 
 def _lit(rgb: np.ndarray, level: int) -> np.ndarray | None:
-    """A recorder's text is too thin to light a column, or else stands apart from the widest run of them."""
+    """Return the box of what is brighter than `level`, or None if it is too small.
+
+    A recorder's text is too thin to light a column, or else stands apart from the widest run of them.
+    """
     step = max(1, len(rgb) // 200)
     red, green, blue = np.moveaxis(rgb[::step, ::step], -1, 0)
     is_lit = np.maximum(red, np.maximum(green, blue)) > level  # A dark liver is red, but hardly grey.
@@ -88,7 +95,7 @@ def _union(box: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def window(box: np.ndarray, shape: tuple[int, ...]) -> tuple[slice, slice]:
-    """The rows and columns that a box in fractions covers in an array of `shape`; never empty."""
+    """Return the rows and columns that a box in fractions covers in an array of `shape`; never empty."""
 
     def span(start: float, stop: float, size: int) -> slice:
         first = min(round(start * size), size - 1)
@@ -99,6 +106,6 @@ def window(box: np.ndarray, shape: tuple[int, ...]) -> tuple[slice, slice]:
 
 
 def square(rgb: np.ndarray, box: np.ndarray, side: int) -> np.ndarray:
-    """What a box covers of a (height, width, 3) uint8 picture, squashed to (3, side, side)."""
+    """Return what a box covers of a (height, width, 3) uint8 picture, resized to (3, side, side)."""
     content = Image.fromarray(rgb[window(box, rgb.shape)])
     return np.asarray(content.resize((side, side), Image.Resampling.BILINEAR)).transpose(2, 0, 1)

@@ -23,16 +23,19 @@ _PHOTONS = 2000
 
 
 class Dose(NamedTuple):
+    """Holds what a corruption depends on: its severity from 1 to 5, a seed, and the frame's time."""
+
     severity: int
     seed: int
     time_s: float
 
     def of(self, *amounts: float) -> float:
+        """Return the one of five amounts that belongs to this severity."""
         return amounts[self.severity - 1]
 
 
 def hue(x: np.ndarray, dose: Dose) -> np.ndarray:
-    """H ← (H + h) mod 1."""
+    """Shift the hue: H ← (H + h) mod 1."""
     value, chroma = x.max(2, keepdims=True), np.ptp(x, axis=2, keepdims=True)
     sixths = np.array([0, 2, 4], np.float32) + (np.roll(x, -1, 2) - np.roll(x, 1, 2)) / chroma.clip(1e-9)
     shift = dose.of(0.05, 0.1, 0.15, 0.2, 0.25)
@@ -42,24 +45,25 @@ def hue(x: np.ndarray, dose: Dose) -> np.ndarray:
 
 
 def brightness(x: np.ndarray, dose: Dose) -> np.ndarray:
-    """V ← clip(V + c), as in ImageNet-C."""
+    """Raise the brightness: V ← clip(V + c), as in ImageNet-C."""
     value = x.max(2, keepdims=True)
     colour = np.divide(x, value, out=np.ones_like(x), where=value > 0)
     return colour * (value + dose.of(0.1, 0.2, 0.3, 0.4, 0.5)).clip(max=1)
 
 
 def contrast(x: np.ndarray, dose: Dose) -> np.ndarray:
-    """x ← μ + c(x − μ), as in ImageNet-C."""
+    """Lower the contrast: x ← μ + c(x − μ), as in ImageNet-C."""
     mean = x.mean((0, 1), dtype=float).astype(np.float32)
     return mean + dose.of(0.4, 0.3, 0.2, 0.1, 0.05) * (x - mean)
 
 
 def cholec80_c(x: np.ndarray, dose: Dose) -> np.ndarray:
+    """Change the hue, then the brightness, then the contrast, all at one severity."""
     return contrast(brightness(hue(x, dose), dose), dose)
 
 
 def smoke(x: np.ndarray, dose: Dose) -> np.ndarray:
-    """A haze of uneven thickness, in which each puff fades into the next."""
+    """Add a haze of uneven thickness, in which each puff fades into the next."""
     puff, age = divmod(dose.time_s / _PUFF_S, 1)
     old, new = (_clouds(x, dose.seed, int(puff) + n) for n in (0, 1))
     thickness = dose.of(0.25, 0.5, 0.8, 1.2, 1.8) * 2 * (old + age * (new - old))
@@ -67,12 +71,12 @@ def smoke(x: np.ndarray, dose: Dose) -> np.ndarray:
 
 
 def blur(x: np.ndarray, dose: Dose) -> np.ndarray:
-    """The lens is out of focus."""
+    """Blur the picture, as if the lens were out of focus."""
     return _blurred(x, dose.of(0.003, 0.006, 0.01, 0.016, 0.024))
 
 
 def smear(x: np.ndarray, dose: Dose) -> np.ndarray:
-    """Grease lies on a share of the lens, and stays where it is."""
+    """Cover a share of the lens with grease, which stays where it is from frame to frame."""
     clouds = _clouds(x, dose.seed, 0)
     edge = float(np.quantile(clouds, 1 - dose.of(0.15, 0.3, 0.45, 0.6, 0.8)))
     covered = (0.5 + 8 * (clouds - edge)).clip(0, 1) * _lit(x)
@@ -80,13 +84,13 @@ def smear(x: np.ndarray, dose: Dose) -> np.ndarray:
 
 
 def low_light(x: np.ndarray, dose: Dose) -> np.ndarray:
-    """Less light, and so more shot noise. The light is linear, under a gamma of 2."""
+    """Dim the light, which adds shot noise. The light is linear, under a gamma of 2."""
     random = np.random.default_rng([dose.seed, round(1000 * dose.time_s)])
     return np.sqrt(random.poisson(x**2 * dose.of(0.4, 0.2, 0.1, 0.05, 0.02) * _PHOTONS) / _PHOTONS)
 
 
 def compression(x: np.ndarray, dose: Dose) -> np.ndarray:
-    """JPEG at ImageNet-C's qualities. Its blocks are 8 pixels wide at any size."""
+    """Compress as JPEG at ImageNet-C's qualities. Its blocks are 8 pixels wide at any size."""
     Image.fromarray(_bytes(x)).save(file := io.BytesIO(), "JPEG", quality=dose.of(25, 18, 15, 10, 7))
     return np.asarray(Image.open(file), np.float32) / 255
 
@@ -102,6 +106,8 @@ HELD_OUT = ("smoke", "blur", "smear", "low-light", "compression")
 
 
 class Corruption(NamedTuple):
+    """Names one of the `KINDS` at one of the `SEVERITIES`."""
+
     kind: str
     severity: int
 
@@ -110,11 +116,15 @@ class Corruption(NamedTuple):
 
     @classmethod
     def named(cls, name: str) -> Self:
+        """Return the corruption that a name such as `smoke-3` stands for."""
         kind, _, severity = name.rpartition("-")
         return cls(kind, int(severity))
 
     def apply(self, rgb: np.ndarray, time_s: float, seed: int = 0) -> np.ndarray:
-        """To a uint8 picture, which is rounded once. No other picture has a say."""
+        """Return a corrupted copy of a (height, width, 3) uint8 picture, which is rounded once.
+
+        It depends on no other picture.
+        """
         dose = Dose(self.severity, seed, float(time_s))
         return _bytes(KINDS[self.kind](rgb / np.float32(255), dose))
 
@@ -124,7 +134,7 @@ def _bytes(x: np.ndarray) -> np.ndarray:
 
 
 def _lit(x: np.ndarray) -> np.ndarray:
-    """0 on the endoscope's black border, which nothing in front of the lens can brighten."""
+    """Return weights that are 0 on the black border, which nothing in front of the lens can brighten."""
     return (x.max(2, keepdims=True) / _BORDER).clip(max=1) ** 2
 
 
@@ -134,7 +144,7 @@ def _blurred(x: np.ndarray, deviation: float) -> np.ndarray:
 
 
 def _clouds(like: np.ndarray, *seed: int) -> np.ndarray:
-    """(height, width, 1) smooth noise around 0.5."""
+    """Return (height, width, 1) smooth noise around 0.5."""
     random, (height, width, _) = np.random.default_rng(seed), like.shape
     grids = (Image.fromarray(random.random((cells, cells), np.float32)) for cells in (4, 8, 16))
     layers = [np.asarray(grid.resize((width, height), Image.Resampling.BICUBIC)) for grid in grids]

@@ -38,21 +38,28 @@ _DARK = 25
 
 
 def probability(embedding: np.ndarray, scenes: np.ndarray) -> float:
-    """`scenes` are the embeddings of `SCENES`."""
+    """Return the zero-shot probability that a frame shows the world outside the body.
+
+    `embedding` is the frame's, (width,), and `scenes` are those of `SCENES`, (scenes, width).
+    """
     odds = np.exp(_SHARPNESS * (scenes @ embedding).astype(float))
     return float(odds[len(_INSIDE) :].sum() / odds.sum())
 
 
 def redness(rgb: np.ndarray) -> float:
-    """The share of a (height, width, 3) picture's lit pixels that are reddish, as tissue is; or 1."""
+    """Return the share of a (height, width, 3) uint8 picture's lit pixels that are reddish, like tissue.
+
+    It is 1 if no pixel is lit.
+    """
     pixels = rgb[::8, ::8].reshape(-1, 3).astype(int)
     lit = pixels[pixels.max(1) > _DARK]
     return float(np.mean(lit[:, 0] > 1.1 * lit[:, 1:].max(1))) if len(lit) else 1.0
 
 
 def is_outside(probability: Any, redness: Any) -> Any:
-    """Either sign is enough: a face that is shown does more harm than an organ that is hidden.
+    """Return whether frames count as outside the body, given their `probability` and `redness`.
 
-    The encoder takes a theatre seen through a scope for surgery, and colour takes skin for tissue.
+    Either sign is enough: a face that is shown does more harm than an organ that is hidden. The encoder takes
+    a theatre seen through a scope for surgery, and colour takes skin for tissue.
     """
     return (probability > 0.05) | (redness < 0.4)

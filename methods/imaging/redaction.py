@@ -44,12 +44,12 @@ def visible_pixels(
     windows = range(max(1, len(groups) - _WINDOW + 1))
 
     @lru_cache(maxsize=_WINDOW)
-    def evidence(group: int) -> PixelStatistics:
+    def statistics(group: int) -> PixelStatistics:
         return PixelStatistics.of(map(picture, groups[group]))
 
     @lru_cache(maxsize=_WINDOW + 2)
     def in_window(first: int) -> np.ndarray:
-        head, *rest = map(evidence, range(len(groups))[first : first + _WINDOW])
+        head, *rest = map(statistics, range(len(groups))[first : first + _WINDOW])
         return endoscope_pixels(sum(rest, head))
 
     spread = rows[np.unique(np.linspace(0, len(rows) - 1, _SPREAD).astype(int))]
@@ -64,7 +64,7 @@ def visible_pixels(
 
 @dataclass(frozen=True)
 class PixelStatistics:
-    """What some frames show at each pixel. That of several stretches is added with `+`."""
+    """Holds what some frames show at each pixel. The statistics of several stretches add with `+`."""
 
     frames: int
     strokes: np.ndarray
@@ -76,7 +76,7 @@ class PixelStatistics:
 
     @classmethod
     def of(cls, pictures: Iterable[np.ndarray]) -> Self:
-        """Gather the evidence of (height, width, 3) uint8 pictures. A sum holds at most 255."""
+        """Gather the statistics of (height, width, 3) uint8 pictures. A count holds at most 255."""
         each = map(cls._of_one, pictures)
         return sum(each, next(each))
 
@@ -105,20 +105,20 @@ class PixelStatistics:
         )
 
 
-def endoscope_pixels(evidence: PixelStatistics) -> np.ndarray:
+def endoscope_pixels(statistics: PixelStatistics) -> np.ndarray:
     """Return a (height, width) bool mask of the endoscope's picture, without what is drawn over it."""
-    height, width = evidence.brightest.shape
+    height, width = statistics.brightest.shape
     cell, length = max(1, height // _CELLS), max(8, round(_SEAM_LENGTH * height))
     margin = max(2, round(_MARGIN * height / cell))
     straight = [
-        ndimage.uniform_filter1d(seams.astype(np.float32), length, 1 - axis) > _SEAM_SHARE * evidence.frames
-        for axis, seams in enumerate(evidence.seams)
+        ndimage.uniform_filter1d(seams.astype(np.float32), length, 1 - axis) > _SEAM_SHARE * statistics.frames
+        for axis, seams in enumerate(statistics.seams)
     ]
     lines = _in_cells(straight[0] | straight[1], cell) > 0
-    fixed = _in_cells(evidence.strokes.max(0) >= _FIXED_SHARE * evidence.frames, cell)
-    lit = _in_cells(evidence.brightest <= _BLACK, cell) == 0
-    change = (evidence.brightest - evidence.darkest)[::cell, ::cell]
-    picture = _liveliest_region(
+    fixed = _in_cells(statistics.strokes.max(0) >= _FIXED_SHARE * statistics.frames, cell)
+    lit = _in_cells(statistics.brightest <= _BLACK, cell) == 0
+    change = (statistics.brightest - statistics.darkest)[::cell, ::cell]
+    picture = _most_changing_region(
         ndimage.minimum_filter(lit & (fixed == 0) & ~lines, 3, mode="nearest"), change
     )
 
@@ -133,8 +133,11 @@ def endoscope_pixels(evidence: PixelStatistics) -> np.ndarray:
     return (picture & ~drawn).repeat(cell, 0).repeat(cell, 1)[:height, :width]
 
 
-def _liveliest_region(regions: np.ndarray, change: np.ndarray) -> np.ndarray:
-    """Every scope's picture is convex, so its hull brings back the parts that are dark or lie behind text."""
+def _most_changing_region(regions: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """Return the convex hull of the region that changes most.
+
+    Every scope's picture is convex, so its hull brings back the parts that are dark or lie behind text.
+    """
     labels, count = ndimage.label(regions)
     hull = Image.new("1", regions.shape[::-1])
     if count:

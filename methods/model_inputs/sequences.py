@@ -70,10 +70,13 @@ class SequenceInput(ModelInput):
         yield Prediction(*(part[start:] for part in network({"feature": self.vectors})))
 
     def predict_without(self, network: Predictor, shape: InputShape, start: int) -> Iterator[np.ndarray]:
-        """One pass answers for half a minute: the instance is taken out of it, and of the one before."""
-        spell, present = self.time_s // _SPELL_S, twin.instances_of(self.vectors, shape)[..., 0] > 0
-        for number in np.unique(spell[start:]):
-            gone, first, stop = np.searchsorted(spell, number + np.array([-1, 0, 1])).tolist()
+        """Yield the logits with each instance taken out, for half a minute of frames at a time.
+
+        One pass answers for them all: the instance is taken out of that half minute, and of the one before.
+        """
+        period, present = self.time_s // _SPELL_S, twin.instances_of(self.vectors, shape)[..., 0] > 0
+        for number in np.unique(period[start:]):
+            gone, first, stop = np.searchsorted(period, number + np.array([-1, 0, 1])).tolist()
             seen = np.logical_or.accumulate(present[gone:stop])[first - gone :]
             logits = np.full((*seen.shape, shape.phases), np.nan, np.float32)
             for instance in np.flatnonzero(seen[-1]).tolist():

@@ -17,9 +17,10 @@ def describe(
     disparity: np.ndarray,
     content: np.ndarray,
 ) -> np.ndarray:
-    """(frames, width), from the arrays of the masks, scene and relief stages, and (frames, 4) content boxes.
+    """Return the twin as (frames, width) vectors, from the arrays of the masks, scene and relief stages.
 
-    Lengths are relative to the content box, so that the width of a recorder's border does not count.
+    `content` is the (frames, 4) content boxes. Lengths are relative to the content box, so that the width of
+    a recorder's border does not count.
     """
     first, extent = content[:, None, :2], content[:, None, 2:] - content[:, None, :2]
     place = 2 * (centre - first) / extent - 1
@@ -37,12 +38,12 @@ def describe(
 
 
 def instances_of(vectors: np.ndarray, shape: InputShape) -> np.ndarray:
-    """A (frames, instances, numbers) view of vectors that start with the description."""
+    """Return a (frames, instances, numbers) view of the twin at the start of (frames, width) vectors."""
     return vectors[:, : width(shape)].reshape(len(vectors), shape.instances, -1)
 
 
 def without(vectors: np.ndarray, shape: InputShape, instance: int, start: int) -> np.ndarray:
-    """As they would be if the instance had not been seen from row `start` on."""
+    """Return the vectors as they would be if the instance had not been seen from row `start` on."""
     recent = instances_of(changed := vectors.copy(), shape)[start:]
     recent[:, instance] = 0
     if instance == 0:  # Distances are to the first.

@@ -18,7 +18,7 @@ _FOLDS = 5
 
 
 class CaptionedFrames(NamedTuple):
-    """Frames of several videos, each video's together and in order."""
+    """Holds the embeddings and labels of several videos' frames, each video's together and in order."""
 
     embedding: np.ndarray
     """(frames, width) unit vectors."""
@@ -28,6 +28,8 @@ class CaptionedFrames(NamedTuple):
 
 
 class Captions(NamedTuple):
+    """Holds the text embeddings of the labels' captions."""
+
     embedding: np.ndarray
     """(labels, phrasings, width). The first phrasing is the one that is checked."""
     neutral: np.ndarray
@@ -36,7 +38,7 @@ class Captions(NamedTuple):
 
 @dataclass(frozen=True)
 class EmbeddingSpace:
-    """Where frames and texts are compared."""
+    """Maps the embeddings of frames and of texts into the space where they are compared."""
 
     frame_centre: np.ndarray
     text_centre: np.ndarray
@@ -44,11 +46,15 @@ class EmbeddingSpace:
 
     @classmethod
     def unadapted(cls, width: int) -> Self:
+        """Return the encoder's own space, which only scales embeddings to unit length."""
         return cls(np.zeros(width, np.float32), np.zeros(width, np.float32), np.eye(width, dtype=np.float32))
 
     @classmethod
     def fit(cls, frames: CaptionedFrames, captions: Captions, *, keeps_the_rest: bool) -> Self:
-        """With `keeps_the_rest`, what the encoder sees beyond the captions stays. Otherwise it is noise."""
+        """Fit the linear map that brings frames near the captions of their labels.
+
+        With `keeps_the_rest`, what the encoder sees beyond the captions stays. Otherwise it counts as noise.
+        """
         centre = frames.embedding.mean(0)
         x = (frames.embedding - centre).astype(float)
         gram = x.T @ x
@@ -64,16 +70,18 @@ class EmbeddingSpace:
         return cls(centre, captions.neutral, adapter.astype(np.float32))
 
     def frames(self, embedding: np.ndarray) -> np.ndarray:
+        """Return (frames, width) image embeddings as unit vectors in this space."""
         return _unit((embedding - self.frame_centre) @ self.adapter)
 
     def texts(self, embedding: np.ndarray) -> np.ndarray:
+        """Return (texts, width) text embeddings as unit vectors in this space."""
         return _unit(embedding - self.text_centre)
 
 
 def held_out_cosines(
     frames: CaptionedFrames, captions: Captions, texts: np.ndarray, *, keeps_the_rest: bool
 ) -> np.ndarray:
-    """(frames, texts), each frame in a space that was fitted without its video."""
+    """Return (frames, texts) cosines, with each frame in a space that was fitted without its video."""
     fold = np.unique(frames.video, return_inverse=True)[1] % _FOLDS
     cosines = np.empty((len(fold), len(texts)), np.float32)
     for left_out in np.unique(fold):
@@ -84,7 +92,10 @@ def held_out_cosines(
 
 
 def _standardised(label: np.ndarray) -> np.ndarray:
-    """What is unknown becomes the mean, and so does all of a label that is too rare to learn."""
+    """Scale each label to mean 0 and variance 1.
+
+    What is unknown becomes the mean, and so does all of a label that is too rare to learn.
+    """
     with_it, without = (label == 1).sum(0), (label == 0).sum(0)
     share = np.where(np.minimum(with_it, without) >= FEWEST, with_it / (with_it + without).clip(1), np.nan)
     return np.nan_to_num((label - share) / np.sqrt(share * (1 - share)))

@@ -12,13 +12,13 @@ _BLOCKS = 8
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
-    """Of one column, from 0. Equal values share their mean rank."""
+    """Return the rank of each value in one column, from 0. Equal values share their mean rank."""
     _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
     return (counts.cumsum() - (counts + 1) / 2)[inverse]
 
 
 def auc_table(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """(scores, labels) from (frames, scores) and (frames, labels) bool."""
+    """Return the (scores, labels) table of AUCs, from (frames, scores) and (frames, labels) bool."""
     with_it, without = labels.sum(0), (~labels).sum(0)
     flags = labels.astype(float)
     rank_sums = np.array([ranks(column) @ flags for column in scores.T])
@@ -27,7 +27,7 @@ def auc_table(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 class AucEstimate(NamedTuple):
-    """Each is the value, then the ends of its 95% interval."""
+    """Holds AUCs, each as its value and then the two ends of its 95% interval."""
 
     each: np.ndarray
     """(labels, 3)."""
@@ -36,9 +36,10 @@ class AucEstimate(NamedTuple):
 
 
 def estimate(scores: np.ndarray, labels: np.ndarray, video: np.ndarray) -> AucEstimate:
-    """Each column of `scores` against its own of `labels`, which are 1, 0 or NaN. `video` numbers each row's.
+    """Return the AUC of each column of `scores` against the same of `labels`, with bootstrap intervals.
 
-    Neighbouring frames are nearly copies, so videos are resampled, and then stretches within them.
+    Both are (frames, labels), and labels are 1, 0 or NaN. `video` numbers each row's video. Neighbouring
+    frames are nearly copies, so videos are resampled, and then stretches within them.
     """
     _, first, video, lengths = np.unique(video, return_index=True, return_inverse=True, return_counts=True)
     block = video * _BLOCKS + (np.arange(len(video)) - first[video]) * _BLOCKS // lengths[video]

@@ -17,7 +17,10 @@ Known = dict[str, np.ndarray]
 
 
 def from_twin(inputs: Inputs) -> Known:
-    """A category that is never tracked in a video may just not have been prompted."""
+    """Return, for each category that is tracked in a video, the frames in which it is in view.
+
+    A category that is never tracked is left out, since it may just not have been prompted.
+    """
     if "scene" not in inputs:
         return {}
     area = inputs["scene"]["area"].load()
@@ -27,11 +30,15 @@ def from_twin(inputs: Inputs) -> Known:
 
 
 def phrasings(caption: str) -> tuple[str, ...]:
+    """Return three wordings of a word or a sentence, starting with the caption itself."""
     if caption.endswith("."):
         return caption, caption.removeprefix("I "), caption.replace(" the ", " a ", 1)
     return caption, f"the {caption}", f"I see a {caption}."
 
 
 def gist(text: str) -> str:
-    """The same for a caption and for a concept that says no more than it does."""
+    """Return a text without articles, final s, case or punctuation.
+
+    A caption then equals a concept that says no more than it does.
+    """
     return plain(re.sub(r"\b(a|an|the)\b|s\b", "", text.casefold()))

@@ -19,7 +19,10 @@ FOLLOWS = 0.8
 
 
 def cues(time_s: np.ndarray, area: np.ndarray, distance: np.ndarray) -> np.ndarray:
-    """(frames, instances, cues) bool, from the scene stage's arrays."""
+    """Return whether each of the `CUES` holds, as (frames, instances, cues) bool.
+
+    `area` and `distance` are the scene stage's (frames, instances) arrays.
+    """
     last_seen_s = np.maximum.accumulate(np.where(area > 0, time_s[:, None], -np.inf))
     return np.stack(
         [area > 0, time_s[:, None] - last_seen_s <= LATELY_S, area > _LARGE, distance < _NEAR], axis=2
@@ -27,7 +30,10 @@ def cues(time_s: np.ndarray, area: np.ndarray, distance: np.ndarray) -> np.ndarr
 
 
 def best_cues(auc: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each neuron's instance and cue, from (neurons, instances, cues). Of equals, the plainest."""
+    """Return the instance and the cue with each neuron's highest AUC, from (neurons, instances, cues).
+
+    Of equals, the plainest cue is taken, which is the first in `CUES`.
+    """
     by_cue = np.nan_to_num(auc).transpose(0, 2, 1).reshape(len(auc), -1)
     cue, instance = np.divmod(by_cue.argmax(1), auc.shape[1])
     return instance, cue

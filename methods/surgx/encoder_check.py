@@ -18,7 +18,7 @@ Embed = Callable[[Sequence[str]], np.ndarray]
 
 @dataclass(frozen=True)
 class ProbeSample:
-    """Some frames of one probe video."""
+    """Holds the embeddings of some frames of one probe video, and what its labels and masks show there."""
 
     embedding: np.ndarray
     labelled: Known
@@ -26,6 +26,8 @@ class ProbeSample:
 
 
 class EncoderCheck:
+    """Measures by AUC whether an encoder sees what is in the probe frames, and adapts it if asked."""
+
     def __init__(
         self, samples: Sequence[ProbeSample], embed: Embed, *, adapts: bool, is_surgical: bool
     ) -> None:
@@ -50,7 +52,10 @@ class EncoderCheck:
             self._adapt()
 
     def _adapt(self) -> None:
-        """An encoder that passes as it is keeps what it knows, and stays as it is if adapting does harm."""
+        """Adapt the encoder, and measure it again on videos left out.
+
+        An encoder that passes as it is keeps what it knows, and stays as it is if adapting does harm.
+        """
         passed = bool(self.unadapted.mean[1] > PASS_MARK)
         texts = np.array([self._embed(captions.phrasings(caption)) for caption in self.captions])
         self._texts = Captions(texts, self._embed(captions.NEUTRAL).mean(0))
@@ -63,10 +68,15 @@ class EncoderCheck:
 
     @property
     def passes(self) -> bool:
+        """Return whether the interval of the mean AUC lies above `PASS_MARK`.
+
+        With nothing to measure against, only a surgical model passes.
+        """
         return self._is_surgical if np.isnan(self.result.mean[0]) else bool(self.result.mean[1] > PASS_MARK)
 
     @property
     def finding(self) -> str:
+        """Return the outcome in words for the user, with advice if the AUC is too low."""
         value, low, high = self.result.mean
         if np.isnan(value):
             lack = "The probe videos have no tool labels, triplet labels or masks to check the encoder with"
@@ -87,7 +97,10 @@ class EncoderCheck:
         )
 
     def of_concepts(self, concepts: Sequence[str]) -> np.ndarray:
-        """(concepts, 3): the AUC and its interval, for each concept that says just what a label says."""
+        """Return each concept's AUC and its interval, as (concepts, 3).
+
+        They are NaN unless the concept says just what a label says.
+        """
         columns = {captions.gist(caption): column for column, caption in enumerate(self.captions)}
         matched = {
             n: columns[gist] for n, text in enumerate(concepts) if (gist := captions.gist(text)) in columns

@@ -20,7 +20,7 @@ _MOST_SAMPLED = 20_000
 
 @dataclass(frozen=True)
 class ExampleSelection:
-    """How a neuron's example frames are chosen. The default is SurgX's."""
+    """Says how a neuron's example frames are chosen. The default is SurgX's."""
 
     selection: surgx.Selection = "video-threshold"
     sequence_frames: int = 10
@@ -29,21 +29,23 @@ class ExampleSelection:
 
 @dataclass(frozen=True)
 class ProbeSet:
+    """Finds what each neuron responds to in the probe videos."""
+
     videos: Sequence[Inputs]
     """Each with its phase; its embeddings where they are needed; and its scene if it has one."""
 
     @property
     def sampled(self) -> slice:
-        """The rows of each video that together fit in memory."""
+        """Return the slice of each video's rows that keeps all the videos together within memory."""
         frames = sum(video["phase"].sizes["frame"] for video in self.videos)
         return slice(None, None, math.ceil(frames / _MOST_SAMPLED))
 
     def examples(
         self, methods: Sequence[ExampleSelection], space: EmbeddingSpace, layer: str = "activation"
     ) -> list[np.ndarray]:
-        """For each method, the (neurons, width) mean embedding of each neuron's example frames; NaN if dead.
+        """Return, for each method, the (neurons, width) mean embedding of each neuron's example frames.
 
-        `layer` may be `logit`, for the output neurons.
+        It is NaN for a dead neuron. `layer` may be `logit`, for the output neurons.
         """
         floors = {
             each: surgx.floor(each, self._activations(layer)) for each in {m.selection for m in methods}
@@ -64,7 +66,10 @@ class ProbeSet:
         return [total / np.where(count > 0, count, np.nan) for total, count in zip(sums, counts, strict=True)]
 
     def peaks(self) -> tuple[np.ndarray, np.ndarray]:
-        """(neurons, videos) each: the time of the strongest frame, or NaN if silent; and its activation."""
+        """Return the time and the activation of each neuron's strongest frame in each video.
+
+        Both are (neurons, videos). The time is NaN where the neuron is silent.
+        """
         times, peaks = [], []
         for video, activation in zip(self.videos, self._activations("activation"), strict=True):
             peaks.append(activation.max(0))
@@ -74,7 +79,10 @@ class ProbeSet:
         return np.stack(times, axis=1), np.stack(peaks, axis=1)
 
     def cue_auc(self, instances: int) -> np.ndarray:
-        """(neurons, instances, cues). Where an instance is never tracked, it may just lack a prompt."""
+        """Return the AUC of each neuron's activation against each cue, as (neurons, instances, cues).
+
+        A video in which an instance is never tracked does not count for it, since it may just lack a prompt.
+        """
         auc = np.full((self.videos[0]["phase"].sizes["neuron"], instances, len(CUES)), np.nan, np.float32)
         twinned, rows = [video for video in self.videos if "scene" in video], self.sampled
         activations = [video["phase"]["activation"][rows].to_numpy() for video in twinned]
@@ -96,4 +104,5 @@ class ProbeSet:
 
 
 def scene_cues(video: Inputs) -> np.ndarray:
+    """Return the cues in a video's scene result, as (frames, instances, cues) bool."""
     return cues(*(video["scene"][name].to_numpy() for name in ("time_s", "area", "distance")))

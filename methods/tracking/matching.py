@@ -1,4 +1,4 @@
-"""Weighs what the prompter sees of one category in a frame against the tracks that there are."""
+"""Matches the prompter's detections of one category in a frame with the existing tracks."""
 
 from collections.abc import Iterator, Mapping, Set
 
@@ -13,6 +13,8 @@ _MOSTLY = 0.5
 
 
 class DetectionMatcher:
+    """Decides which of one category's detections in a frame start a track, and which tracks end."""
+
     def __init__(
         self, image: PromptedImage, detections: Detections, in_view: Mapping[int, np.ndarray], users: Set[int]
     ) -> None:
@@ -24,8 +26,8 @@ class DetectionMatcher:
         """Yield the sure detections that no track matches: the object is new, or its track has drifted."""
         left = []
         for rank, prompt in enumerate(self._detections.prompts):
-            if holders := [n for n, mask in self._masks.items() if self._matches(mask, prompt)]:
-                self._matched.add(holders[0])
+            if matching := [n for n, mask in self._masks.items() if self._matches(mask, prompt)]:
+                self._matched.add(matching[0])
             elif rank < self._detections.sure:
                 left.append(prompt)
         return (prompt for prompt in left if self._detections.free - self._matched)
@@ -47,10 +49,10 @@ class DetectionMatcher:
 
         One unmatched track is spared for each unmatched detection, since it may be the same object.
         """
-        doubtful = sorted(
+        unmatched = sorted(
             (tracked & self._detections.free) - self._matched, key=lambda n: (n not in self._masks, n)
         )
-        return doubtful[max(0, len(self._detections.prompts) - len(self._matched)) :]
+        return unmatched[max(0, len(self._detections.prompts) - len(self._matched)) :]
 
     def _matches(self, mask: np.ndarray, prompt: Prompt) -> bool:
         if prompt.box and _within(mask, *prompt.box, _NEAR).sum() < _MOSTLY * mask.sum():
@@ -65,11 +67,12 @@ class DetectionMatcher:
 
 
 def touches(mask: np.ndarray, point: Point) -> bool:
+    """Return whether a (height, width) bool mask lies at or just beside a point."""
     return bool(_within(mask, point, point, _NEAR).any())
 
 
 def _within(mask: np.ndarray, first: Point, last: Point, margin: float) -> np.ndarray:
-    """The part of a mask between two corners; never empty."""
+    """Return the part of a mask between two corners; never empty."""
     last_pixel = np.subtract(mask.shape[::-1], 1)
     (left, top), (right, bottom) = (
         (np.add(corner, shift) * mask.shape[::-1]).astype(int).clip(0, last_pixel)

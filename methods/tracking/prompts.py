@@ -1,4 +1,4 @@
-"""What the tracker is given: pictures, and the prompts that were made on them."""
+"""What the tracker is given: images, with the user's prompts and the prompter's detections on them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Prompt:
+    """Holds the points, the box and the mask that mark one instance in one image."""
+
     points: tuple[Point, ...] = ()
     negatives: tuple[Point, ...] = ()
     box: tuple[Point, Point] | None = None
@@ -22,18 +24,18 @@ class Prompt:
 
     @property
     def stands_alone(self) -> bool:
-        """Whether it says where the instance is, and not only where it is not."""
+        """Return whether the prompt says where the instance is, and not only where it is not."""
         return bool(self.points or self.box) or self.mask is not None
 
     def labelled(self) -> list[tuple[Point, int]]:
-        """Points with SAM's labels: 2 and 3 for a box's corners, 1 on the instance, 0 off it."""
+        """Return the points with SAM's labels: 2 and 3 for a box's corners, 1 on the instance, 0 off it."""
         corners = list(zip(self.box, (2, 3), strict=True)) if self.box else []
         return corners + [(point, 1) for point in self.points] + [(point, 0) for point in self.negatives]
 
 
 @dataclass(frozen=True)
 class Detections:
-    """What the prompter sees of one category in a frame."""
+    """Holds what the prompter detects of one category in a frame."""
 
     sides: Mapping[int, str]
     """The category's instances, each with the side that it enters from if there are several."""
@@ -47,6 +49,8 @@ class Detections:
 
 @dataclass(frozen=True)
 class PromptedImage:
+    """Holds one image for the tracker, with its time, its prompts and its detections."""
+
     rgb: np.ndarray
     """(height, width, 3) uint8."""
     time_s: float
@@ -56,4 +60,4 @@ class PromptedImage:
     """False for a picture between two frames, which is there only for its prompts."""
     detections: Sequence[Detections] = ()
     content: np.ndarray = field(default_factory=WHOLE.copy)
-    """The content box, by whose edges the proposals' sides are told."""
+    """The content box, by whose edges the detections' sides are told."""

@@ -1,4 +1,4 @@
-"""A prompts result as the tracker takes it: moment by moment."""
+"""A prompts result as the tracker takes it: image by image."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _MARK = ("mark_picture", "mark_instance", "mark_kind", "mark_position", "mark_ma
 
 
 class PromptSchedule:
+    """Gives the tracker the user's prompts and the prompter's detections, frame by frame."""
+
     def __init__(self, prompts: xr.Dataset) -> None:
         self._result, self._size = prompts, source_size(prompts)
         self._instances: list[str] = prompts["instance"].to_numpy().tolist()
@@ -45,7 +47,7 @@ class PromptSchedule:
                 self._marks[int(np.searchsorted(self._time_s, time_s))][picture].append(mark)
 
     def images(self, row: int, rgb: np.ndarray, content: np.ndarray) -> Iterator[PromptedImage]:
-        """The marked pictures since the frame before, then the frame itself."""
+        """Yield the prompted images that lie between the frame before and this one, then the frame itself."""
         on_frame = {}
         for picture, marks in sorted(self._marks.get(row, {}).items()):
             prompts = {
@@ -62,19 +64,19 @@ class PromptSchedule:
         )
 
     def by_user(self, row: int) -> np.ndarray:
-        """Which instances the user prompted on a frame, or since the one before."""
+        """Return (instances,) bool: which the user prompted on a frame, or since the one before."""
         marks = (mark for marks in self._marks.get(row, {}).values() for mark in marks)
         return np.isin(self._instances, [mark.instance for mark in marks if mark.kind != "gone"])
 
     def past(self, row: int) -> str:
-        """A fingerprint of all that the frames before `row` are given."""
+        """Return a fingerprint of all the prompts and detections that the frames before `row` are given."""
         marks = sorted(m for at, each in self._marks.items() if at < row for ms in each.values() for m in ms)
         arrays = b"".join(each[:row].tobytes() for each in (self._proposing, self._proposal, self._sure))
         rows = [(mark.when, mark.instance, mark.kind, mark.position, str(mark.mask)) for mark in marks]
         return fingerprint([rows, hashlib.sha256(arrays).hexdigest()])
 
     def _detections(self, row: int) -> list[Detections]:
-        proposals = []
+        detections = []
         for sides, spots, sure in zip(self._sides, self._proposal[row], self._sure[row], strict=True):
             if free := frozenset(n for n in sides if self._proposing[row, n]):
                 prompts = [
@@ -82,12 +84,15 @@ class PromptSchedule:
                     for point, first, last in (_points(spot, self._size) for spot in spots)
                     if np.isfinite(point).all()
                 ]
-                proposals.append(Detections(sides, free, prompts, int(sure.sum())))
-        return proposals
+                detections.append(Detections(sides, free, prompts, int(sure.sum())))
+        return detections
 
 
 def as_prompt(marks: Iterable[Mark], size: Size) -> Prompt | None:
-    """The marks of one instance on one picture. None means gone."""
+    """Return the prompt that one instance's marks on one picture make, or None if they say it is gone.
+
+    Positions in source pixels become fractions of `size`.
+    """
     points: dict[str, list[Point]] = defaultdict(list)
     mask = None
     for mark in sorted(marks):

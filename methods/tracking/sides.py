@@ -12,7 +12,10 @@ _ELONGATED = 1.5
 
 
 def categories(instances: Sequence[str]) -> dict[str, dict[str, str]]:
-    """Each category's instances, with their sides. `left_grasper` and `top_grasper` make up `grasper`."""
+    """Return each category's instances, each with its side or an empty string.
+
+    `left_grasper` and `top_grasper` make up `grasper`.
+    """
     families: dict[str, dict[str, str]] = defaultdict(dict)
     for instance in instances:
         side, _, rest = instance.partition("_")
@@ -35,7 +38,10 @@ def assign_sides(
 
 
 def _entry(mask: np.ndarray, content: np.ndarray) -> np.ndarray:
-    """From −1 to 1 across the `content` box. The mask may be a tip alone, so its long axis is followed."""
+    """Return where an instrument enters, as x and y from −1 to 1 across the `content` box.
+
+    The mask may be a tip alone, so its long axis is followed.
+    """
     centre, reach = (content[2:] + content[:2]) / 2, (content[2:] - content[:2]) / 2
     points = ((np.argwhere(mask)[:, ::-1] + 0.5) / mask.shape[::-1] - centre) / reach
     middle = points.mean(0)

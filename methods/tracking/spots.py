@@ -29,15 +29,15 @@ Spot = tuple[float, np.ndarray]
 
 
 def find_spots(maps: np.ndarray, taught: Sequence[Taught], most: int) -> list[list[Spot]]:
-    """For each of (categories, GRID, GRID) logits, the `most` surest objects in order."""
+    """Return each category's `most` likeliest objects in order, from (categories, GRID, GRID) logits."""
     found = [_objects(logit, most, kind == "masks") for logit, kind in zip(maps, taught, strict=True)]
     tips = [spot for spots, kind in zip(found, taught, strict=True) if kind == "boxes" for spot in spots]
 
     def weighed(spot: Spot, kind: Taught) -> Spot:
-        sureness, parts = spot
+        confidence, parts = spot
         rivals = (other for other, at in tips if np.linalg.norm(at[:2] - parts[:2]) < _ONE_TIP)
         rival = max(rivals) if kind == "boxes" else 0
-        return sureness * (1 - rival) if rival > sureness else sureness, parts
+        return confidence * (1 - rival) if rival > confidence else confidence, parts
 
     return [
         sorted((weighed(spot, kind) for spot in spots), key=lambda spot: -spot[0])
@@ -56,20 +56,23 @@ def _objects(logit: np.ndarray, most: int, is_outlined: bool) -> list[Spot]:
         peak = np.unravel_index((around / 9 + probability / 2).argmax(), logit.shape)
         regions, _ = ndimage.label(probability >= probability[peak] / 2, _EIGHT_WAYS)
         region = regions == regions[peak]
-        sureness = float(
+        confidence = float(
             _sigmoid(np.sort(logit[ndimage.binary_dilation(region, _EIGHT_WAYS)])[-STRONGEST:].mean())
         )
         near = np.outer(*(_NEIGHBOURS[at] for at in peak)) * (probability + 1e-9)
         point = np.array([near.sum(0), near.sum(1)]) @ (np.arange(GRID) + 0.5) / near.sum()
         cells = np.argwhere(region)[:, ::-1]
         box = np.r_[cells.min(0), cells.max(0) + 1] if is_outlined else np.full(4, np.nan)
-        spots.append((sureness, np.r_[point, box] / GRID))
+        spots.append((confidence, np.r_[point, box] / GRID))
         logit[ndimage.binary_dilation(region, _EIGHT_WAYS, iterations=2)] = -30
     return spots
 
 
 def count_in_view(probability: np.ndarray) -> np.ndarray:
-    """(frames, categories) from (frames, categories, ranks). Doubt leaves the count as it was."""
+    """Return how many objects are in view, as (frames, categories).
+
+    `probability` is (frames, categories, ranks). One between the two thresholds leaves the count as it was.
+    """
     least, most = (probability >= SURE).sum(2), (probability >= _STILL_THERE).sum(2)
     counts = least.copy()
     for row in range(1, len(counts)):
