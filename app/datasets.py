@@ -1,6 +1,7 @@
 """A study's twins as PyTorch datasets, for a training loop of your own."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,6 +57,10 @@ class _StudyDataset(Dataset[dict[str, Any]]):
                     f"{video} has no current {lacking[0]}. Call study.run(to={list(stages)}) first."
                 )
         self._paths = [{s: study.store.path(indexes[video][s]) for s in stages} for video in self.videos]
+
+        attributes = (open_result(path).attrs for path in self._paths[0].values()) if self._paths else ()
+        if stand_in := next(filter(None, (each.get("stand_in") for each in attributes)), None):
+            warnings.warn(f"These results rest on a stand-in: {stand_in}", stacklevel=3)
 
         self._phase = []
         for video, paths in zip(self.videos, self._paths, strict=True):

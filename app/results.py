@@ -160,7 +160,9 @@ def _staleness(store: Store, indexes: Mapping[str, Index]) -> Staleness:
     except SettingsError as error:
         warnings.warn(f"Whether the results are stale cannot be told. {error}", stacklevel=3)
         return Staleness(find_stale(StudyFolder(store.root.parent, settings_class()()), indexes).replaced)
-    return find_stale(study.trying(Experiment.of(model, corruption or None) if model else None), indexes)
+    return find_stale(
+        study.with_experiment(Experiment.of(model, corruption or None) if model else None), indexes
+    )
 
 
 def _warn(problem: str) -> None:

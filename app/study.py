@@ -13,8 +13,10 @@ from surgtwin.flows import deployments, launch
 from surgtwin.flows.environment import keep_private
 from surgtwin.flows.plan import Plan, State, make_plan
 from surgtwin.flows.progress import console
+from surgtwin.inputs import SettingsError
 from surgtwin.inputs.limits import LEAST_FPS, MOST_FPS
 from surgtwin.inputs.study import StudyFolder
+from surgtwin.inputs.text import composed
 from surgtwin.maintenance.fetch import fetch_all
 from surgtwin.maintenance.garbage_collection import FreedSpace, collect
 from surgtwin.maintenance.verify import Health, verify_study
@@ -69,10 +71,10 @@ class Study:
 
         A stage that fails stops no other video. It gives a warning, and its row says why.
         """
-        plan = self.run_plan(to, videos)
+        plan = self.run_plan(to, chosen := as_names("videos", videos) or None)
         if failed := plan.having(State.FAILED):
             warnings.warn(f"Failed stages: {len(failed)}. {failed[0]}: {failed[0].reason}", stacklevel=2)
-        return _status(plan, as_names("videos", videos) or self.videos)
+        return _status(plan, chosen or self.videos)
 
     def run_plan(self, to: Names | None = None, videos: Names | None = None) -> Plan:
         """Do what `run` does, and return the plan as it stands afterwards."""
@@ -86,11 +88,11 @@ class Study:
         """Return the steps that `status` lists, with their keys. It computes and downloads nothing."""
         return make_plan(self._checked_folder())
 
-    def open(self, video: str, experiment: str | None = None) -> xr.DataTree:
+    def open(self, name: str, experiment: str | None = None) -> xr.DataTree:
         """Return one video's results, as `surgtwin.open` does."""
         from surgtwin import results
 
-        return results.open(self, video, experiment)
+        return results.open(self, name, experiment)
 
     def table(self) -> pd.DataFrame:
         """Return a row for each video and frame, as `surgtwin.table` does."""
@@ -142,7 +144,7 @@ class Study:
         explanations: bool = False,
         robustness: bool = False,
         corruptions: Names | None = None,
-        severities: Iterable[int] = (),
+        severities: int | Iterable[int] = (),
         first: int | None = None,
         relaxed: Relaxed | None = None,
         average: Average | None = None,
@@ -162,7 +164,7 @@ class Study:
             explanations=explanations,
             robustness=robustness,
             corruptions=as_names("corruptions", corruptions),
-            severities=list(severities),
+            severities=list(severities) if isinstance(severities, Iterable) else [severities],
             first=first,
         )
 
@@ -254,7 +256,7 @@ class Study:
 
         done = import_prompts(folder, as_paths(files), video, map or {}, numbering_fps)
         return _table(
-            ((name, each.added, each.kept) for name, each in done.items()), "video", "added", "left_out"
+            ((name, each.added, each.left_out) for name, each in done.items()), "video", "added", "left_out"
         )
 
     def import_model(
@@ -305,7 +307,9 @@ class Study:
         """Remove, for good, all that was made from one video. `confirm` gets its names, and may raise."""
         from surgtwin.maintenance.forget import forget
 
-        return forget(self._folder, as_names("video", video)[0], confirm)
+        if not isinstance(video, str):
+            raise SettingsError("forget takes the name of one video. Call it once for each.")
+        return forget(self._folder, composed(video), confirm)
 
     @property
     def _folder(self) -> StudyFolder:
@@ -328,7 +332,7 @@ def _table(rows: Iterable[tuple[Any, ...]], *columns: str) -> pd.DataFrame:
 
 
 def _status(plan: Plan, videos: Iterable[str]) -> pd.DataFrame:
-    rows = ((v, step.need.stage, str(step.state), step.reason) for v in videos for step in plan.of_video(v))
+    rows = ((v, step.id.stage, str(step.state), step.reason) for v in videos for step in plan.of_video(v))
     return _table(rows, "video", "stage", "state", "reason")
 
 

@@ -17,7 +17,7 @@ from surgtwin.methods.surgx.encoder_check import EncoderCheck, ProbeSample
 from surgtwin.methods.surgx.probe import ExampleSelection, ProbeSet
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.registry import create_study, load_study
-from surgtwin.stages.concepts import LabelFiles
+from surgtwin.stages.concepts import ProbeLabels
 from surgtwin.stages.embeddings import Embeddings
 from surgtwin.storage_schema.reader import open_result
 
@@ -30,7 +30,7 @@ def encoder(root: Path) -> None:
     context, samples = Context(load_study(root)), []
     for video in VIDEOS:
         embeddings = open_result(context.store.path(context.store.index(video)["embeddings"]))
-        known = LabelFiles.of(context, video).read({"embeddings": embeddings})
+        known = ProbeLabels.of(context, video).read({"embeddings": embeddings})
         samples.append(ProbeSample(embeddings["embedding"].to_numpy(), known, {}))
     embed = Embeddings.configure(context, None).embed_texts
     for adapts in (False, True):

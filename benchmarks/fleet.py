@@ -66,11 +66,11 @@ def idle(scratch: Path, options: argparse.Namespace) -> None:
     templates, lineages = study.store.index("phantom04"), dict[str, list]()
     for step in make_plan(study).pending:
         shutil.copytree(
-            study.store.path(templates[step.need.stage]),
+            study.store.path(templates[step.id.stage]),
             study.store.path(step.address),
             copy_function=os.link,
         )
-        lineages.setdefault(step.need.video, [templates["concepts"]]).append(step.address)
+        lineages.setdefault(step.id.video, [templates["concepts"]]).append(step.address)
     for video, addresses in lineages.items():
         study.store.set_index(video, addresses)
     print(f"{len(make_plan(study).having('current'))} results are current")

@@ -44,8 +44,10 @@ def evaluate(
         try:
             card = PhaseCard.read(study.model_folder(model))
             _check_fair(context, card, videos, part)
-            experiment = study.trying(experiment_of(model))
-            results = ResultSet.compute(experiment, ["phase"], videos).whole("It lacks predictions.")
+            experiment = study.with_experiment(experiment_of(model))
+            results = ResultSet.compute(experiment, ["phase"], videos).require_complete(
+                "It lacks predictions."
+            )
             scores[model] = Scores(_pairs(results, labels), study.settings.procedure.phases, protocol)
         except SettingsError:
             raise
@@ -76,7 +78,7 @@ def audit(study: StudyFolder, models: Sequence[str], part: Part) -> ExplanationA
     for model in trained_models(study, models):
         _check_fair(context, PhaseCard.read(study.model_folder(model)), videos, part)
         explained = ExplainedModel.compute(study, model, videos)
-        explained.results.whole(f"{model} lacks explanations.")
+        explained.results.require_complete(f"{model} lacks explanations.")
         audits.append(ExplanationAudit.of(explained))
     return ExplanationAudits(audits)
 
@@ -95,7 +97,9 @@ def _check_fair(context: Context, card: PhaseCard, videos: Sequence[str], part: 
     unfair = ("train", "val") if part == "test" else ("train",)
     if leaked := [video for video in videos if part_of_training(context, card, video) in unfair]:
         raise InputError(f"Its training used {', '.join(leaked)}. {_REMEDY}")
-    proposed = [video for video in videos if reads_masks(context, card.reads) and context.is_proposed(video)]
+    proposed = [
+        video for video in videos if reads_masks(context, card.reads) and context.uses_prompter(video)
+    ]
     if leaked := [video for video in proposed if part_of_training(context, context.prompter, video)]:
         raise InputError(f"The prompter has learnt from {', '.join(leaked)}. {_REMEDY}")
 

@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from surgtwin.storage_schema.keys import Recipe
+from surgtwin.storage_schema.keys import ResultRecipe
 
 _DIGEST = re.compile(r"[0-9a-f]{24}")
 
 
-def what_changed(old: Recipe, new: Recipe) -> str:
+def what_changed(old: ResultRecipe, new: ResultRecipe) -> str:
     """Return sentences that say how `new` differs from `old`, or an empty string if it does not."""
     if old.content != new.content:
         return "The recording changed."

@@ -35,12 +35,12 @@ def estimate(study: StudyFolder, plan: Plan) -> WorkEstimate | None:
     to_do: dict[str, list[str]] = defaultdict(list)
     pending = set(plan.pending)
     for step in plan.having(State.MISSING, State.STALE):
-        if step.need.video and (step in pending or not step.job):
-            to_do[step.need.stage].append(step.need.video)
+        if step.id.video and (step in pending or not step.job):
+            to_do[step.id.stage].append(step.id.video)
     context, extent = Context(study), cache(partial(_extent, study))
     seconds = size = measured_seconds = 0.0
     for stage, videos in to_do.items():
-        own = _measured(study, [step for step in plan.having(State.CURRENT) if step.need.stage == stage])
+        own = _measured(study, [step for step in plan.having(State.CURRENT) if step.id.stage == stage])
         if not (cost := own or (stage in STAGES and STAGES[stage].typical_cost(context))):
             continue
         sample = [extent(video) for video in videos[:: math.ceil(len(videos) / _LOOK_AT)]]

@@ -163,12 +163,12 @@ def _run_steps(study: StudyFolder, steps: Sequence[Step]) -> RunOutcome:
         dispatch = Dispatcher(
             queue, pool, submitter, study.store, {log: lambda step: step.title, terminal: str}
         )
-        client.subscribe_topic(dispatch.topic, dispatch.hear)
+        client.subscribe_topic(dispatch.topic, dispatch.on_event)
         return dispatch.run()
 
 
 def _lengths(study: StudyFolder, steps: Sequence[Step]) -> dict[str, float]:
-    lengths = dict.fromkeys((step.need.video for step in steps if step.need.video), 0.0)
+    lengths = dict.fromkeys((step.id.video for step in steps if step.id.video), 0.0)
     for video in lengths:
         with suppress(InputError):
             lengths[video] = study.recording(video).rough_size(study.settings.frames.fps)[0]
@@ -199,13 +199,13 @@ class _ThroughPrefect:
     def receive(self, step: Step, future: Any) -> bool:
         state = future.result(timeout=_ANSWER_S)
         del self._futures[step]
-        if state.is_crashed():  # As when its worker was summary to end.
+        if state.is_crashed():  # As when its worker was told to end.
             return False
         state.result()
         self._states[step] = state
         return True
 
-    def write_off(self, step: Step) -> None:
+    def mark_crashed(self, step: Step) -> None:
         with suppress(Exception), get_client(sync_client=True) as client:  # It is only for show.
             died: Any = Crashed(message="Its worker died.")
             client.set_task_run_state(self._futures.pop(step).task_run_id, died, force=True)
@@ -227,5 +227,5 @@ class _Direct:
         future.result(timeout=_ANSWER_S)
         return True
 
-    def write_off(self, step: Step) -> None:
+    def mark_crashed(self, step: Step) -> None:
         pass

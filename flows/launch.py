@@ -54,7 +54,7 @@ def run(study: StudyFolder, to: Sequence[str] = (), videos: Sequence[str] = ()) 
         plan.link(study)
         failures = _through_flow(study, plan, to, videos) if plan.pending else {}
         if study.experiment:  # Some of its results are those that the study's own settings ask for.
-            own = study.trying(None)
+            own = study.with_experiment(None)
             make_plan(own, (), videos).link(own)
     return make_plan(study, to, videos).with_failures(failures)
 
@@ -66,7 +66,7 @@ def _through_flow(
     server = _server_for_this_process()
     from surgtwin.flows.flow import CALL, LocalRun, pipeline
 
-    ids = {short_id(step.address.content) for step in plan.pending if step.need.video in videos}
+    ids = {short_id(step.address.content) for step in plan.pending if step.id.video in videos}
     cluster = partial(kept, study.settings.cluster.workers) if (kept := _KEPT.get()) else None
     outer = CALL.set(call := LocalRun(study, plan, cluster))
     try:
@@ -84,7 +84,7 @@ def _through_flow(
     if call.outcome.stopped:
         call.outcome.stopped.add_note(call.outcome.stopped.reason)
         raise call.outcome.stopped
-    return {step.need: failure.reason for step, failure in call.outcome.failed.items()}
+    return {step.id: failure.reason for step, failure in call.outcome.failed.items()}
 
 
 @contextmanager

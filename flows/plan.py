@@ -18,7 +18,7 @@ from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import StepId
 from surgtwin.stages.base.registry import STAGES, stage_named, stage_names, step_id
 from surgtwin.stages.base.runner import Job
-from surgtwin.storage_schema.keys import STUDY, Address, Recipe
+from surgtwin.storage_schema.keys import STUDY, Address, ResultRecipe
 from surgtwin.storage_schema.manifest import damage, read_manifest
 from surgtwin.storage_schema.store import Store
 
@@ -44,7 +44,7 @@ def short_id(content: str) -> str:
 class Step:
     """Describes one stage of one video, or of the study: its state, the reason for that, and its job."""
 
-    need: StepId
+    id: StepId
     state: State
     reason: str
     job: Job | None = None
@@ -63,7 +63,7 @@ class Step:
         return self.job.recipe.address
 
     def __str__(self) -> str:
-        return f"{self.need.video or 'study'}: {self.need.stage}"
+        return f"{self.id.video or 'study'}: {self.id.stage}"
 
     @property
     def title(self) -> str:
@@ -71,16 +71,16 @@ class Step:
 
         A file's name can be a patient's.
         """
-        return f"{short_id(self.address.content)}: {self.need.stage}"
+        return f"{short_id(self.address.content)}: {self.id.stage}"
 
     def publish(self, store: Store) -> None:
         """List the step's result in its index, and for a video also the results that it was computed from."""
-        store.publish(self.need.video, self._lineage())
+        store.publish(self.id.video, self._lineage())
 
     def _lineage(self) -> Iterator[Address]:
         if self.job:
             yield self.job.recipe.address
-        if self.need.video is not None:
+        if self.id.video is not None:
             for step in self.upstream:
                 yield from step._lineage()
 
@@ -110,7 +110,7 @@ class Plan:
         lacking = [step for step in self.steps.values() if step.job and not step.computed]
         read = {source for step in lacking for source in step.upstream}
         return [
-            step for step in lacking if not step.is_evicted or step in read or step.need.stage in self.asked
+            step for step in lacking if not step.is_evicted or step in read or step.id.stage in self.asked
         ]
 
     def having(self, *states: State) -> list[Step]:
@@ -129,7 +129,7 @@ class Plan:
         store = study.store
         unlisted = [step for step in self.steps.values() if step.computed and step.state != State.CURRENT]
         for video, content in {
-            (s.need.video, s.address.content) for s in (*unlisted, *self.pending) if s.need.video
+            (s.id.video, s.address.content) for s in (*unlisted, *self.pending) if s.id.video
         }:
             store.note_name(video, content)
             store.unlist_other_recordings(video, content)
@@ -214,9 +214,9 @@ class _Planner:
             except (InputError, ModelError) as error:
                 self.steps[need] = Step(need, State.FAILED, str(error))
             except Exception as error:
-                if not (problem := user_fault(error)):
+                if not (problem := user_fault(error)) and need.stage in STAGES:
                     raise
-                self.steps[need] = Step(need, State.FAILED, problem)
+                self.steps[need] = Step(need, State.FAILED, problem or f"{type(error).__name__}: {error}")
             self._open.pop()
         return self.steps[need]
 
@@ -233,7 +233,7 @@ class _Planner:
         stage = kind.configure(self._context, need.video)
         content = STUDY if need.video is None else self._context.content(need.video)
         keys = {name: address.key for name, address in inputs.items()}
-        recipe = Recipe(kind.name, kind.version, content, stage.recipe(), keys)
+        recipe = ResultRecipe(kind.name, kind.version, content, stage.recipe(), keys)
         stand_ins = [stage.attributes().get("stand_in"), *(step.stand_in for step in upstream.values())]
         stand_in = next(filter(None, stand_ins), None)
 
@@ -257,7 +257,7 @@ class _Planner:
         return Step(need, state, reason, job, computed, tuple(upstream.values()), stand_in, is_evicted)
 
     def _obstacle(
-        self, need: StepId, recipe: Recipe, upstream: Mapping[str, Step]
+        self, need: StepId, recipe: ResultRecipe, upstream: Mapping[str, Step]
     ) -> tuple[State, str] | None:
         if stuck := [step for step in upstream.values() if step.state in (State.FAILED, State.WAITING)]:
             return _held_up(need, stuck)
@@ -265,7 +265,7 @@ class _Planner:
             return State.FAILED, failure["reason"]
         return None
 
-    def _why_not_computed(self, need: StepId, recipe: Recipe) -> tuple[State, str]:
+    def _why_not_computed(self, need: StepId, recipe: ResultRecipe) -> tuple[State, str]:
         earlier = self._index(need.video).get(need.stage) or self._store.latest(recipe.content, need.stage)
         if earlier == recipe.address:
             return State.STALE, f"The result is damaged: {damage(self._store.path(earlier))}."
@@ -277,8 +277,8 @@ class _Planner:
 def _held_up(need: StepId, upstream: Sequence[Step]) -> tuple[State, str]:
     """Return the state and the reason of a step that cannot start, naming the first cause."""
     step = next((each for each in upstream if each.state != State.MISSING), upstream[0])
-    name = step.need.stage + (f" of {step.need.video}" if step.need.video not in (need.video, None) else "")
+    name = step.id.stage + (f" of {step.id.video}" if step.id.video not in (need.video, None) else "")
     if step.state == State.FAILED:
         return State.WAITING, f"Needs {name}, which failed."
-    own_cause = step.need.video in (need.video, None)
+    own_cause = step.id.video in (need.video, None)
     return step.state, step.reason if own_cause else f"Needs {name}. {step.reason}"

@@ -35,7 +35,7 @@ class ResultSet:
         for video in videos:
             steps = [plan.steps[StepId(stage, video)] for stage in stages]
             if all(step.state == State.CURRENT for step in steps):
-                addresses[video] = {step.need.stage: step.job.recipe.address for step in steps if step.job}
+                addresses[video] = {step.id.stage: step.job.recipe.address for step in steps if step.job}
         return cls(study.store, addresses, plan)
 
     @property
@@ -53,7 +53,7 @@ class ResultSet:
         """Return the notice of a stand-in model that any of the results rests on, or None."""
         return next((step.stand_in for step in self.plan.steps.values() if step.stand_in), None)
 
-    def whole(self, purpose: str) -> Self:
+    def require_complete(self, purpose: str) -> Self:
         """Return this set, or raise with `purpose` and the reasons if any video lacks its results."""
         if self.reasons:
             raise InputError("\n".join([purpose, *self.reasons]))
@@ -87,7 +87,7 @@ def _reasons(plan: Plan) -> list[str]:
     stuck = [step for step in plan.steps.values() if step.state != State.CURRENT and not step.is_evicted]
     first: dict[tuple[str | None, str], str] = {}
     for step in stuck:
-        first.setdefault((step.need.video, step.reason), f"{step} is {step.state}. {step.reason}")
+        first.setdefault((step.id.video, step.reason), f"{step} is {step.state}. {step.reason}")
     reasons = list(first.values())
     if len(reasons) > _MOST_REASONS:
         reasons[_MOST_REASONS:] = [f"... and {len(reasons) - _MOST_REASONS} more."]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from surgtwin.flows.changes import what_changed
-from surgtwin.flows.plan import State, Step, make_plan
+from surgtwin.flows.plan import Step, make_plan
 from surgtwin.inputs import InputError
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.stages.base.context import Context
@@ -61,12 +61,12 @@ def _is_replaced(context: Context, video: str, index: Index) -> bool:
 
 
 def _why_stale(study: StudyFolder, step: Step, index: Index) -> str:
-    listed = index.get(step.need.stage)
+    listed = index.get(step.id.stage)
     if step.job:
         old = study.store.recipe(listed) if listed and listed != step.address else None
         return what_changed(old, step.job.recipe) if old else ""
-    if step.need.video is None:  # A probe video may be on a share that is not mounted.
+    if step.id.video is None:  # A probe video may be on a share that is not mounted.
         return ""
     if step.upstream:
         return next(filter(None, (_why_stale(study, each, index) for each in step.upstream)), "")
-    return "" if step.state == State.MISSING else step.reason
+    return step.reason

@@ -43,7 +43,7 @@ class RunSummary:
             "Failed": [*outcome.failed, *self._untried(State.FAILED)],
             "Waiting": [*outcome.skipped, *self._untried(State.WAITING)],
         }
-        counts = [Counter(step.need.stage for step in steps) for steps in columns.values()]
+        counts = [Counter(step.id.stage for step in steps) for steps in columns.values()]
         rows = [
             [stage, *(str(each[stage]) for each in counts)]
             for stage in self.plan.stages

@@ -25,7 +25,7 @@ DIGITS = 12
 FPS, LONGEST_SIDE = "[frames] fps", "[frames] longest_side"
 """Two keys of a card's `inputs`."""
 
-Taught = Literal["masks", "boxes", "labels"]
+Supervision = Literal["masks", "boxes", "labels"]
 """What a category was mostly learnt from. Boxes are taken to be of tips, as the public ones are."""
 
 _FORMAT = 2
@@ -150,7 +150,7 @@ class PrompterCard(ModelCard):
 
     encoder: str
     """The digest of `[prompter] model`."""
-    taught: dict[str, Taught]
+    taught: dict[str, Supervision]
     """The categories that it knows, in the order of its outputs."""
     examples: dict[str, int]
     """How many pictures showed each."""

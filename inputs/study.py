@@ -53,7 +53,7 @@ class StudyFolder:
         """Return the study's store, with the experiment's indexes if there is an experiment."""
         return Store(self.root / "store", self.experiment.name if self.experiment else None).checked()
 
-    def trying(self, experiment: Experiment | None) -> Self:
+    def with_experiment(self, experiment: Experiment | None) -> Self:
         """Return the same study under another experiment, or under none."""
         return replace(self, experiment=experiment)
 

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -18,7 +19,7 @@ _PREFIX = "surgtwin_user_"
 def load(file: Path, name: str) -> Any:
     """Return a class or function of a file. Each version of the file runs once in each process."""
     source = read_text(file)
-    module_name = _PREFIX + hashlib.sha256(source.encode()).hexdigest()[:16]
+    module_name = _PREFIX + hashlib.sha256(os.fsencode(file) + source.encode()).hexdigest()[:16]
     if module_name not in sys.modules:
         # Python's own import would leave bytecode in the study, and miss an edit within the same second.
         module = sys.modules[module_name] = ModuleType(module_name)

@@ -14,7 +14,7 @@ from torchvision.transforms.v2 import InterpolationMode
 from transformers import DepthAnythingForDepthEstimation
 
 from surgtwin.models import ModelError
-from surgtwin.models.runtime.batches import Batches
+from surgtwin.models.runtime.batches import AdaptiveBatcher
 from surgtwin.models.runtime.device import Placement, to_numpy
 from surgtwin.models.runtime.pretrained import load_pretrained
 
@@ -52,7 +52,7 @@ class DepthAnything:
         if model.config.depth_estimation_type != "relative":
             raise ModelError("[depth] model gives metric depth, not disparity. Name a relative-depth model.")
         self.placement = placement
-        self.batches = Batches(placement.device)
+        self.batches = AdaptiveBatcher(placement.device)
         self._model = model.to(placement.device, placement.dtype, memory_format=torch.channels_last)
         self._short_side = short_side
 

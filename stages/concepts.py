@@ -18,7 +18,7 @@ from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import plain, unknown
 from surgtwin.methods.coordinates import Inputs, timeline_of
 from surgtwin.methods.surgx import equations as surgx
-from surgtwin.methods.surgx.captions import Known, from_twin
+from surgtwin.methods.surgx.captions import CaptionLabels, from_twin
 from surgtwin.methods.surgx.cues import CUES
 from surgtwin.methods.surgx.encoder_check import PASS_MARK, EncoderCheck, ProbeSample
 from surgtwin.methods.surgx.probe import ExampleSelection, ProbeSet
@@ -62,7 +62,7 @@ class ConceptSettings(StageSettings):
 
 
 @dataclass(frozen=True)
-class LabelFiles:
+class ProbeLabels:
     """Holds the tool and triplet labels of one probe video, against which the encoder is checked."""
 
     tools: PinnedFile | None
@@ -82,9 +82,9 @@ class LabelFiles:
         tools = self.tools and [self.tools.digest, *astuple(self.reader.tool_rows)]
         return [tools, self.triplets and self.triplets.digest]
 
-    def read(self, inputs: Inputs) -> Known:
+    def read(self, inputs: Inputs) -> CaptionLabels:
         """Return, by caption, whether the labels say that it holds in each frame."""
-        known: Known = {}
+        known: CaptionLabels = {}
         frames = timeline_of(inputs["embeddings"])
         if self.triplets:
             known |= TripletLabels.read(self.triplets.fetch()).at(frames.time_s)
@@ -104,7 +104,7 @@ class Concepts(Stage):
     instances: tuple[str, ...]
     probe: dict[str, str]
     """Names by content ID."""
-    label_files: tuple[LabelFiles, ...]
+    label_files: tuple[ProbeLabels, ...]
     method: ExampleSelection
     adapts: bool
     _made: list[EncoderCheck] = field(default_factory=list, compare=False)
@@ -158,7 +158,7 @@ class Concepts(Stage):
             study_concepts(context.study),
             context.settings.procedure.instances,
             probe,
-            tuple(LabelFiles.of(context, name) for name in probe.values()),
+            tuple(ProbeLabels.of(context, name) for name in probe.values()),
             ExampleSelection(settings.selection, settings.sequence_frames, settings.sequence_step_s),
             settings.adapt,
         )
@@ -232,7 +232,7 @@ class Concepts(Stage):
         return self._made[0]
 
     def _make_check(self, probe: ProbeSet) -> EncoderCheck:
-        def thinned(known: Known) -> Known:
+        def thinned(known: CaptionLabels) -> CaptionLabels:
             return {caption: flags[rows].copy() for caption, flags in known.items()}
 
         rows = probe.sampled

@@ -18,7 +18,7 @@ from surgtwin.methods.imaging.content_box import window
 from surgtwin.methods.time_series import spans, stack
 from surgtwin.models import ModelError
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.contract import GPU_BLOCK, Block, Cost, Stage, carried
+from surgtwin.stages.base.contract import GPU_BLOCK, Block, Cost, Stage, copied_coordinates
 from surgtwin.stages.base.weights import Weights
 from surgtwin.stages.frames import CONTENT_BOX, Frames
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
@@ -100,7 +100,7 @@ class Depth(Stage):
         frames = inputs["frames"]
         source = source_size(frames)
         bounds = {"bound": np.array(["min", "max"], TEXT)}
-        return carried(frames, "content_box", "edge") | _stored_size(source).grid(source) | bounds
+        return copied_coordinates(frames, "content_box", "edge") | _stored_size(source).grid(source) | bounds
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         from surgtwin.models.depth import DepthRequest

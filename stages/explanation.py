@@ -12,13 +12,13 @@ from surgtwin.inputs.concepts.phase_texts import spoken
 from surgtwin.inputs.labels.triplets import SENTENCES, WORDS
 from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.surgx import equations as surgx
-from surgtwin.methods.surgx.citations import borne_out
+from surgtwin.methods.surgx.citations import supported_by_twin
 from surgtwin.methods.surgx.cues import FOLLOWS
 from surgtwin.methods.surgx.probe import scene_cues
 from surgtwin.methods.time_series import spans
 from surgtwin.methods.tracking.sides import categories
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.contract import Block, Stage, StepId, carried
+from surgtwin.stages.base.contract import Block, Stage, StepId, copied_coordinates
 from surgtwin.stages.phase import NEURON
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values
@@ -59,7 +59,9 @@ class Explanation(Stage):
         return super().needs(context, video) | scene | {"concepts": StepId("concepts", None)}
 
     def header(self, inputs: Inputs) -> Values:
-        return carried(inputs["phase"], "neuron") | {"instance": inputs["concepts"]["instance"].to_numpy()}
+        return copied_coordinates(inputs["phase"], "neuron") | {
+            "instance": inputs["concepts"]["instance"].to_numpy()
+        }
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         concepts = inputs["concepts"]
@@ -104,7 +106,7 @@ def citable_concepts(inputs: Inputs) -> np.ndarray:
     flags: dict[str, Any] = dict.fromkeys(labelled, np.zeros(len(in_view), bool))
     for name, members in ({each: [each] for each in instances} | categories(instances)).items():
         flags[spoken(name)] = in_view[:, np.isin(instances, list(members))].any(1)
-    return borne_out(concepts["concept"].to_numpy().tolist(), flags, len(in_view)) & trusted_concepts(
+    return supported_by_twin(concepts["concept"].to_numpy().tolist(), flags, len(in_view)) & trusted_concepts(
         concepts
     )
 

@@ -31,7 +31,7 @@ from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
 
 if TYPE_CHECKING:
     from surgtwin.models.encoders.backbone import Backbone
-    from surgtwin.models.runtime.batches import Batches
+    from surgtwin.models.runtime.batches import AdaptiveBatcher
     from surgtwin.models.runtime.device import Placement
 
 _BLOCK = 128
@@ -123,7 +123,7 @@ class Features(Stage):
                     map(restored, pictures) if self.restores_colours else pictures, span.start
                 )
             ]
-            vectors = list(batches.all(backbone.describe, squares))
+            vectors = list(batches.all(backbone.extract_features, squares))
             if not np.isfinite(vectors).all():
                 raise ModelError(f"{self.source.name} gives values that are not finite. Check its weights.")
             yield Block({"vector": np.stack(vectors)})
@@ -147,11 +147,11 @@ def _backbone(context: Context) -> str | None:
 
 
 @lru_cache(maxsize=1)
-def _load(weights: Weights, precision: str) -> tuple[Backbone, Batches, Placement]:
+def _load(weights: Weights, precision: str) -> tuple[Backbone, AdaptiveBatcher, Placement]:
     from surgtwin.models.encoders.backbone import Backbone
-    from surgtwin.models.runtime.batches import Batches
+    from surgtwin.models.runtime.batches import AdaptiveBatcher
     from surgtwin.models.runtime.device import Placement
 
     placement = Placement.choose(precision)
     backbone = Backbone(weights.fetch()).to(placement.device, placement.dtype)
-    return backbone, Batches(placement.device), placement
+    return backbone, AdaptiveBatcher(placement.device), placement

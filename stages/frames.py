@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,15 +16,12 @@ from surgtwin.inputs.video.recording import Recording
 from surgtwin.inputs.video.source import Size, Source, Timeline
 from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.imaging import corruptions
-from surgtwin.methods.imaging.content_box import SteadyBox
+from surgtwin.methods.imaging.content_box import ContentBoxTracker
 from surgtwin.methods.imaging.corruptions import Corruption
 from surgtwin.methods.time_series import spans
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Cost, Stage
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
-
-if TYPE_CHECKING:
-    pass
 
 PICTURES_PER_BLOCK = 32
 
@@ -161,7 +158,7 @@ class Frames(Stage):
         return self.sampler.coordinates() | {"edge": edges, "gap_s": self.sampler.gap_s}
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        steady, times = SteadyBox(**state), iter(self.sampler.timeline.time_s[start:])
+        steady, times = ContentBoxTracker(**state), iter(self.sampler.timeline.time_s[start:])
         for rgb in self.sampler.blocks(self.sampler.samples[start:]):
             time_s = list(islice(times, len(rgb)))
             # From the clean pictures: a corruption that brightens the border would hide it.

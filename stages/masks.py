@@ -17,7 +17,7 @@ from surgtwin.methods.tracking.schedule import PromptSchedule
 from surgtwin.methods.tracking.tracker import Tracker
 from surgtwin.models.sam2.profile import PROFILES
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.contract import GPU_BLOCK, Block, Cost, Stage, carried
+from surgtwin.stages.base.contract import GPU_BLOCK, Block, Cost, Stage, copied_coordinates
 from surgtwin.stages.base.weights import Weights
 from surgtwin.stages.frames import Frames
 from surgtwin.stages.prompts import INSTANCE
@@ -109,7 +109,7 @@ class Masks(Stage):
 
     def header(self, inputs: Inputs) -> Values:
         names = {"instance": np.array(self.instances, TEXT), "axis": np.array(["x", "y"], TEXT)}
-        return carried(inputs["frames"], "y", "x") | names
+        return copied_coordinates(inputs["frames"], "y", "x") | names
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         from surgtwin.models.sam2.segmenter import Sam2Segmenter

@@ -15,7 +15,7 @@ from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.model_inputs.base import stages_to_open
 from surgtwin.methods.surgx import equations as surgx
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.contract import Block, Cost, Stage, StepId, carried
+from surgtwin.stages.base.contract import Block, Cost, Stage, StepId, copied_coordinates
 from surgtwin.stages.base.model_checks import check_readable
 from surgtwin.stages.base.pinned_file import PinnedFile
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
@@ -81,7 +81,7 @@ class Phase(Stage):
             raise InputError(f"This video has {mismatch} as models/{self._model} was trained on.")
         weight = self.network.classifier
         names = {"phase": np.array(self.card.phases, TEXT), "neuron": np.arange(weight.shape[1])}
-        return carried(video.timeline) | names | {"weight": weight}
+        return copied_coordinates(video.timeline) | names | {"weight": weight}
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         network = self.network

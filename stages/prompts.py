@@ -17,7 +17,7 @@ from surgtwin.methods.tracking.sides import categories
 from surgtwin.methods.tracking.spots import PARTS, SURE, count_in_view
 from surgtwin.stages.base import Waiting
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.contract import Block, Stage, StepId, carried
+from surgtwin.stages.base.contract import Block, Stage, StepId, copied_coordinates
 from surgtwin.stages.frames import CHANNEL, PICTURES_PER_BLOCK, Sampler
 from surgtwin.stages.sightings import CATEGORY, PART, Sightings, spot_labels, spot_shape
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
@@ -70,13 +70,13 @@ class Prompts(Stage):
 
     @classmethod
     def needs(cls, context: Context, video: str) -> dict[str, StepId]:
-        stages = (*cls.reads, *[Sightings.name] * context.is_proposed(video))
+        stages = (*cls.reads, *[Sightings.name] * context.uses_prompter(video))
         return {stage: StepId(stage, video) for stage in stages}
 
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
         file = context.prompts(video)
-        prompter = Sightings.configure(context, video) if context.is_proposed(video) else None
+        prompter = Sightings.configure(context, video) if context.uses_prompter(video) else None
         if not file.marks and not prompter:
             name = shown(file.path)
             lack = f"{name} has no rows yet." if file.path.exists() else f"There is no {name} yet."
@@ -97,7 +97,7 @@ class Prompts(Stage):
         marks, timeline, frames = self.file.marks, self.sampler.source.timeline, inputs["frames"]
         positions = [(*mark.position, *[np.nan] * len(AXES))[: len(AXES)] for mark in marks]
         return {
-            **carried(frames, "y", "x", "channel"),
+            **copied_coordinates(frames, "y", "x", "channel"),
             **({} if marks else {"rgb": np.zeros((0, *frames["rgb"].shape[1:]), np.uint8)}),
             "picture_time_s": timeline.time_s[pictures],
             "picture_source_frame": timeline.number[pictures],

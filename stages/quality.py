@@ -13,7 +13,7 @@ from surgtwin.methods.time_series import runs, spans
 from surgtwin.methods.tracking.matching import touches
 from surgtwin.methods.tracking.sides import categories
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.contract import Block, Stage, StepId, carried
+from surgtwin.stages.base.contract import Block, Stage, StepId, copied_coordinates
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
 
@@ -51,7 +51,7 @@ class Quality(Stage):
         return {stage: StepId(stage, video) for stage in (*cls.reads, *["sightings"] * context.has_prompter)}
 
     def header(self, inputs: Inputs) -> Values:
-        return carried(inputs["masks"], "instance") | {"check": np.array(list(CHECKS), TEXT)}
+        return copied_coordinates(inputs["masks"], "instance") | {"check": np.array(list(CHECKS), TEXT)}
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         masks, boxes = inputs["masks"], content_fractions(inputs["frames"])
@@ -107,7 +107,7 @@ def _ramp(value: Any, harmless: float, worst: float) -> Any:
     return np.nan_to_num((value - harmless) / (worst - harmless)).clip(0, 1)
 
 
-class Suspect(NamedTuple):
+class SuspectInterval(NamedTuple):
     """Describes a run of frames in which one check finds fault with one instance's track."""
 
     weight: float
@@ -118,7 +118,7 @@ class Suspect(NamedTuple):
     check: str
 
 
-def suspects(quality: xr.Dataset) -> list[Suspect]:
+def suspects(quality: xr.Dataset) -> list[SuspectInterval]:
     """Return each unbroken run of suspicion, the gravest first.
 
     A long run outweighs a short one, but only by the logarithm of its length.
@@ -129,5 +129,5 @@ def suspects(quality: xr.Dataset) -> list[Suspect]:
         values = suspicion[:, instance, check]
         for first, stop in runs(values > 0):
             weight = float(values[first:stop].mean() * (1 + np.log(stop - first)))
-            found.append(Suspect(weight, first, stop - first, instances[instance], checks[check]))
+            found.append(SuspectInterval(weight, first, stop - first, instances[instance], checks[check]))
     return sorted(found, reverse=True)

@@ -9,7 +9,7 @@ from surgtwin.methods.coordinates import Inputs, content_fractions
 from surgtwin.methods.imaging.content_box import window
 from surgtwin.methods.time_series import spans
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.contract import Block, Cost, Stage, carried
+from surgtwin.stages.base.contract import Block, Cost, Stage, copied_coordinates
 from surgtwin.stages.outside import PrivacySettings
 from surgtwin.storage_schema.arrays import GRID, TIMELINE, Array, Values
 
@@ -22,6 +22,7 @@ class Redaction(Stage):
 
     name = "redaction"
     is_minor = True
+    looks_ahead = True
     version = 1
     reads = ("frames",)
     arrays = (
@@ -39,7 +40,7 @@ class Redaction(Stage):
         return Cost(0.015, 300)
 
     def header(self, inputs: Inputs) -> Values:
-        return carried(inputs["frames"], "y", "x")
+        return copied_coordinates(inputs["frames"], "y", "x")
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         from surgtwin.methods.imaging.redaction import visible_pixels

@@ -8,7 +8,7 @@ import numpy as np
 from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.time_series import spans
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.contract import Block, Stage, carried
+from surgtwin.stages.base.contract import Block, Stage, copied_coordinates
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
 
@@ -36,7 +36,7 @@ class Relief(Stage):
         return False  # It comes with the models that read it.
 
     def header(self, inputs: Inputs) -> Values:
-        return carried(inputs["masks"], "instance")
+        return copied_coordinates(inputs["masks"], "instance")
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         mask, disparity = inputs["masks"]["mask"], inputs["depth"]["disparity"]

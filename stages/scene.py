@@ -7,7 +7,7 @@ import numpy as np
 
 from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.time_series import spans, stack
-from surgtwin.stages.base.contract import Block, Stage, carried
+from surgtwin.stages.base.contract import Block, Stage, copied_coordinates
 from surgtwin.stages.prompts import INSTANCE
 from surgtwin.storage_schema.arrays import TIMELINE, Array, Values, labels
 
@@ -36,7 +36,7 @@ class Scene(Stage):
     )
 
     def header(self, inputs: Inputs) -> Values:
-        return carried(inputs["masks"], "instance", "axis")
+        return copied_coordinates(inputs["masks"], "instance", "axis")
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         mask = inputs["masks"]["mask"]

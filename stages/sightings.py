@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.cards import PROMPTER, Taught
+from surgtwin.inputs.cards import PROMPTER, Supervision
 from surgtwin.inputs.settings import ModelSettings, Name, Precision
 from surgtwin.methods.coordinates import Inputs, content_fractions
 from surgtwin.methods.imaging.colours import restored
@@ -19,7 +19,7 @@ from surgtwin.methods.time_series import spans
 from surgtwin.methods.tracking.sides import categories
 from surgtwin.methods.tracking.spots import PARTS, SIDE, find_spots
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.contract import Block, Cost, Stage, carried
+from surgtwin.stages.base.contract import Block, Cost, Stage, copied_coordinates
 from surgtwin.stages.base.pinned_file import PinnedFile
 from surgtwin.stages.base.weights import Weights
 from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
@@ -53,7 +53,7 @@ class Sightings(Stage):
     encoder: Weights
     precision: str
     head: PinnedFile
-    taught: dict[str, Taught]
+    taught: dict[str, Supervision]
     """The categories that the head knows, in the order of its outputs."""
     instances: tuple[str, ...]
 
@@ -101,7 +101,7 @@ class Sightings(Stage):
         }
 
     def header(self, inputs: Inputs) -> Values:
-        return carried(inputs["frames"]) | spot_labels(self.instances)
+        return copied_coordinates(inputs["frames"]) | spot_labels(self.instances)
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         frames, by_category, kinds = inputs["frames"], categories(self.instances), list(self.taught.values())

@@ -18,7 +18,7 @@ from zarr.storage import LocalStore
 from surgtwin.storage_schema import FORMAT_VERSION
 from surgtwin.storage_schema.arrays import Array, Values, check
 from surgtwin.storage_schema.durable import PARTIAL, remove, rename, replace_file
-from surgtwin.storage_schema.keys import Recipe
+from surgtwin.storage_schema.keys import ResultRecipe
 from surgtwin.storage_schema.manifest import MANIFEST, write_manifest
 from surgtwin.storage_schema.store import Store
 
@@ -38,7 +38,7 @@ class Draft:
     """
 
     def __init__(
-        self, store: Store, recipe: Recipe, arrays: Sequence[Array], header: Values, along: str
+        self, store: Store, recipe: ResultRecipe, arrays: Sequence[Array], header: Values, along: str
     ) -> None:
         self._recipe, self._arrays, self._header, self._along = recipe, arrays, header, along
         address = recipe.address

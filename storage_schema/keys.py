@@ -41,7 +41,7 @@ class Address:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ResultRecipe:
     """Holds all that affects a result's values, and nothing else."""
 
     stage: str

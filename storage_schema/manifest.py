@@ -13,13 +13,13 @@ from typing import Any
 from surgtwin.storage_schema import FORMAT_VERSION, check_format
 from surgtwin.storage_schema.digests import sha256
 from surgtwin.storage_schema.durable import has_fields, read_json, write_json
-from surgtwin.storage_schema.keys import Recipe
+from surgtwin.storage_schema.keys import ResultRecipe
 
 # The manifest is the attributes of an empty group, because Zarr warns about any other file in a group.
 MANIFEST = "manifest/zarr.json"
 
 
-def write_manifest(result: Path, recipe: Recipe, provenance: dict[str, Any]) -> None:
+def write_manifest(result: Path, recipe: ResultRecipe, provenance: dict[str, Any]) -> None:
     """Record a result's recipe and provenance, and the size and SHA-256 of each of its files."""
     files = {
         path.relative_to(result).as_posix(): {"bytes": path.stat().st_size, "sha256": sha256(path)}

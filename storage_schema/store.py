@@ -16,7 +16,7 @@ from filelock import BaseFileLock, Timeout
 from surgtwin.storage_schema import FORMAT_VERSION, StoreError, check_format
 from surgtwin.storage_schema.digests import Digests
 from surgtwin.storage_schema.durable import read_json, remove, replace_file, write_json
-from surgtwin.storage_schema.keys import STUDY, Address, Recipe, fingerprint
+from surgtwin.storage_schema.keys import STUDY, Address, ResultRecipe, fingerprint
 from surgtwin.storage_schema.locks import file_lock
 from surgtwin.storage_schema.manifest import damage, read_manifest
 
@@ -71,10 +71,10 @@ class Store:
         """Return the stored results of one content ID or of all, whether or not an index names them."""
         return [Address.parse(path.as_posix()) for path in self.root.glob(f"results/{content}/[!.]*.zarr")]
 
-    def recipe(self, address: Address) -> Recipe | None:
+    def recipe(self, address: Address) -> ResultRecipe | None:
         """Return the recipe in a result's manifest, or None if that cannot be read."""
         manifest = read_manifest(self.path(address))
-        return Recipe(**manifest["recipe"]) if manifest else None
+        return ResultRecipe(**manifest["recipe"]) if manifest else None
 
     def latest(self, content: str, stage: str) -> Address | None:
         """Return the result of a stage that was committed or listed last, or None if there is none."""

@@ -103,7 +103,7 @@ def edit(path, old, new):
 
 def work_through(root, to=(), videos=(), experiment=None):
     """Carry out the plan in this process, without Prefect. Returns the steps that were computed."""
-    study = load_study(root).trying(experiment)
+    study = load_study(root).with_experiment(experiment)
     plan = make_plan(study, to, videos, download=True)
     plan.link(study)
     for step in plan.pending:

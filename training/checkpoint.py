@@ -34,7 +34,7 @@ class Checkpoint:
         """The losses of the steps of the unfinished epoch."""
         self._best: dict[str, Tensor] = {}
         self._due = time.monotonic() + _EVERY_S
-        if processes.once(file.exists):
+        if processes.on_leader(file.exists):
             self._restore()
 
     def add_step(self, loss: float) -> None:

@@ -21,7 +21,7 @@ from surgtwin.models.phase.network import Batch
 from surgtwin.models.runtime.device import Placement
 from surgtwin.training.checkpoint import Checkpoint
 from surgtwin.training.process_group import ProcessGroup
-from surgtwin.training.schedule import Schedule, best_epoch
+from surgtwin.training.schedule import TrainingSchedule, best_epoch
 from surgtwin.training.shared_memory import readers_that_fit
 from surgtwin.training.task import TrainingTask
 
@@ -30,7 +30,7 @@ _MOST_READERS = 8
 
 def fit(
     task: TrainingTask,
-    schedule: Schedule,
+    schedule: TrainingSchedule,
     processes: ProcessGroup,
     file: Path,
     report: Callable[[int, int], None],
@@ -49,7 +49,7 @@ def fit(
         for chunks in _Epoch(task, schedule, processes, len(state.curve), len(state.losses)).load(
             trainer.device
         ):
-            loss = trainer.step(chunks, schedule.rate_at((state.step + 1) / steps, state.curve))
+            loss = trainer.step(chunks, schedule.learning_rate_at((state.step + 1) / steps, state.curve))
             if not math.isfinite(loss):
                 raise ModelError(f"Training diverged in epoch {len(state.curve) + 1}. No model was written.")
             state.add_step(loss)
@@ -74,7 +74,7 @@ class MicroBatch:
 class Trainer:
     """Takes optimiser steps, with the gradients summed over all chunks and all processes."""
 
-    def __init__(self, task: TrainingTask, schedule: Schedule, processes: ProcessGroup) -> None:
+    def __init__(self, task: TrainingTask, schedule: TrainingSchedule, processes: ProcessGroup) -> None:
         placement = Placement.choose()
         self.device = placement.device
         self._task, self._processes = task.to(self.device), processes
@@ -112,7 +112,7 @@ class Trainer:
                 loss = self._task(batch) * chunk.share
             self._scaler.scale(loss).backward()
             total += loss.detach()
-        self._processes.add_up([total, *(p.grad for p in self._task.parameters() if p.grad is not None)])
+        self._processes.all_reduce([total, *(p.grad for p in self._task.parameters() if p.grad is not None)])
         if self._max_norm:
             self._scaler.unscale_(self.optimiser)
             torch.nn.utils.clip_grad_norm_(self._task.parameters(), self._max_norm)
@@ -123,7 +123,7 @@ class Trainer:
         return total.item()
 
 
-def parameter_groups(task: TrainingTask, schedule: Schedule) -> list[dict[str, Any]]:
+def parameter_groups(task: TrainingTask, schedule: TrainingSchedule) -> list[dict[str, Any]]:
     """Return the optimiser's parameter groups, each with its learning-rate scale and weight decay.
 
     With layer decay, earlier layers learn more slowly. AdamW does not decay norms, biases, or learned tokens
@@ -149,7 +149,7 @@ class _Epoch(Dataset[list[MicroBatch]]):
     """Gives this process's chunks of each step of an epoch, after the first `done` steps."""
 
     def __init__(
-        self, task: TrainingTask, schedule: Schedule, processes: ProcessGroup, epoch: int, done: int
+        self, task: TrainingTask, schedule: TrainingSchedule, processes: ProcessGroup, epoch: int, done: int
     ) -> None:
         order = np.arange(task.examples)
         if schedule.shuffled:
@@ -201,12 +201,12 @@ def _cut(numbers: list[int], length: int) -> list[list[int]]:
 @torch.no_grad()
 def _validate(task: TrainingTask, processes: ProcessGroup) -> float | None:
     """Return the accuracy over each validation video's frames, averaged over the videos; None without any."""
-    processes.follow_leader(list(task.buffers()))  # Each process has its own batch statistics.
+    processes.broadcast_from_leader(list(task.buffers()))  # Each process has its own batch statistics.
     task.eval()
     if not task.validation_videos:
         return None
     total = torch.tensor(
         sum(map(task.accuracy, processes.share(range(task.validation_videos)))), dtype=torch.float64
     )
-    processes.add_up([total])
+    processes.all_reduce([total])
     return total.item() / task.validation_videos

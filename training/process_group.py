@@ -48,7 +48,7 @@ class ProcessGroup:
         """Say whether this is the leader, rank 0, which alone writes files."""
         return self.rank == 0
 
-    def once(self, work: Callable[[], T]) -> T:
+    def on_leader(self, work: Callable[[], T]) -> T:
         """Run `work` on the leader only, and return its result on every process."""
         box: list[Any] = [work() if self.leads else None]
         if self.size > 1:
@@ -59,7 +59,7 @@ class ProcessGroup:
         """Return this process's share of `items`: every `size`-th, from its rank on."""
         return items[self.rank :: self.size]
 
-    def add_up(self, tensors: Sequence[Tensor]) -> None:
+    def all_reduce(self, tensors: Sequence[Tensor]) -> None:
         """Sum each tensor over all processes, in place."""
         if self.size > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
@@ -67,7 +67,7 @@ class ProcessGroup:
             for tensor, total in zip(tensors, flat.split([each.numel() for each in tensors]), strict=True):
                 tensor.copy_(total.view_as(tensor))
 
-    def follow_leader(self, tensors: Sequence[Tensor]) -> None:
+    def broadcast_from_leader(self, tensors: Sequence[Tensor]) -> None:
         """Overwrite each tensor with the leader's, in place."""
         for tensor in tensors if self.size > 1 else ():
             distributed.broadcast(tensor, 0)

@@ -12,7 +12,7 @@ _PATIENCE = 3
 
 
 @dataclass(frozen=True)
-class Schedule:
+class TrainingSchedule:
     """Holds the hyperparameters of a training: optimiser, learning rate, batch size and epochs."""
 
     optimiser: Literal["adamw", "adam", "sgd"]
@@ -37,7 +37,7 @@ class Schedule:
     mixed_precision: bool = False
     seed: int = 0
 
-    def rate_at(self, progress: float, curve: Sequence[Epoch]) -> float:
+    def learning_rate_at(self, progress: float, curve: Sequence[Epoch]) -> float:
         """Return the learning rate at `progress`, from 0 to 1. `curve` has the epochs so far."""
         if progress < self.warm_up:
             return self.rate * progress / self.warm_up
@@ -55,7 +55,7 @@ class Schedule:
         return len(curve) >= self.epochs
 
 
-def with_settings(schedule: Schedule, given: ModelRecipeSettings) -> Schedule:
+def with_settings(schedule: TrainingSchedule, given: ModelRecipeSettings) -> TrainingSchedule:
     """Return a schedule with what a study's settings change of it."""
     learning_rate = given.learning_rate or schedule.rate
     return replace(

@@ -51,7 +51,7 @@ def read_tool_labels(context: Context, videos: Sequence[str]) -> dict[str, ToolL
     return dict(zip(videos, collect(read, videos), strict=True))
 
 
-def read_tools(context: Context, videos: Sequence[str]) -> list[np.ndarray]:
+def tool_presence(context: Context, videos: Sequence[str]) -> list[np.ndarray]:
     """Return which tools are in view, (frames, tools) for each video; or nothing, if none has tool labels."""
     if not any(context.study.tools_file(video).exists() for video in videos):
         return []

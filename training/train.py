@@ -31,7 +31,7 @@ def train_models(
     cards: dict[str, ModelCard] = {}
     with ProcessGroup.joined() as processes:
         if PROMPTER in models:  # First, so that the phase models learn from the twins that it prompts.
-            cards[PROMPTER] = processes.once(lambda: train_prompter(study, examples, classes))
+            cards[PROMPTER] = processes.on_leader(lambda: train_prompter(study, examples, classes))
         for model, chosen in recipes.items():
             if processes.leads and (sizes := unused_sizes(chosen, study.settings)):
                 console.print(

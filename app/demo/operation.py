@@ -15,7 +15,7 @@ INSTANCES = Procedure().instances
 
 
 @dataclass(frozen=True)
-class Limb:
+class Capsule:
     """Describes a tapering capsule. Everything that moves is made of these."""
 
     instance: str
@@ -72,7 +72,7 @@ class Operation:
         """Return how far the scene has drifted in the image, as x + iy."""
         return self._shift + 0.06 * self._wander("camera", 0.5 * time_s)
 
-    def limbs(self, time_s: float) -> list[Limb]:
+    def limbs(self, time_s: float) -> list[Capsule]:
         """Return the capsules that make up the instances in view at a time."""
         limbs = []
         for instance in _LAYOUTS[self.phase(time_s)]:
@@ -80,10 +80,10 @@ class Operation:
             if instance == "gallbladder":
                 neck = at + (_NECK - at) * (0.75 if self.phase(time_s) == 4 else 1)
                 radii = (0.37 * self._organ_scale, 0.13)
-                limbs.append(Limb(instance, "gallbladder", at, neck, radii, (0.42, 0.36)))
+                limbs.append(Capsule(instance, "gallbladder", at, neck, radii, (0.42, 0.36)))
             elif instance == "specimen_bag":
                 limbs.append(
-                    Limb(instance, "bag", at - 0.1 - 0.3j, at + 0.08 + 0.2j, (0.25, 0.47), (0.56, 0.5))
+                    Capsule(instance, "bag", at - 0.1 - 0.3j, at + 0.08 + 0.2j, (0.25, 0.47), (0.56, 0.5))
                 )
             else:
                 limbs += _instrument(instance, at, opening=0.2 + 0.12 * math.sin(2.1 * time_s))
@@ -107,16 +107,16 @@ class Operation:
         return complex(math.sin(1.1 * time_s + first), math.sin(0.8 * time_s + second))
 
 
-def _instrument(instance: str, tip: complex, opening: float) -> list[Limb]:
+def _instrument(instance: str, tip: complex, opening: float) -> list[Capsule]:
     port, shaft = _PORTS[instance]
     forward = (tip - port) / (abs(tip - port) or 1)
     wrist = tip - 0.3 * forward
     radius = 0.115 if instance == "clipper" else 0.075
 
-    def part(material: str, start: complex, end: complex, radii: tuple[float, float]) -> Limb:
-        return Limb(instance, material, start, end, radii, (0.72, 0.68))
+    def part(material: str, start: complex, end: complex, radii: tuple[float, float]) -> Capsule:
+        return Capsule(instance, material, start, end, radii, (0.72, 0.68))
 
-    limbs = [Limb(instance, shaft, port, wrist, (2 * radius, radius), (0.96, 0.72))]
+    limbs = [Capsule(instance, shaft, port, wrist, (2 * radius, radius), (0.96, 0.72))]
     if instance == "hook":
         knee = tip - 0.06 * forward
         return [

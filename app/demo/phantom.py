@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from surgtwin.demo.operation import INSTANCES, Limb, Operation
+from surgtwin.demo.operation import INSTANCES, Capsule, Operation
 
 _FIELD_OF_VIEW = 1.42
 _TEXTURE_SIDE = 640
@@ -25,7 +25,7 @@ _MATERIALS = {
 }
 
 
-class View(NamedTuple):
+class RenderedFrame(NamedTuple):
     """Holds one rendered frame, with its true masks and disparity."""
 
     rgb: np.ndarray
@@ -57,7 +57,7 @@ class Phantom:
         self._abdomen = self._paint_abdomen()
         self._skin = torch.stack([self._noise(24), self._noise(22), self._noise(22), _veins(self._noise(9))])
 
-    def view(self, time_s: float) -> View:
+    def view(self, time_s: float) -> RenderedFrame:
         """Render the frame at a time, with its true masks and disparity."""
         at = self._pixels - self.operation.camera(time_s)
         breathing = 0.015j * math.sin(1.4 * time_s) * (1 + at.imag)
@@ -73,11 +73,11 @@ class Phantom:
         rgb = light * (surface.colour * (0.2 + 0.8 * facing) + surface.gloss * 0.75 * facing**140)
         inside = self._lit > 0
         pixels = (rgb.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous()
-        return View(
+        return RenderedFrame(
             pixels.numpy(), (label_map * inside).numpy(), (surface.nearness.clamp(0, 1) * inside).numpy()
         )
 
-    def _draw(self, limb: Limb, at: Tensor, surface: _Surface) -> Tensor:
+    def _draw(self, limb: Capsule, at: Tensor, surface: _Surface) -> Tensor:
         """Paint a limb and its shadow on `surface`. Returns the pixels where it is seen."""
         axis = limb.end - limb.start
         local = (at - limb.start) / axis

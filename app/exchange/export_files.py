@@ -44,7 +44,7 @@ def export_phases(study: StudyFolder, model: str, videos: Sequence[str], folder:
     """Write a model's predictions. The record and the durations say which videos it has learnt from."""
     trained_models(study, [model])
     export = Export(folder, study, "phases", "-phase.txt")
-    results = ResultSet.compute(study.trying(Experiment.of(model)), ["phase"], videos)
+    results = ResultSet.compute(study.with_experiment(Experiment.of(model)), ["phase"], videos)
     card, context = PhaseCard.read(study.model_folder(model)), Context(study)
     stand_in, sources = results.stand_in or card.stand_in, results.paths("phase")
     learnt = {video: part for video in sources if (part := part_of_training(context, card, video))}

@@ -57,7 +57,7 @@ def import_model(study: StudyFolder, file: Path, name: str | None, fps: float, t
 
     backbone = _frame_model(study, folder, tecno.frame_model, shape) if layout == "tecno" else None
     experiment = Experiment(folder.name, None, backbone and f"models/{folder.name}/{backbone}")
-    context, reads = Context(study.trying(experiment)), architecture.input_stages
+    context, reads = Context(study.with_experiment(experiment)), architecture.input_stages
     inputs = input_signature(context, reads) | {FPS: fps}
     inputs.pop(LONGEST_SIDE, None)  # It was not trained here.
     content = serialised(network.state_dict())

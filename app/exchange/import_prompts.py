@@ -26,7 +26,7 @@ class Imported:
     revision: PromptRevision
     added: int
     """Prompts, which may have several rows each."""
-    kept: int
+    left_out: int
     """Prompts that were left out, because the file has another for that instance and picture."""
 
 

@@ -40,7 +40,7 @@ def export_overlay_videos(
     if not results.addresses:
         return results
     screened = ScreenedVideos.screen(study, list(results.addresses))
-    screened.screened.whole("The videos could not be screened for frames shot outside the body.")
+    screened.screened.require_complete("The videos could not be screened for frames shot outside the body.")
     neurons = NeuronSentences(explained) if model else None
     sources = results.paths("explanation" if model else "masks")
     export.begin(
@@ -73,7 +73,7 @@ def _picture(
     large, small = ImageFont.load_default(19), ImageFont.load_default(15)
 
     prediction, reasons = (
-        (sentences.verdict(row), " ".join(sentences.reasons(row))) if sentences else ("", "")
+        (sentences.prediction(row), " ".join(sentences.reasons(row))) if sentences else ("", "")
     )
     pen.text((_MARGIN, top), f"{clock(images.time_s[row])}   {prediction}", "white", large)
     if stand_in:

@@ -104,7 +104,7 @@ def _spare_frames(plan: Plan) -> set[Address]:
 
     Decoding is quick beside whatever reads them.
     """
-    return {s.address for s in plan.steps.values() if s.need.stage == Frames.name and s.computed}
+    return {s.address for s in plan.steps.values() if s.id.stage == Frames.name and s.computed}
 
 
 def _corrupted_frames(store: Store, ended: list[Store]) -> set[Address]:

@@ -21,7 +21,7 @@ from surgtwin.storage_schema.store import Store
 JOURNAL = ".surgtwin-files.jsonl"
 
 
-class Record(NamedTuple):
+class WrittenFile(NamedTuple):
     """Holds one line of the journal: a file that surgtwin wrote, and the digest of its bytes."""
 
     file: str
@@ -71,7 +71,7 @@ class OutputFolder:
         partial = self.root / f".surgtwin-{uuid.uuid4().hex}{PARTIAL}"
         try:
             yield partial
-            self._journal.append(Record(name, sha256(partial), self._kind, content))
+            self._journal.append(WrittenFile(name, sha256(partial), self._kind, content))
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             partial.replace(self.root / name)
         finally:
@@ -118,7 +118,7 @@ class _Journal:
     def __init__(self, root: Path) -> None:
         self._root, self._file = root, root / JOURNAL
         self._leftovers = list(root.glob(f".surgtwin-*{PARTIAL}"))
-        self._by_file: dict[str, list[Record]] = {}
+        self._by_file: dict[str, list[WrittenFile]] = {}
         for record in self._read():
             self._by_file.setdefault(record.file, []).append(record)
         self.exists = self._file.exists() or bool(self._by_file)
@@ -127,17 +127,17 @@ class _Journal:
         return name in self._by_file
 
     @property
-    def records(self) -> list[Record]:
+    def records(self) -> list[WrittenFile]:
         return [record for records in self._by_file.values() for record in records]
 
-    def record_of(self, name: str) -> Record | None:
+    def record_of(self, name: str) -> WrittenFile | None:
         """Return the record of the bytes that a file has now, if there is one."""
         if name not in self or not (path := self._root / name).is_file() or path.is_symlink():
             return None
         digest = sha256(path)
         return next((each for each in reversed(self._by_file[name]) if each.sha256 == digest), None)
 
-    def append(self, record: Record) -> None:
+    def append(self, record: WrittenFile) -> None:
         with self._file.open("a") as file:
             file.write(_line(record))
         self._by_file.setdefault(record.file, []).append(record)
@@ -163,17 +163,17 @@ class _Journal:
         replace_file(self._file, "".join(map(_line, self.records)).encode())
         self.exists = True
 
-    def _read(self) -> Iterator[Record]:
+    def _read(self) -> Iterator[WrittenFile]:
         if not self._file.exists():
             for name, kind, content in files_of_first_release(self._root):
-                yield Record(name, sha256(self._root / name), kind, content)
+                yield WrittenFile(name, sha256(self._root / name), kind, content)
             return
         for line in self._file.read_bytes().splitlines():
             with suppress(ValueError, TypeError):  # A kill has cut the line short.
-                record = Record(**json.loads(line))
+                record = WrittenFile(**json.loads(line))
                 if not (path := Path(record.file)).is_absolute() and ".." not in path.parts:
                     yield record
 
 
-def _line(record: Record) -> str:
+def _line(record: WrittenFile) -> str:
     return json.dumps(record._asdict()) + "\n"

@@ -97,5 +97,5 @@ class ScreenedVideos:
         inputs = self.screened.open(video)
         for step in (self._plan.steps[StepId(stage, video)] for stage in _SHOWN):
             if step.job and step.state == State.CURRENT:
-                inputs[step.need.stage] = open_result(self._study.store.path(step.job.recipe.address))
+                inputs[step.id.stage] = open_result(self._study.store.path(step.job.recipe.address))
         return RedactedVideo(inputs)

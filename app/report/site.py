@@ -13,7 +13,7 @@ from surgtwin.evaluation.comparison import evaluate
 from surgtwin.evaluation.explanations import audit
 from surgtwin.evaluation.explanations.explained_model import ExplainedModel
 from surgtwin.evaluation.explanations.sentences import FrameSentences, NeuronSentences
-from surgtwin.evaluation.robustness.measure import recall
+from surgtwin.evaluation.robustness.measure import tables_from_store
 from surgtwin.evaluation.robustness.tables import RobustnessTables
 from surgtwin.evaluation.scoring.protocol import Protocol
 from surgtwin.evaluation.scoring.tables import ScoreTables, cells
@@ -95,11 +95,11 @@ class _Report:
 
     def _ready(self, model: str, videos: Sequence[str]) -> list[str]:
         """Return the videos that can be explained without a new twin."""
-        plan = make_plan(self._study.trying(Experiment.of(model)), ["explanation"], videos)
+        plan = make_plan(self._study.with_experiment(Experiment.of(model)), ["explanation"], videos)
 
         @cache
         def lack(step: Step) -> str:
-            if not step.job or (step.need.stage in TWIN and not step.computed):
+            if not step.job or (step.id.stage in TWIN and not step.computed):
                 return f"{step} is {step.state}. {step.reason}"
             return "" if step.computed else next(filter(None, map(lack, step.upstream)), "")
 
@@ -198,7 +198,7 @@ class _Report:
 
     def _robustness(self) -> RobustnessTables | None:
         try:
-            found = recall(self._study)
+            found = tables_from_store(self._study)
         except InputError as error:
             self._note("The scores on corrupted videos and groups are not shown.", error)
             return None

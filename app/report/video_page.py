@@ -97,7 +97,7 @@ class VideoPage:
             "models": [
                 {
                     "phase": each.phases[each.predicted[row]],
-                    "verdict": each.verdict(row),
+                    "verdict": each.prediction(row),
                     "reasons": " ".join(each.reasons(row)),
                     "neuron": int(each.top_neuron[row]),
                 }

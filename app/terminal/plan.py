@@ -30,7 +30,7 @@ def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
     return {
         "videos": {
             video: {
-                step.need.stage: {"state": step.state, "reason": step.reason} for step in plan.of_video(video)
+                step.id.stage: {"state": step.state, "reason": step.reason} for step in plan.of_video(video)
             }
             for video in videos
         }
@@ -39,7 +39,7 @@ def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
 
 def print_status(plan: Plan, videos: Sequence[str], *, with_ids: bool = False) -> None:
     """Print a table with the state of each stage of each video, and then the summary."""
-    failed = {step.need.stage for step in plan.having(State.FAILED)}
+    failed = {step.id.stage for step in plan.having(State.FAILED)}
     shown = [name for name in plan.stages if name in failed or not (name in STAGES and STAGES[name].is_minor)]
     # Rich takes seconds to lay out a table of thousands of rows.
     width = max(map(cell_len, ["video", *videos]))
@@ -50,8 +50,8 @@ def print_status(plan: Plan, videos: Sequence[str], *, with_ids: bool = False) -
 
     lines = [line("video", (stage.ljust(size) for stage, size in columns.items()), "id")]
     for video in videos:
-        steps = [step for step in plan.of_video(video) if step.need.stage in columns]
-        cells = (_coloured(step.state, columns[step.need.stage]) for step in steps)
+        steps = [step for step in plan.of_video(video) if step.id.stage in columns]
+        cells = (_coloured(step.state, columns[step.id.stage]) for step in steps)
         lines.append(line(video, cells, short_id(steps[0].address.content) if steps[0].job else ""))
     print(*lines, sep="\n")
     console.print()
@@ -64,7 +64,7 @@ def print_summary(plan: Plan) -> None:
         stages: dict[tuple[str | None, str], list[str]] = defaultdict(list)
         for step in plan.having(state):
             if step.reason not in ("", NOT_YET):
-                stages[step.need.video, step.reason].append(step.need.stage)
+                stages[step.id.video, step.reason].append(step.id.stage)
         # Videos whose reasons differ only by their own name share a line.
         lines: dict[tuple[str, str], dict[str | None, str]] = defaultdict(dict)
         for (video, reason), names in stages.items():

@@ -138,7 +138,7 @@ def _scored(explained: ExplainedModel) -> list[str]:
 
 
 def _ties(explained: ExplainedModel) -> pd.DataFrame:
-    ties = explained.ties.to_dataframe().reset_index()
+    ties = explained.neuron_cues.to_dataframe().reset_index()
     best = ties[ties["probe_auc"] >= FOLLOWS].sort_values("probe_auc", ascending=False, kind="stable")
     table = best.drop_duplicates("instance").set_index("instance")[
         ["neuron", "cue", "probe_auc", "held_out_auc"]

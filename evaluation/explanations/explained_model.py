@@ -32,7 +32,7 @@ class ExplainedModel:
     @classmethod
     def compute(cls, study: StudyFolder, model: str, videos: Sequence[str]) -> Self:
         """Bring a model's predictions and explanations of `videos` up to date, and return them."""
-        trial = study.trying(Experiment.of(model))
+        trial = study.with_experiment(Experiment.of(model))
         stages = ["phase", "explanation", *[Counterfactual.name] * Counterfactual.applies(Context(trial))]
         return cls(model, trial, ResultSet.compute(trial, stages, videos))
 
@@ -69,7 +69,7 @@ class ExplainedModel:
         }
 
     @cached_property
-    def ties(self) -> xr.Dataset:
+    def neuron_cues(self) -> xr.Dataset:
         """Return each neuron's best cue on the probe videos, and that cue's AUC on the held-out videos."""
         on_probe = self.concepts["cue_auc"]
         instance, cue = (xr.DataArray(each, dims="neuron") for each in best_cues(on_probe.to_numpy()))

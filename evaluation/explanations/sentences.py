@@ -23,7 +23,10 @@ class NeuronSentences:
             concepts[name].to_numpy() for name in ("concept", "checked", "score")
         )
         self._assigned = concepts["assigned"].to_numpy() & trusted_concepts(concepts)
-        self._ties, self._instances = explained.ties.to_dataframe(), concepts["instance"].to_numpy().tolist()
+        self._ties, self._instances = (
+            explained.neuron_cues.to_dataframe(),
+            concepts["instance"].to_numpy().tolist(),
+        )
 
     def follows(self, neuron: int, cues: np.ndarray | None = None) -> str:
         """Return what a neuron follows in the scene; or nothing, if that does not hold up on other videos.
@@ -70,7 +73,7 @@ class FrameSentences:
             None if counterfactual is None else probabilities(counterfactual["logit_without"].to_numpy())
         )
 
-    def verdict(self, row: int) -> str:
+    def prediction(self, row: int) -> str:
         """Return a sentence with a frame's predicted phase and the model's confidence."""
         return f"{spoken(self.phases[self.predicted[row]]).capitalize()}, {self.confidence[row]:.0%} sure."
 

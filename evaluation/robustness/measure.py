@@ -59,7 +59,7 @@ def measure(
     return found
 
 
-def recall(study: StudyFolder) -> RobustnessTables | None:
+def tables_from_store(study: StudyFolder) -> RobustnessTables | None:
     """Return the tables of `measure`, without drift, from the predictions that are current.
 
     It computes nothing, and returns None if there is nothing to show.
@@ -95,12 +95,12 @@ def _predict(study: StudyFolder, models: Sequence[str], condition: Condition) ->
         few = condition._replace(videos=condition.videos[start : start + _VIDEOS_AT_ONCE])
         plans = {model: _plan(study, model, few) for model in models}
         steps = [step for plan in plans.values() for step in plan.steps.values()]
-        frames = {step.address for step in steps if step.need.stage == "frames" and step.job}
+        frames = {step.address for step in steps if step.id.stage == "frames" and step.job}
         due = [m for m, plan in plans.items() if plan.pending and all(s.job for s in plan.steps.values())]
         if due or any(map(store.has, frames)):
             with store.in_use(), store.waiting_for(f"corruption-{condition}", waits):
                 for model in due:
-                    launch.run(study.trying(few.experiment(model)), ["phase"], few.videos)
+                    launch.run(study.with_experiment(few.experiment(model)), ["phase"], few.videos)
                 store.evict(set(filter(store.has, frames)))
 
 
@@ -140,7 +140,7 @@ def _score(
 
 
 def _plan(study: StudyFolder, model: str, condition: Condition) -> Plan:
-    return make_plan(study.trying(condition.experiment(model)), ["phase"], condition.videos)
+    return make_plan(study.with_experiment(condition.experiment(model)), ["phase"], condition.videos)
 
 
 def _inputs(study: StudyFolder, models: Sequence[str], condition: Condition) -> list[tuple[Inputs, Inputs]]:

@@ -26,7 +26,7 @@ _OUR_TABLES = {DURATIONS, *(f"scores-{name}.csv" for name in TITLES)}
 _LONGEST_USUAL_PHASE_S = 1800
 
 
-class Scored(NamedTuple):
+class FileScores(NamedTuple):
     """Holds the scores of a set of files, and notes on what was left out or may mislead."""
 
     scores: Scores
@@ -40,7 +40,7 @@ def score_files(
     fps: float | None = None,
     first_phase: int | None = None,
     phases: Sequence[str] = (),
-) -> Scored:
+) -> FileScores:
     """Score a file or folder of predicted phases against the truth, pairing a folder's files by video."""
     paths, unscored = _match(truth, predicted)
     paths, remarks = _without_training_videos(paths)
@@ -73,7 +73,7 @@ def score_files(
             f"At --fps {fps:g}, most true phases are shorter than the {TOLERANCE_S} s that are forgiven. "
             "If the frame column counts seconds, these figures are inflated: give --fps 1."
         )
-    return Scored(Scores(dict(zip(paths, pairs, strict=True)), phases, protocol), notes)
+    return FileScores(Scores(dict(zip(paths, pairs, strict=True)), phases, protocol), notes)
 
 
 def _match(truth: Path, predicted: Path) -> tuple[dict[str, tuple[Path, Path]], list[str]]:

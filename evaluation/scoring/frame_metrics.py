@@ -23,7 +23,7 @@ class Counts(NamedTuple):
     union: np.ndarray
 
 
-def forgiving(truth: np.ndarray, predicted: np.ndarray, tolerance: int, form: Relaxed) -> np.ndarray:
+def relaxed_correct(truth: np.ndarray, predicted: np.ndarray, tolerance: int, form: Relaxed) -> np.ndarray:
     """Return (frames,) flags of the right frames, if a change may be `tolerance` frames late or early.
 
     The published script tests the end of a segment and applies the outcome to its start.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from surgtwin.evaluation.scoring.frame_metrics import Counts, count, forgiving, rates
+from surgtwin.evaluation.scoring.frame_metrics import Counts, count, rates, relaxed_correct
 from surgtwin.evaluation.scoring.phase_names import fits_cholec80
 from surgtwin.evaluation.scoring.protocol import AVERAGES, TOLERANCE_S, Protocol
 from surgtwin.evaluation.scoring.segment_metrics import edit_score, segmental_f1
@@ -49,7 +49,9 @@ class Scores:
     def _right_frames(self, pair: PhasePair) -> np.ndarray:
         if self.protocol.relaxed is None:
             return pair.truth == pair.predicted
-        return forgiving(pair.truth, pair.predicted, round(TOLERANCE_S / pair.step_s), self.protocol.relaxed)
+        return relaxed_correct(
+            pair.truth, pair.predicted, round(TOLERANCE_S / pair.step_s), self.protocol.relaxed
+        )
 
     @cached_property
     def videos(self) -> pd.DataFrame:

@@ -34,7 +34,7 @@ class Submitter(Protocol):
     def receive(self, step: Step, future: Any) -> bool:
         """Return whether a step's task ran to its end. Raise whatever it raised."""
 
-    def write_off(self, step: Step) -> None:
+    def mark_crashed(self, step: Step) -> None:
         """Record that a step's worker has died."""
 
 
@@ -72,7 +72,7 @@ class Dispatcher:
         self._rows: dict[Step, int] = {}
         self._deaths: dict[Step, list[int]] = {}
 
-    def hear(self, event: tuple[float, tuple[Any, ...]]) -> None:
+    def on_event(self, event: tuple[float, tuple[Any, ...]]) -> None:
         """Queue an event that a worker has sent on `topic`. It is called in the client's thread."""
         self._events.put(event[1])
 
@@ -160,7 +160,7 @@ class Dispatcher:
 
     def _after_death(self, step: Step) -> None:
         self._pool.refresh(at_once=True)
-        self._submitter.write_off(step)
+        self._submitter.mark_crashed(step)
         (deaths := self._deaths.setdefault(step, [])).append(self._rows.get(step, 0))
         if deaths.count(deaths[-1]) >= _MOST_DEATHS:
             cause = "its worker died on every try"

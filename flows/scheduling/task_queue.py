@@ -18,7 +18,7 @@ class TaskQueue:
 
     def __init__(self, steps: Sequence[Step], lengths: Mapping[str, float]) -> None:
         """Each of `steps` comes after those that it needs."""
-        self._steps = sorted(steps, key=lambda step: -lengths.get(step.need.video or "", float("inf")))
+        self._steps = sorted(steps, key=lambda step: -lengths.get(step.id.video or "", float("inf")))
         self._place = {step: place for place, step in enumerate(self._steps)}
         self._lacks = {step: {each for each in step.upstream if each in self._place} for step in steps}
         self._readers: dict[Step, list[Step]] = defaultdict(list)
@@ -27,16 +27,16 @@ class TaskQueue:
         for step in steps:
             for source in self._lacks[step]:
                 self._readers[source].append(step)
-            if step.need.video and self._early.issuperset(self._lacks[step]):
+            if step.id.video and self._early.issuperset(self._lacks[step]):
                 self._early.add(step)
         for step in self._steps:
             if not self._lacks[step]:
-                firsts[step.need.video].append(step)
+                firsts[step.id.video].append(step)
         self._ready: dict[bool, list[int]] = {False: [], True: []}
         for step in firsts.pop(None, []):
             self.put_back(step)
         self._unopened = deque(firsts.values())
-        self._left = Counter(step.need.video for step in self._early)
+        self._left = Counter(step.id.video for step in self._early)
         self._open: set[str | None] = set()
 
     def __bool__(self) -> bool:
@@ -50,7 +50,7 @@ class TaskQueue:
         """
         while self._unopened and len(self._open) < most_open:
             for step in self._unopened.popleft():
-                self._open.add(step.need.video)
+                self._open.add(step.id.video)
                 self.put_back(step)
         if queues := [self._ready[kind] for kind in uses_gpu if self._ready[kind]]:
             return self._steps[heapq.heappop(min(queues, key=lambda queue: queue[0]))]
@@ -81,6 +81,6 @@ class TaskQueue:
 
     def _finish(self, step: Step) -> None:
         del self._lacks[step]
-        self._left[step.need.video] -= step in self._early
-        if not self._left[step.need.video]:
-            self._open.discard(step.need.video)
+        self._left[step.id.video] -= step in self._early
+        if not self._left[step.id.video]:
+            self._open.discard(step.id.video)

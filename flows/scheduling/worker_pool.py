@@ -109,7 +109,7 @@ class WorkerPool:
         problem: str | None
         try:
             arguments = release(), self._token, self._runs_networks and _has_gpu(about)
-            problem = self._client.run(own_fault, *arguments, workers=[address])[address]
+            problem = self._client.run(worker_problem, *arguments, workers=[address])[address]
         except (OSError, KeyError):  # If it has just died, it leaves the list, and nothing is said.
             time.sleep(_REFRESH_S * 2)
             problem = "does not answer"
@@ -130,7 +130,7 @@ def release() -> dict[str, Any]:
     return {"surgtwin": version("surgtwin")} | {name: stage.version for name, stage in STAGES.items()}
 
 
-def own_fault(wanted: dict[str, Any], token: str, needs_gpu: bool) -> str | None:
+def worker_problem(wanted: dict[str, Any], token: str, needs_gpu: bool) -> str | None:
     """Return why this worker cannot do the run's work, or None if it can. It is called on the worker."""
     if other := [
         f"{name} {own}, not {wanted[name]}" for name, own in release().items() if wanted.get(name, own) != own

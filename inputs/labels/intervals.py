@@ -10,7 +10,7 @@ import numpy as np
 from surgtwin.inputs import InputError
 from surgtwin.inputs.labels.rows import PhaseLabels, phase_position, spelling_in
 from surgtwin.inputs.tables.reader import Row, read_table
-from surgtwin.inputs.tables.times import TimeReading, ambiguity, as_clock, readings
+from surgtwin.inputs.tables.times import TimeFormat, ambiguity, as_clock, readings
 from surgtwin.inputs.text import Problems, plain, shown
 from surgtwin.inputs.video.source import Timeline
 
@@ -47,7 +47,7 @@ def read_intervals(
         with problems.at(row.line):
             phase_on[row.line] = phase_position(spelling_in(row, "phase"), phases, first_phase)
 
-    def fits(reading: TimeReading) -> bool:
+    def fits(reading: TimeFormat) -> bool:
         _intervals(rows, reading, frames, faults := Problems(path))
         return not faults.count
 
@@ -68,7 +68,7 @@ def read_intervals(
 
 
 def _intervals(
-    rows: Sequence[Row], reading: TimeReading, frames: Timeline, problems: Problems
+    rows: Sequence[Row], reading: TimeFormat, frames: Timeline, problems: Problems
 ) -> list[Interval]:
     """Return the rows in order of time. Wherever they do not fit the recording, add a problem."""
     intervals = []

@@ -12,7 +12,7 @@ import numpy as np
 from surgtwin.inputs import InputError
 from surgtwin.inputs.annotations.run_length import RunLength
 from surgtwin.inputs.tables.reader import Row, read_table
-from surgtwin.inputs.tables.times import TimeReading, ambiguity, readings
+from surgtwin.inputs.tables.times import TimeFormat, ambiguity, readings
 from surgtwin.inputs.text import Problems, choose
 from surgtwin.inputs.video.source import Size, Source, Timeline
 from surgtwin.storage_schema.keys import fingerprint
@@ -41,7 +41,7 @@ class Mark:
     """The row's cells in the user's own columns."""
 
 
-class OtherReading(NamedTuple):
+class AlternativeTimeFormat(NamedTuple):
     """Holds another way to read a file's times.
 
     They are ambiguous unless the recording is too short for it.
@@ -62,7 +62,7 @@ class PromptFile:
     """What `Mark.when` counts: `time_s` or `frame`."""
     marks: tuple[Mark, ...]
     """Sorted and without repeats, so that the order of the rows does not matter."""
-    rivals: tuple[OtherReading, ...] = ()
+    rivals: tuple[AlternativeTimeFormat, ...] = ()
 
     @property
     def hands_over(self) -> bool:
@@ -153,14 +153,14 @@ def read_prompts(
 
 
 def _rivals(
-    rows: Sequence[Row], reading: TimeReading, others: Sequence[TimeReading]
-) -> Iterator[OtherReading]:
+    rows: Sequence[Row], reading: TimeFormat, others: Sequence[TimeFormat]
+) -> Iterator[AlternativeTimeFormat]:
     for other in others:
         if doubt := ambiguity(rows, ["time_s"], reading, other):
-            yield OtherReading(max(other.seconds(row, "time_s") for row in rows), *doubt)
+            yield AlternativeTimeFormat(max(other.seconds(row, "time_s") for row in rows), *doubt)
 
 
-def _mark(row: Row, clock: str, reading: TimeReading, instances: Sequence[str]) -> Mark:
+def _mark(row: Row, clock: str, reading: TimeFormat, instances: Sequence[str]) -> Mark:
     when = row.count(clock) if clock == "frame" else reading.seconds(row, clock)
     if when < 0:
         raise ValueError(f"time_s = {when:g} lies before the recording.")

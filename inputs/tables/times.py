@@ -12,7 +12,7 @@ from itertools import product
 
 from surgtwin.inputs.limits import MOST_HOURS
 from surgtwin.inputs.tables.reader import Row
-from surgtwin.inputs.tables.workbook import HiddenSeconds
+from surgtwin.inputs.tables.workbook import CellTimeWithSeconds
 
 _LONG = re.compile(r"(\d{1,4}):([0-5]?\d):([0-5]\d(?:[.,]\d+)?)")
 _SHORT = re.compile(r"(\d{1,4}):([0-5]\d(?:[.,]\d+)?)")
@@ -21,7 +21,7 @@ _DOTTED = re.compile(r"(\d{1,4})[.,]([0-5]\d|[1-5])")
 
 
 @dataclass(frozen=True)
-class TimeReading:
+class TimeFormat:
     """Holds one way to read all the times of a table."""
 
     short_is_hours: bool = False
@@ -47,7 +47,7 @@ class TimeReading:
         raise ValueError(f"{column} = {text!r} is not a time. Write it as 00:12:30, 12:30 or 750.")
 
 
-def readings(rows: Sequence[Row], columns: Sequence[str], *, says_minutes: bool = False) -> list[TimeReading]:
+def readings(rows: Sequence[Row], columns: Sequence[str], *, says_minutes: bool = False) -> list[TimeFormat]:
     """Return the readings that a table's times allow, the plainest first.
 
     `says_minutes` is whether the header gives their unit as `mm:ss`.
@@ -56,7 +56,7 @@ def readings(rows: Sequence[Row], columns: Sequence[str], *, says_minutes: bool 
     clocks = [cell for cell in cells if ":" in cell]
     decimals = [cell for cell in cells if re.fullmatch(r"\d+[.,]0*[1-9]\d*", cell)]
     is_padded = any(map(_is_overlong, clocks))
-    if any(isinstance(cell, HiddenSeconds) for cell in clocks):
+    if any(isinstance(cell, CellTimeWithSeconds) for cell in clocks):
         hours = [True]
     elif any(map(_LONG.fullmatch, clocks)) and not (says_minutes or is_padded):
         hours = [False, True]
@@ -64,11 +64,11 @@ def readings(rows: Sequence[Row], columns: Sequence[str], *, says_minutes: bool 
         hours = [False]
     padded = [True, False] if is_padded else [False]
     dotted = [False, True] if clocks and all(map(_DOTTED.fullmatch, decimals)) else [False]
-    return [TimeReading(*choice) for choice in product(hours, padded, dotted)]
+    return [TimeFormat(*choice) for choice in product(hours, padded, dotted)]
 
 
 def ambiguity(
-    rows: Sequence[Row], columns: Sequence[str], one: TimeReading, other: TimeReading
+    rows: Sequence[Row], columns: Sequence[str], one: TimeFormat, other: TimeFormat
 ) -> tuple[int, str] | None:
     """Return the first line on which two readings differ, with a sentence that asks which is meant."""
     for row, column in product(rows, columns):

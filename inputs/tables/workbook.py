@@ -16,7 +16,7 @@ from surgtwin.inputs.text import shown
 _COLUMNS = 64
 
 
-class HiddenSeconds(str):
+class CellTimeWithSeconds(str):
     """Marks the time in a workbook's cell that holds seconds, but shows only hours and minutes."""
 
 
@@ -69,4 +69,4 @@ def _text(cell: Any) -> str:
     if "s" in cell.number_format.casefold():
         return f"{clock}:{seconds:06.3f}"
     # A typed 12:30 is kept as hours and minutes. It is passed on as it is shown.
-    return HiddenSeconds(f"{clock}:{seconds:06.3f}") if seconds else clock
+    return CellTimeWithSeconds(f"{clock}:{seconds:06.3f}") if seconds else clock

@@ -30,7 +30,7 @@ _SAME_SCENE, _SAME_VIEW, _STILL = 0.2, 0.5, 0.88
 """Degrees of likeness. Pictures of different operations have about 0.1."""
 
 
-class VideoEnd(NamedTuple):
+class BoundaryThumbnails(NamedTuple):
     """Holds two (height, width) grey thumbnails from one end of a file."""
 
     outer: np.ndarray
@@ -56,7 +56,7 @@ class VideoEnd(NamedTuple):
         return ndimage.binary_erosion(lit & (change > _LEAST_CHANGE), iterations=2)
 
 
-def runs_on(before: VideoEnd, after: VideoEnd) -> bool:
+def runs_on(before: BoundaryThumbnails, after: BoundaryThumbnails) -> bool:
     """Return whether one moving scene continues across the cut between two ends."""
     live = before.live() & after.live()
     if live.mean() < _LEAST_SHARE:

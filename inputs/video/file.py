@@ -195,7 +195,7 @@ class VideoFile:
         return InputError(f"{shown(self._path)} {problem}.")
 
 
-def announced(path: Path) -> tuple[float, float, Size]:
+def read_header(path: Path) -> tuple[float, float, Size]:
     """Return the duration in seconds, frame rate and size in a file's header; zeros if it is unreadable."""
     try:
         with _container(path) as container:

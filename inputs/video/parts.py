@@ -32,8 +32,12 @@ def check_cuts(parts: Sequence[Path], digests: Digests) -> None:
 
 def _compare_ends(before: Path, after: Path) -> str:
     from surgtwin.inputs.video.cuts import (  # A remembered answer needs neither PyAV nor SciPy.
-        VideoEnd,
+        BoundaryThumbnails,
         runs_on,
     )
 
-    return _RUNS_ON if runs_on(VideoEnd.of(before, last=True), VideoEnd.of(after, last=False)) else "unproven"
+    return (
+        _RUNS_ON
+        if runs_on(BoundaryThumbnails.of(before, last=True), BoundaryThumbnails.of(after, last=False))
+        else "unproven"
+    )

@@ -57,20 +57,20 @@ class Recording:
 
     def rough_size(self, fps: float) -> tuple[float, Size]:
         """Return about how many frames sampling gives, and their size. Of videos, only headers are read."""
-        from surgtwin.inputs.video.file import announced
+        from surgtwin.inputs.video.file import read_header
 
         if self.numbering_fps is None:
-            parts = [announced(path) for path in self.files().values()]
+            parts = [read_header(path) for path in self.files().values()]
             return sum(duration_s * min(fps, rate) for duration_s, rate, _ in parts), parts[0][2]
         source = self.open()
         return len(source.timeline.sample(fps)), source.size
 
     def length_s(self) -> float:
         """Return about how long it is, from its headers or its pictures' numbers; 0 if they do not say."""
-        from surgtwin.inputs.video.file import announced
+        from surgtwin.inputs.video.file import read_header
 
         if self.numbering_fps is None:
-            return sum(announced(path)[0] for path in self.files().values())
+            return sum(read_header(path)[0] for path in self.files().values())
         return float(np.ptp(list(map(int, self.files()))) / self.numbering_fps)
 
     def open(self) -> Source:

@@ -30,7 +30,7 @@ def content_box(rgb: np.ndarray) -> np.ndarray:
 
 
 @dataclass
-class SteadyBox:
+class ContentBoxTracker:
     """Follows a video's content box without looking ahead.
 
     What is lit cannot be border, so the box grows at once. What is dark may be tissue, so it shrinks only to

@@ -22,7 +22,7 @@ _PHOTONS = 2000
 """That a white pixel gathers at full light."""
 
 
-class Dose(NamedTuple):
+class CorruptionParameters(NamedTuple):
     """Holds what a corruption depends on: its severity from 1 to 5, a seed, and the frame's time."""
 
     severity: int
@@ -34,7 +34,7 @@ class Dose(NamedTuple):
         return amounts[self.severity - 1]
 
 
-def hue(x: np.ndarray, dose: Dose) -> np.ndarray:
+def hue(x: np.ndarray, dose: CorruptionParameters) -> np.ndarray:
     """Shift the hue: H ← (H + h) mod 1."""
     value, chroma = x.max(2, keepdims=True), np.ptp(x, axis=2, keepdims=True)
     sixths = np.array([0, 2, 4], np.float32) + (np.roll(x, -1, 2) - np.roll(x, 1, 2)) / chroma.clip(1e-9)
@@ -44,25 +44,25 @@ def hue(x: np.ndarray, dose: Dose) -> np.ndarray:
     return value - chroma * np.minimum(k, 4 - k).clip(0, 1)
 
 
-def brightness(x: np.ndarray, dose: Dose) -> np.ndarray:
+def brightness(x: np.ndarray, dose: CorruptionParameters) -> np.ndarray:
     """Raise the brightness: V ← clip(V + c), as in ImageNet-C."""
     value = x.max(2, keepdims=True)
     colour = np.divide(x, value, out=np.ones_like(x), where=value > 0)
     return colour * (value + dose.of(0.1, 0.2, 0.3, 0.4, 0.5)).clip(max=1)
 
 
-def contrast(x: np.ndarray, dose: Dose) -> np.ndarray:
+def contrast(x: np.ndarray, dose: CorruptionParameters) -> np.ndarray:
     """Lower the contrast: x ← μ + c(x − μ), as in ImageNet-C."""
     mean = x.mean((0, 1), dtype=float).astype(np.float32)
     return mean + dose.of(0.4, 0.3, 0.2, 0.1, 0.05) * (x - mean)
 
 
-def cholec80_c(x: np.ndarray, dose: Dose) -> np.ndarray:
+def cholec80_c(x: np.ndarray, dose: CorruptionParameters) -> np.ndarray:
     """Change the hue, then the brightness, then the contrast, all at one severity."""
     return contrast(brightness(hue(x, dose), dose), dose)
 
 
-def smoke(x: np.ndarray, dose: Dose) -> np.ndarray:
+def smoke(x: np.ndarray, dose: CorruptionParameters) -> np.ndarray:
     """Add a haze of uneven thickness, in which each puff fades into the next."""
     puff, age = divmod(dose.time_s / _PUFF_S, 1)
     old, new = (_clouds(x, dose.seed, int(puff) + n) for n in (0, 1))
@@ -70,12 +70,12 @@ def smoke(x: np.ndarray, dose: Dose) -> np.ndarray:
     return x + (1 - np.exp(-thickness)) * _lit(x) * (_SMOKE - x)
 
 
-def blur(x: np.ndarray, dose: Dose) -> np.ndarray:
+def blur(x: np.ndarray, dose: CorruptionParameters) -> np.ndarray:
     """Blur the picture, as if the lens were out of focus."""
     return _blurred(x, dose.of(0.003, 0.006, 0.01, 0.016, 0.024))
 
 
-def smear(x: np.ndarray, dose: Dose) -> np.ndarray:
+def smear(x: np.ndarray, dose: CorruptionParameters) -> np.ndarray:
     """Cover a share of the lens with grease, which stays where it is from frame to frame."""
     clouds = _clouds(x, dose.seed, 0)
     edge = float(np.quantile(clouds, 1 - dose.of(0.15, 0.3, 0.45, 0.6, 0.8)))
@@ -83,19 +83,19 @@ def smear(x: np.ndarray, dose: Dose) -> np.ndarray:
     return x + covered * (0.7 * _blurred(x, 0.03) + 0.3 * _GREASE - x)
 
 
-def low_light(x: np.ndarray, dose: Dose) -> np.ndarray:
+def low_light(x: np.ndarray, dose: CorruptionParameters) -> np.ndarray:
     """Dim the light, which adds shot noise. The light is linear, under a gamma of 2."""
     random = np.random.default_rng([dose.seed, round(1000 * dose.time_s)])
     return np.sqrt(random.poisson(x**2 * dose.of(0.4, 0.2, 0.1, 0.05, 0.02) * _PHOTONS) / _PHOTONS)
 
 
-def compression(x: np.ndarray, dose: Dose) -> np.ndarray:
+def compression(x: np.ndarray, dose: CorruptionParameters) -> np.ndarray:
     """Compress as JPEG at ImageNet-C's qualities. Its blocks are 8 pixels wide at any size."""
     Image.fromarray(_bytes(x)).save(file := io.BytesIO(), "JPEG", quality=dose.of(25, 18, 15, 10, 7))
     return np.asarray(Image.open(file), np.float32) / 255
 
 
-KINDS: dict[str, Callable[[np.ndarray, Dose], np.ndarray]] = {
+KINDS: dict[str, Callable[[np.ndarray, CorruptionParameters], np.ndarray]] = {
     change.__name__.replace("_", "-"): change
     for change in (cholec80_c, hue, brightness, contrast, smoke, blur, smear, low_light, compression)
 }
@@ -125,7 +125,7 @@ class Corruption(NamedTuple):
 
         It depends on no other picture.
         """
-        dose = Dose(self.severity, seed, float(time_s))
+        dose = CorruptionParameters(self.severity, seed, float(time_s))
         return _bytes(KINDS[self.kind](rgb / np.float32(255), dose))
 
 

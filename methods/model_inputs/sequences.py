@@ -19,13 +19,13 @@ from surgtwin.methods.model_inputs.base import Fields, ModelInput, Prediction, P
 
 _TWIN_PARTS = ("twin", "twin-tokens")
 _TWIN_STAGES = ("masks", "depth", "scene", "relief")
-_SPELL_S = 30
+_PERIOD_S = 30
 
 
 def stages_of(parts: Sequence[str]) -> tuple[str, ...]:
     """Return the stages that these parts are made from."""
-    if images := [part for part in parts if part in ("frames", "prompts", *_TWIN_STAGES[:2])]:
-        raise InputError(f'A sequence cannot hold the images of {images[0]}. Read "twin" or "features".')
+    if images := [part for part in parts if part in ("frames", "prompts", *_TWIN_STAGES)]:
+        raise InputError(f'A sequence cannot hold {images[0]} as it is. Read "twin" or "features".')
     others = [part for part in parts if part not in _TWIN_PARTS]
     return tuple(dict.fromkeys([*_TWIN_STAGES * (len(others) < len(parts)), *others]))
 
@@ -74,7 +74,7 @@ class SequenceInput(ModelInput):
 
         One pass answers for them all: the instance is taken out of that half minute, and of the one before.
         """
-        period, present = self.time_s // _SPELL_S, twin.instances_of(self.vectors, shape)[..., 0] > 0
+        period, present = self.time_s // _PERIOD_S, twin.instances_of(self.vectors, shape)[..., 0] > 0
         for number in np.unique(period[start:]):
             gone, first, stop = np.searchsorted(period, number + np.array([-1, 0, 1])).tolist()
             seen = np.logical_or.accumulate(present[gone:stop])[first - gone :]

@@ -12,11 +12,11 @@ from surgtwin.methods.tracking.sides import categories
 NEUTRAL = ("a photo", "a video frame", "surgery", "an operation", "I work.", "it is in view")
 """Texts that fit every frame."""
 
-Known = dict[str, np.ndarray]
+CaptionLabels = dict[str, np.ndarray]
 """By caption, for each frame: 1 if it holds, 0 if not, NaN if that is unknown."""
 
 
-def from_twin(inputs: Inputs) -> Known:
+def from_twin(inputs: Inputs) -> CaptionLabels:
     """Return, for each category that is tracked in a video, the frames in which it is in view.
 
     A category that is never tracked is left out, since it may just not have been prompted.
@@ -36,7 +36,7 @@ def phrasings(caption: str) -> tuple[str, ...]:
     return caption, f"the {caption}", f"I see a {caption}."
 
 
-def gist(text: str) -> str:
+def normalised_caption(text: str) -> str:
     """Return a text without articles, final s, case or punctuation.
 
     A caption then equals a concept that says no more than it does.

@@ -18,7 +18,7 @@ _OTHER_WORDS = {
 """Words for the usual instruments. The first that fits has the word: bipolar forceps are no grasper."""
 
 
-def borne_out(concepts: Sequence[str], in_view: Mapping[str, np.ndarray], frames: int) -> np.ndarray:
+def supported_by_twin(concepts: Sequence[str], in_view: Mapping[str, np.ndarray], frames: int) -> np.ndarray:
     """Return (frames, concepts) bool: whether all that a concept names is in view in the frame.
 
     `in_view` has (frames,) flags for each instrument or organ, by its name as it is written in a sentence.

@@ -8,7 +8,7 @@ import numpy as np
 from surgtwin.methods.surgx import captions
 from surgtwin.methods.surgx.adaptation import CaptionedFrames, Captions, EmbeddingSpace, held_out_cosines
 from surgtwin.methods.surgx.auc import AucEstimate, estimate
-from surgtwin.methods.surgx.captions import Known
+from surgtwin.methods.surgx.captions import CaptionLabels
 
 PASS_MARK = 0.6
 """The interval of the mean AUC must lie above it."""
@@ -21,8 +21,8 @@ class ProbeSample:
     """Holds the embeddings of some frames of one probe video, and what its labels and masks show there."""
 
     embedding: np.ndarray
-    labelled: Known
-    tracked: Known
+    labelled: CaptionLabels
+    tracked: CaptionLabels
 
 
 class EncoderCheck:
@@ -101,9 +101,13 @@ class EncoderCheck:
 
         They are NaN unless the concept says just what a label says.
         """
-        columns = {captions.gist(caption): column for column, caption in enumerate(self.captions)}
+        columns = {
+            captions.normalised_caption(caption): column for column, caption in enumerate(self.captions)
+        }
         matched = {
-            n: columns[gist] for n, text in enumerate(concepts) if (gist := captions.gist(text)) in columns
+            n: columns[normalised_caption]
+            for n, text in enumerate(concepts)
+            if (normalised_caption := captions.normalised_caption(text)) in columns
         }
         auc = np.full((len(concepts), 3), np.nan, np.float32)
         auc[list(matched)] = self._auc([concepts[n] for n in matched], list(matched.values())).each

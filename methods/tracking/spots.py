@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surgtwin.inputs.cards import Taught
+from surgtwin.inputs.cards import Supervision
 
 GRID = 20
 """Patches along each side of the content box, which is squashed to a square."""
@@ -28,12 +28,12 @@ Spot = tuple[float, np.ndarray]
 """A probability, and the `PARTS` as fractions of the picture. The box is NaN if the extent is unknown."""
 
 
-def find_spots(maps: np.ndarray, taught: Sequence[Taught], most: int) -> list[list[Spot]]:
+def find_spots(maps: np.ndarray, taught: Sequence[Supervision], most: int) -> list[list[Spot]]:
     """Return each category's `most` likeliest objects in order, from (categories, GRID, GRID) logits."""
     found = [_objects(logit, most, kind == "masks") for logit, kind in zip(maps, taught, strict=True)]
     tips = [spot for spots, kind in zip(found, taught, strict=True) if kind == "boxes" for spot in spots]
 
-    def weighed(spot: Spot, kind: Taught) -> Spot:
+    def weighed(spot: Spot, kind: Supervision) -> Spot:
         confidence, parts = spot
         rivals = (other for other, at in tips if np.linalg.norm(at[:2] - parts[:2]) < _ONE_TIP)
         rival = max(rivals) if kind == "boxes" else 0

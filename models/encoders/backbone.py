@@ -89,7 +89,7 @@ class Backbone(nn.Module):
         )
 
     @torch.inference_mode()
-    def describe(self, squares: list[np.ndarray]) -> list[np.ndarray]:
+    def extract_features(self, squares: list[np.ndarray]) -> list[np.ndarray]:
         """Return a feature vector for each (3, side, side) uint8 image."""
         return list(to_numpy(self(torch.tensor(np.stack(squares), device=next(self.parameters()).device))))
 

@@ -122,7 +122,7 @@ class DTFormer(PhaseNetwork):
         return self.backbone.head.weight
 
     def start_from_scratch(self) -> None:
-        self.backbone.start_boldly()
+        self.backbone.init_for_scratch_training()
 
     def layers_below_top(self, parameter: str) -> int:
         depth, (_, part, *rest) = len(self.backbone.blocks), parameter.split(".")

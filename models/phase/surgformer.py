@@ -160,7 +160,7 @@ class Surgformer(nn.Module):
                 nn.init.trunc_normal_(parameter, std=0.02)
 
     @torch.no_grad()
-    def start_boldly(self) -> None:
+    def init_for_scratch_training(self) -> None:
         """Initialise the weights on a larger scale, for a narrow network with no pretraining.
 
         The published initialisation leaves such a network at chance for long. With this one, layers pass on

@@ -14,7 +14,7 @@ from surgtwin.methods.tracking.spots import GRID, SIDE
 from surgtwin.models import ModelError
 from surgtwin.models.runtime import hub
 from surgtwin.models.runtime.attend import attend
-from surgtwin.models.runtime.batches import Batches
+from surgtwin.models.runtime.batches import AdaptiveBatcher
 from surgtwin.models.runtime.device import Placement, normalised, to_numpy
 from surgtwin.models.runtime.int8 import quantise
 from surgtwin.models.runtime.pretrained import load_pretrained
@@ -97,7 +97,7 @@ class Prompter:
     def __init__(self, patches: PatchEncoder, head: PrompterHead) -> None:
         self.placement = patches.placement
         self._patches, self._head = patches, head.to(self.placement.device)
-        self._batches = Batches(self.placement.device)
+        self._batches = AdaptiveBatcher(self.placement.device)
 
     @classmethod
     def load(cls, encoder: Path, precision: str, head: Path, categories: int) -> Self:

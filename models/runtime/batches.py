@@ -11,7 +11,7 @@ Out = TypeVar("Out")
 _CUDA_BATCH = 16
 
 
-class Batches:
+class AdaptiveBatcher:
     """Applies a function in batches, and halves their size whenever the GPU runs out of memory."""
 
     def __init__(self, device: torch.device) -> None:

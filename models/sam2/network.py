@@ -16,7 +16,7 @@ from transformers.models.sam2_video.modeling_sam2_video import NO_OBJ_SCORE
 
 from surgtwin.methods.imaging.colours import restored
 from surgtwin.methods.tracking.prompts import Prompt
-from surgtwin.models.runtime.batches import Batches
+from surgtwin.models.runtime.batches import AdaptiveBatcher
 from surgtwin.models.runtime.device import Placement, to_numpy
 from surgtwin.models.runtime.feed_forward import FeedForward
 from surgtwin.models.sam2.attention import MemoryAttention
@@ -31,7 +31,7 @@ _CERTAIN = 10.0
 """The logit that SAM 2 gives a mask prompt's pixels."""
 
 
-class Segments(NamedTuple):
+class SegmentBatch(NamedTuple):
     """Holds the mask decoder's output for some instances in one image."""
 
     logits: Tensor
@@ -41,9 +41,9 @@ class Segments(NamedTuple):
     scores: Tensor
     """(instances,): the logit that the instance is in the picture."""
 
-    def apart(self) -> list["Segments"]:
-        """Split these into one `Segments` for each instance."""
-        return [Segments(*each) for each in zip(*(part.split(1) for part in self), strict=True)]
+    def apart(self) -> list["SegmentBatch"]:
+        """Split these into one `SegmentBatch` for each instance."""
+        return [SegmentBatch(*each) for each in zip(*(part.split(1) for part in self), strict=True)]
 
 
 class Sam2:
@@ -53,7 +53,7 @@ class Sam2:
         """Takes over `model`, a frozen `Sam2VideoModel` in float32, configured for the profile's side."""
         self.profile, self.placement = profile, placement
         self.token_width: int = model.hidden_dim
-        self.batches = Batches(placement.device)
+        self.batches = AdaptiveBatcher(placement.device)
         self._model = model.to(placement.device)
 
         # Positions are computed in float32: bfloat16 cannot tell neighbouring pixels apart.
@@ -100,8 +100,8 @@ class Sam2:
         features: ImageFeatures,
         seen: Tensor,
         prompt: Prompt | None = None,
-        draft: Segments | None = None,
-    ) -> Segments:
+        draft: SegmentBatch | None = None,
+    ) -> SegmentBatch:
         """Decode a mask for each row of `seen`, which comes from `recall` or `without_memory`.
 
         `draft` is a mask for the prompt to correct. Its score stays: to SAM, negative points mean absence.
@@ -121,9 +121,11 @@ class Sam2:
         best = torch.arange(count, device=seen.device), 0, quality[:, 0].argmax(-1)
         scores = scores.flatten().float() if draft is None else draft.scores
         logits = logits[best].float().where(scores[:, None, None] > 0, NO_OBJ_SCORE)
-        return Segments(logits, tokens[best].float(), scores)
+        return SegmentBatch(logits, tokens[best].float(), scores)
 
-    def segment(self, features: ImageFeatures, prompt: Prompt, draft: Segments | None = None) -> Segments:
+    def segment(
+        self, features: ImageFeatures, prompt: Prompt, draft: SegmentBatch | None = None
+    ) -> SegmentBatch:
         """Segment the object that a prompt marks in one image, without memory."""
         if prompt.mask is not None:
             draft = self._from_mask(prompt.mask)
@@ -136,14 +138,14 @@ class Sam2:
         logits = self.segment(features, prompt).logits
         return to_numpy(F.interpolate(logits[None], shape, mode="bilinear")[0, 0] > 0)
 
-    def _from_mask(self, mask: np.ndarray) -> Segments:
+    def _from_mask(self, mask: np.ndarray) -> SegmentBatch:
         pixels = self.placement.send(torch.tensor(mask)).float()[None, None]
         share = F.interpolate(pixels, self.profile.side // 4, mode="bilinear", antialias=True)[0]
         no_token = share.new_zeros(1, self.token_width)
-        return Segments(_CERTAIN * (2 * share - 1), no_token, share.new_full((1,), _CERTAIN))
+        return SegmentBatch(_CERTAIN * (2 * share - 1), no_token, share.new_full((1,), _CERTAIN))
 
     def memorise(
-        self, features: ImageFeatures, segments: Segments, *, prompted: bool
+        self, features: ImageFeatures, segments: SegmentBatch, *, prompted: bool
     ) -> tuple[Tensor, Tensor]:
         """Return each instance's memory and object pointer, as a `TrackMemory` keeps them."""
         model, config = self._model, self._model.config
@@ -163,7 +165,7 @@ class Sam2:
         levels = self._encoder(self.placement.pixels(pictures, size, InterpolationMode.BILINEAR))
         return [ImageFeatures(*each) for each in zip(*(level.split(1) for level in levels), strict=True)]
 
-    def _embed(self, labelled: Sequence[Any], draft: Segments | None) -> tuple[Tensor, Tensor]:
+    def _embed(self, labelled: Sequence[Any], draft: SegmentBatch | None) -> tuple[Tensor, Tensor]:
         points, labels = (self.placement.send(torch.tensor([[part]])) for part in zip(*labelled, strict=True))
         mask = None if draft is None else draft.logits[None].clamp(-32, 32)
         sparse, dense = self._model.prompt_encoder(points * self.profile.side, labels, None, mask)

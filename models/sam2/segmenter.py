@@ -12,13 +12,13 @@ from surgtwin.methods.tracking.segmenter import Segmentation
 from surgtwin.models.runtime.device import to_numpy
 from surgtwin.models.sam2.encoder import ImageFeatures
 from surgtwin.models.sam2.memory import TrackMemory
-from surgtwin.models.sam2.network import Sam2, Segments
+from surgtwin.models.sam2.network import Sam2, SegmentBatch
 
 
 class Sam2Segment(NamedTuple):
     """Holds one object's mask logits, token and score, which stay on the device."""
 
-    tensors: Segments
+    tensors: SegmentBatch
     in_view: bool
 
     def pixels(self) -> np.ndarray:

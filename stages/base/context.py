@@ -133,7 +133,7 @@ class Context:
             self.store.record_failure(note, found, "")
         return found
 
-    def is_proposed(self, video: str) -> bool:
+    def uses_prompter(self, video: str) -> bool:
         """Say whether the prompter proposes prompts for a video.
 
         It does if the video's prompts hand over to it, or if it is trained and the video has no prompts.

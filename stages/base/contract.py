@@ -71,6 +71,8 @@ class Stage(ABC):
     along: ClassVar[str] = "frame"
     uses_gpu: ClassVar[bool] = False
     """Whether it runs a network. The others are kept off the GPUs' workers."""
+    looks_ahead: ClassVar[bool] = False
+    """Whether a frame's values depend on later frames. No phase model may then read it."""
     is_minor: ClassVar[bool] = False
     """Whether the table of `status` leaves it out unless it has failed, so as to fit a terminal."""
 
@@ -118,7 +120,7 @@ class Stage(ABC):
 
     def header(self, inputs: Inputs) -> Values:
         """Return the arrays that are known before the work starts, such as coordinates."""
-        return carried(next(result for result in inputs.values() if "frame" in result.dims))
+        return copied_coordinates(next(result for result in inputs.values() if "frame" in result.dims))
 
     @abstractmethod
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
@@ -137,6 +139,6 @@ class Stage(ABC):
         return {}
 
 
-def carried(result: xr.Dataset, *names: str) -> dict[str, np.ndarray]:
+def copied_coordinates(result: xr.Dataset, *names: str) -> dict[str, np.ndarray]:
     """Return the timeline of an input, and any other of its coordinates, for the header of a result."""
     return {name: result[name].to_numpy() for name in ("time_s", "source_frame", *names)}

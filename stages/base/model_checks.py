@@ -12,6 +12,7 @@ from typing import Any
 from surgtwin.inputs import InputError
 from surgtwin.inputs.cards import LONGEST_SIDE, PREVIOUS, ModelCard, PhaseCard, cards_in
 from surgtwin.inputs.prompts.file import prompts_digest
+from surgtwin.inputs.study import Experiment
 from surgtwin.inputs.user_code import code_digest
 from surgtwin.models import ModelError
 from surgtwin.stages.base import KeyUnknown
@@ -24,12 +25,13 @@ _MOST_NAMES = 5
 
 
 def training_record(context: Context, videos: Sequence[str], reads: Sequence[str]) -> dict[str, Any]:
-    """Return the fields of a phase model's card that say what it is trained on, besides its settings."""
+    """Return the fields of a phase model's card that say what it is trained on."""
     has_masks = reads_masks(context, reads)
-    is_proposed = has_masks and any(map(context.is_proposed, videos))
+    uses_prompter = has_masks and any(map(context.uses_prompter, videos))
     return {
+        "inputs": input_signature(context, reads),
         "stage_versions": stage_versions(context, reads),
-        "prompter": context.prompter.weights if is_proposed else None,
+        "prompter": context.prompter.weights if uses_prompter else None,
         "lengths_s": {video: context.length_s(video) for video in videos},
         "labels": {video: _phase_labels(context, video) for video in videos},
         "prompts": {video: _prompts(context, video) for video in videos if has_masks},
@@ -126,7 +128,8 @@ def model_states(context: Context) -> Iterator[tuple[str, str, str]]:
             card = kind.read_whole(folder, context.store.digests)
             if isinstance(card, PhaseCard):
                 with suppress(KeyUnknown, ModelError):  # The stages report these.
-                    check_readable(context, card, folder.name)
+                    own = context.study.with_experiment(Experiment.of(folder.name))  # It may have a backbone.
+                    check_readable(Context(own), card, folder.name)
         except InputError as error:
             yield folder.name, "failed", str(error)
         else:

@@ -33,7 +33,7 @@ def files_with_digest(digest: str, sums: Mapping[str, str]) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class StudyCopy:
+class LocalWeights:
     """Manages the study's copy of a hub model, which is a folder in `weights/`.
 
     Only the files that its pin records are ever replaced or removed. `config.json` is written last and

@@ -8,7 +8,7 @@ from functools import partial
 from importlib.metadata import version
 
 from surgtwin.stages.base.contract import INHERITED, Stage
-from surgtwin.storage_schema.keys import Address, Recipe
+from surgtwin.storage_schema.keys import Address, ResultRecipe
 from surgtwin.storage_schema.store import Store
 from surgtwin.storage_schema.waypoints import Waypoints
 
@@ -20,7 +20,7 @@ class Job:
     """Holds all that a worker needs to compute one result: settings and keys, never arrays."""
 
     stage: Stage
-    recipe: Recipe
+    recipe: ResultRecipe
     inputs: Mapping[str, Address]
 
 

@@ -13,7 +13,7 @@ from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Stage, StepId
 from surgtwin.stages.base.pinned_file import PinnedFile
 from surgtwin.storage_schema.arrays import Values
-from surgtwin.storage_schema.keys import Recipe
+from surgtwin.storage_schema.keys import ResultRecipe
 
 
 def user_stage(context: Context, name: str) -> type[Stage]:
@@ -71,7 +71,7 @@ def _blank_instance(name: str, file: PinnedFile, symbol: str) -> Stage:
 class _StoredStage(Stage):
     """Takes the place of a user's stage where its code may not run, with the recipe of its listed result."""
 
-    stored: Recipe
+    stored: ResultRecipe
     arrays: ClassVar = ()
 
     @classmethod

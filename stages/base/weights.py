@@ -13,7 +13,7 @@ from surgtwin.inputs.settings import ModelSettings
 from surgtwin.models import ModelError
 from surgtwin.models.runtime import hub
 from surgtwin.stages.base import KeyUnknown
-from surgtwin.stages.base.pins import Pin, StudyCopy, checksums, files_with_digest
+from surgtwin.stages.base.pins import LocalWeights, Pin, checksums, files_with_digest
 from surgtwin.storage_schema.digests import Digests
 from surgtwin.storage_schema.durable import read_json, write_json
 from surgtwin.storage_schema.keys import fingerprint
@@ -62,7 +62,7 @@ class Weights:
 
     def fetch(self) -> Path:
         """Return, on a worker, the files that the key was made from, downloaded if need be."""
-        if self.revision and not StudyCopy(self.local).exists():
+        if self.revision and not LocalWeights(self.local).exists():
             return self._from_cache(self.revision)
         if not self._is_in(self.local):
             remedy = _REFETCH_HINT if self.revision else "Run again."
@@ -73,19 +73,19 @@ class Weights:
         """Copy a hub model into the study, unless it is there and whole."""
         assert self.revision
         if not self._is_in(self.local):
-            copy = StudyCopy(self.local)
+            copy = LocalWeights(self.local)
             copy.write(self._from_cache(self.revision), _read_pin(self.name, copy, store))
 
     def complete_pin(self, store: Store) -> None:
         """Make the pin cover all the files of its revision, if it was made from only some."""
-        if "files" not in (pin := _read_pin(self.name, copy := StudyCopy(self.local), store)):
+        if "files" not in (pin := _read_pin(self.name, copy := LocalWeights(self.local), store)):
             _completed(pin, copy, store)
 
     def move_pin(self, store: Store) -> None:
         """Pin the hub's latest revision."""
         latest = hub.download(self.name)
         if latest.name != self.revision:
-            _replace_pin(_pin(self.name, latest, store), latest, StudyCopy(self.local), store)
+            _replace_pin(_pin(self.name, latest, store), latest, LocalWeights(self.local), store)
 
     def _is_in(self, folder: Path) -> bool:
         try:
@@ -111,7 +111,7 @@ def verify_weights(root: Path, store: Store) -> list[str]:
     pins = [pin for pin in map(read_json, sorted(store.root.glob("hub/*.json"))) if "revision" in pin]
     by_copy = {_study_copy(pin["name"], root): pin for pin in pins}
     faults = []
-    for copy in map(StudyCopy, sorted(root.glob("weights/[!.]*/"))):
+    for copy in map(LocalWeights, sorted(root.glob("weights/[!.]*/"))):
         pin = copy.pin or (by_copy.get(copy) if copy.exists() else None)
         if pin and fingerprint(checksums(copy.folder)) != pin["digest"]:
             faults.append(
@@ -152,7 +152,7 @@ def _first_pin(name: str, store: Store, last_error: str | None, *, download: boo
     return pin
 
 
-def _completed(pin: Pin, copy: StudyCopy, store: Store) -> Pin:
+def _completed(pin: Pin, copy: LocalWeights, store: Store) -> Pin:
     """Return the pin of the whole revision, and keep it. Where that cannot be had, `pin` stands."""
     name, revision = pin["name"], pin["revision"]
     with suppress(ModelError, OSError):
@@ -165,7 +165,7 @@ def _completed(pin: Pin, copy: StudyCopy, store: Store) -> Pin:
     return pin
 
 
-def _replace_pin(pin: Pin, snapshot: Path, copy: StudyCopy, store: Store) -> None:
+def _replace_pin(pin: Pin, snapshot: Path, copy: LocalWeights, store: Store) -> None:
     """Replace the pin, and the study's copy with it if there is one."""
     if pin["digest"] != _read_pin(pin["name"], copy, store)["digest"] and (copy.pin or copy.exists()):
         copy.write(snapshot, pin)
@@ -185,7 +185,7 @@ def _pin(name: str, snapshot: Path, store: Store) -> Pin:
     return {"name": name, "revision": snapshot.name, "digest": digest, "stand_in": stand_in, "files": files}
 
 
-def _read_pin(name: str, copy: StudyCopy, store: Store) -> Pin:
+def _read_pin(name: str, copy: LocalWeights, store: Store) -> Pin:
     return {"name": name} | (copy.pin or read_json(_pin_file(name, store)))
 
 
@@ -193,8 +193,8 @@ def _pin_file(name: str, store: Store) -> Path:
     return store.root / "hub" / f"{fingerprint(name)}.json"
 
 
-def _study_copy(name: str, root: Path) -> StudyCopy:
-    return StudyCopy(root / "weights" / name.replace("/", "--"))
+def _study_copy(name: str, root: Path) -> LocalWeights:
+    return LocalWeights(root / "weights" / name.replace("/", "--"))
 
 
 def _download(name: str, revision: str | None = None) -> Path:

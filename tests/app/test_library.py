@@ -50,7 +50,7 @@ def test_a_study_goes_from_labels_to_scores_in_dataframes(toy, without_prefect):
         return study.status().set_index(["video", "stage"]).loc[("a", "phase"), "state"]
 
     assert phase_state() == "missing"
-    assert set(study.run("phase", videos=["a"])["video"]) == {"a"}
+    assert set(study.run("phase", videos=iter(["a"]))["video"]) == {"a"}
     assert phase_state() == "current"
     assert study.verify().models == ["asformer", "tecno"]
     assert study.forget("a").models == ["asformer", "tecno"]
@@ -65,6 +65,7 @@ def test_a_study_goes_from_labels_to_scores_in_dataframes(toy, without_prefect):
         (lambda study: study.evaluate(average="videos"), "Did you mean 'video'"),
         (lambda study: study.evaluate(severities=[6]), "not a known severity"),
         (lambda study: study.export("mp3"), "Did you mean 'mp4'"),
+        (lambda study: study.forget(["a", "b"]), "one video"),
         (lambda study: study.gc(-1), "grace_days = -1"),
         (lambda study: study.import_model("absent.pt"), "There is no absent.pt"),
     ],
@@ -112,7 +113,8 @@ def test_clips_come_from_loader_workers_as_they_are_stored(finished):
 
 def test_operations_come_whole_and_a_stale_twin_is_refused(released):
     (released / "labels/unseen-phase.txt").unlink()
-    operations = surgtwin.OperationDataset(released, reads=["twin", "features"])
+    with pytest.warns(match="rest on a stand-in"):
+        operations = surgtwin.OperationDataset(released, reads=["twin", "features"])
     first, _, unseen = DataLoader(operations, batch_size=None, num_workers=2)
     area, features = (result(released, "first", stage) for stage in ("scene", "features"))
     np.testing.assert_array_equal(first["feature"][:, :70:7], area["area"] > 0)

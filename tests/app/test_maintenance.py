@@ -125,7 +125,7 @@ def test_frames_are_evicted_although_later_stages_are_still_to_come(small):
 
 def test_a_plain_run_plans_nothing_that_nothing_reads(small):
     add_settings(small, "[privacy]\nblank_outside = false")
-    assert {step.need.stage for step in steps(small).values() if step.job} == {"frames", "redaction"}
+    assert {step.id.stage for step in steps(small).values() if step.job} == {"frames", "redaction"}
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import surgtwin
-from support import edit, new_study, work_through, write_video
+from support import add_settings, edit, new_study, work_through, write_video
 from surgtwin.inputs.study import Experiment
 from surgtwin.storage_schema import StoreError
 
@@ -69,3 +69,9 @@ def test_a_slip_in_the_settings_does_not_shut_the_results_away(study):
     edit(study / "surgtwin.toml", "fps", "fsp")
     with pytest.warns(match="Did you mean 'fps'"):
         assert surgtwin.open(study, "a")["frames"].sizes["frame"] == 3
+
+
+def test_results_are_stale_once_the_settings_name_a_model_that_is_not_downloaded(released):
+    add_settings(released, '[embeddings]\nmodel = "nobody/not-downloaded"')
+    with pytest.warns(match="stale"):
+        assert "not downloaded" in surgtwin.open(released, "first")["embeddings"].attrs["stale"]

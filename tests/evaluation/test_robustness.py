@@ -11,7 +11,7 @@ from surgtwin import results
 from surgtwin.evaluation.robustness import measure as measuring
 from surgtwin.evaluation.robustness.conditions import grid
 from surgtwin.evaluation.robustness.drift import drift
-from surgtwin.evaluation.robustness.measure import measure, recall
+from surgtwin.evaluation.robustness.measure import measure, tables_from_store
 from surgtwin.evaluation.scoring.protocol import Protocol
 from surgtwin.evaluation.scoring.scores import PhasePair, Scores
 from surgtwin.flows.plan import make_plan
@@ -44,7 +44,9 @@ def test_the_twin_is_extracted_again_from_corrupted_frames_and_displaces_nothing
     collect(study, 0, evicts_frames=False, dry_run=False)
     assert len(list(copy.glob("store/results/*/frames-*"))) == 2
     assert not verify_store(study.store)[1]
-    assert not make_plan(study.trying(Experiment.of("dt-former", "smoke-3")), ["phase"], ["unseen"]).pending
+    assert not make_plan(
+        study.with_experiment(Experiment.of("dt-former", "smoke-3")), ["phase"], ["unseen"]
+    ).pending
 
     assert write_report(study, [], copy / "report") == []
     page.goto((copy / "report/index.html").as_uri())
@@ -56,12 +58,12 @@ def test_the_twin_is_extracted_again_from_corrupted_frames_and_displaces_nothing
     assert corrupted["masks"].attrs["corruption"] == corrupted["phase"].attrs["corruption"] == "smoke-3"
     collect(study, 0, evicts_frames=False, dry_run=False, drops_corrupted=True)
     assert len(list(copy.glob("store/results/*/masks-*"))) == 2
-    assert recall(study) is None
+    assert tables_from_store(study) is None
 
 
 def test_marked_pictures_are_corrupted_like_the_frames_and_the_content_box_stays(copy):
     work_through(copy, ["prompts"], ["unseen"], experiment := Experiment.of("dt-former", "cholec80-c-3"))
-    store = load_study(copy).trying(experiment).store
+    store = load_study(copy).with_experiment(experiment).store
     frames, prompts = (open_result(store.path(store.index("unseen")[name])) for name in ("frames", "prompts"))
     clean = result(copy, "unseen", "frames")
     expected = Corruption("cholec80-c", 3).apply(clean["rgb"][0].to_numpy(), 0)
@@ -100,11 +102,11 @@ def test_corrupted_frames_do_not_pile_up_and_gc_frees_those_of_a_killed_command(
 def test_a_small_trial_does_not_shrink_the_reports_tables_and_the_report_computes_nothing(of_pixels):
     measured = measure(of_pixels, [], "test", Protocol(), grid(["blur"], [1]))
     measure(of_pixels, [], "test", Protocol(), grid(["hue"], [1]), first=1)
-    before, recalled = of_pixels.store.results(), recall(of_pixels)
+    before, recalled = of_pixels.store.results(), tables_from_store(of_pixels)
     pd.testing.assert_frame_equal(recalled.figures, measured.figures)
     assert recalled.problems == ["hue-1 is left out: it lacks current predictions for these videos."]
     shutil.rmtree(of_pixels.store.work)
-    recall(of_pixels)
+    tables_from_store(of_pixels)
     assert of_pixels.store.results() == before
 
 
@@ -119,7 +121,7 @@ def test_a_group_of_one_phase_gets_accuracy_and_recall_beside_the_constant_answe
     labels = pd.read_csv(grouped / "labels/d-phase.txt", sep="\t")
     labels.assign(Phase="ClippingCutting").to_csv(grouped / "labels/d-phase.txt", sep="\t", index=False)
     measure(load_study(grouped), [], "test", Protocol(), grid(["none"], []))
-    found = recall(load_study(grouped))
+    found = tables_from_store(load_study(grouped))
     rows = found.figures.query("section == 'groups'").set_index(["model", "metric"])["value"]
     work_through(grouped, ["phase"], ["d"])
     share = 100 * np.mean(result(grouped, "d", "phase")["predicted"].to_numpy() == 2)

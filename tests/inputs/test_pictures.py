@@ -8,7 +8,7 @@ import pytest
 from recorders import join_streams, sample, write_colour, write_fields
 from support import new_study, number_in, numbered, result, steps, work_through, write_lossless, write_video
 from surgtwin.inputs import InputError
-from surgtwin.methods.imaging.content_box import SteadyBox
+from surgtwin.methods.imaging.content_box import ContentBoxTracker
 
 LIVER = (170, 50, 40)
 
@@ -143,7 +143,7 @@ def scope(radius=70, light=150, fade=None):
 
 
 def boxes(pictures):
-    steady = SteadyBox()
+    steady = ContentBoxTracker()
     return np.array([steady.update(rgb, t) * (200, 100, 200, 100) for t, rgb in enumerate(pictures)])
 
 
@@ -164,7 +164,7 @@ def test_the_content_box_follows_a_zoom_out_within_two_minutes_and_a_zoom_in_at_
 
 
 def test_the_content_box_of_a_clip_that_ends_black_with_text_never_moves(data):
-    steady, pictures = SteadyBox(), sample(data / "clips/videos/bag_then_black.mp4")[2]
+    steady, pictures = ContentBoxTracker(), sample(data / "clips/videos/bag_then_black.mp4")[2]
     found = np.unique([steady.update(rgb, t) for t, rgb in enumerate(pictures)], axis=0)
     np.testing.assert_allclose(found * (854, 480, 854, 480), [[74, 0, 832, 480]], atol=4)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from surgtwin.methods.surgx.citations import borne_out, named_in
+from surgtwin.methods.surgx.citations import named_in, supported_by_twin
 
 TRACKED = [
     "gallbladder",
@@ -32,5 +32,5 @@ def test_the_instruments_of_a_text_are_found_under_their_usual_words(text, names
 
 def test_a_concept_holds_only_where_all_that_it_names_is_in_view():
     in_view = {"hook": np.array([1, 1, 0], bool), "grasper": np.array([0, 1, 1], bool)}
-    found = borne_out(["smoke", "the hook", "a grasper and a hook", "a trocar"], in_view, 3)
+    found = supported_by_twin(["smoke", "the hook", "a grasper and a hook", "a trocar"], in_view, 3)
     assert found.T.astype(int).tolist() == [[1, 1, 1], [1, 1, 0], [0, 1, 0], [0, 0, 0]]

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from surgtwin.flows.scheduling.payload import Failure
-from surgtwin.flows.scheduling.worker_pool import own_fault, release
+from surgtwin.flows.scheduling.worker_pool import release, worker_problem
 from surgtwin.models.runtime import gpus
 from surgtwin.models.runtime.device import Placement
 from surgtwin.training import shared_memory
@@ -48,7 +48,7 @@ def test_no_network_is_sent_to_the_cpu_in_place_of_a_gpu_that_cannot_be_used(rea
         Placement.choose()
     assert Failure.of(error.value).stops_all
     assert gpus.visible_gpus() == ["0"]  # So a run starts a worker for it, and checks that.
-    assert reason in own_fault(release(), str(tmp_path), needs_gpu=True)
+    assert reason in worker_problem(release(), str(tmp_path), needs_gpu=True)
     monkeypatch.setenv("WORLD_SIZE", "2")
     monkeypatch.setenv("LOCAL_RANK", "0")
     with pytest.raises(gpus.GpuError, match=reason), ProcessGroup.joined():

@@ -11,7 +11,7 @@ from surgtwin.demo.phantom import Phantom
 from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
 from surgtwin.methods.tracking.tracker import Tracker
 from surgtwin.models.runtime.attend import attend
-from surgtwin.models.runtime.batches import Batches
+from surgtwin.models.runtime.batches import AdaptiveBatcher
 from surgtwin.models.runtime.device import Placement
 from surgtwin.models.sam2.attention import attend_fused, attend_in_blocks
 from surgtwin.models.sam2.memory import TrackMemory
@@ -207,7 +207,7 @@ def test_a_batch_shrinks_after_running_out_of_memory_and_stays_small():
             raise torch.OutOfMemoryError
         return [2 * item for item in items]
 
-    batches, fits = Batches(torch.device("cuda")), 5
+    batches, fits = AdaptiveBatcher(torch.device("cuda")), 5
     assert batches.first(double, range(100)) == [0, 2, 4, 6]
     assert batches.first(double, [7]) == [14]
     assert sizes == [16, 8, 4, 4]

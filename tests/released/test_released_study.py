@@ -20,7 +20,7 @@ from surgtwin.maintenance.forget import VideoResults
 from surgtwin.maintenance.verify import verify_study
 from surgtwin.report.site import write_report
 from surgtwin.stages.base.registry import load_study
-from surgtwin.storage_schema.keys import Recipe
+from surgtwin.storage_schema.keys import ResultRecipe
 from surgtwin.storage_schema.manifest import read_manifest, write_manifest
 
 VIDEOS = ("first", "second", "unseen")
@@ -41,7 +41,7 @@ def test_every_array_opens_with_the_values_that_were_stored(released):
 
 
 def test_only_what_has_been_mended_since_needs_computing(released):
-    due = {(step.need.stage, step.state) for step in steps(released).values() if step.state != "current"}
+    due = {(step.id.stage, step.state) for step in steps(released).values() if step.state != "current"}
     assert due == {("explanation", "stale"), ("redaction", "missing")}
 
 
@@ -65,7 +65,7 @@ def test_the_prompter_sees_what_it_did(released):
 
 def test_its_unchecked_explanations_reach_no_table(released):
     path = result_path(released, "unseen", "explanation")
-    recipe = Recipe(**read_manifest(path)["recipe"])
+    recipe = ResultRecipe(**read_manifest(path)["recipe"])
     zarr.open_array(path / "concept", mode="r+")[:] = "a hole in the gallbladder"
     shutil.rmtree(path / "manifest")
     write_manifest(path, recipe, {})

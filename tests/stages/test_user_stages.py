@@ -1,13 +1,14 @@
 """A stage in the study's own file is cached, resumed and refused like ours."""
 
 import pickle
+import re
 import textwrap
 
 import numpy as np
 import pytest
 
 import surgtwin
-from support import edit, new_study, result, steps, work_through, write_video
+from support import ROOT, add_settings, edit, new_study, result, steps, train, work_through, write_video
 from surgtwin.flows.scheduling.payload import Failure
 from surgtwin.stages.base.registry import load_study
 from surgtwin.stages.base.runner import compute
@@ -128,6 +129,7 @@ def test_a_stage_travels_to_a_worker_and_resumes_there(study, source):
         (FUNCTION.format(reads=["frame"], answer=MEAN), "Did you mean 'frames'"),
         (FUNCTION.format(reads=["own"], answer=MEAN), "own reads own"),
         (RUNNING_SUM.replace("def blocks", "def block"), "lacks the method blocks"),
+        (RUNNING_SUM.replace("own = Own", "own = Own; Own.recipe = lambda self: 'x'"), "TypeError"),
         (RUNNING_SUM.replace("Step(2)", "1 / 0"), "own.py, line 14: ZeroDivisionError"),
     ],
 )
@@ -161,3 +163,45 @@ def test_a_stage_may_not_take_the_name_of_one_of_ours(study):
     edit(study / "surgtwin.toml", "own =", "masks =")
     with pytest.raises(surgtwin.SettingsError, match="masks is a stage of surgtwin"):
         surgtwin.Study(study)
+
+
+def test_the_manuals_stage_with_state_counts_what_the_masks_show(released):
+    example = re.search(
+        r"```python\n(class TimeInView.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL
+    )
+    (released / "own.py").write_text(f"import surgtwin\n{example[1]}")
+    add_settings(released, '[stages]\nown = "own.py:TimeInView"')
+    work_through(released, ["own"], ["first"])
+    present, count = result(released, "first", "masks")["present"], result(released, "first", "own")["count"]
+    assert count.sel(instance="gallbladder")[-1] == present.sel(instance="gallbladder").sum() > 0
+
+
+@pytest.mark.parametrize(
+    ("reads", "answer", "is_refused"),
+    [
+        ("own", f"{MEAN}.cumsum('frame')", False),
+        ("own", f"{MEAN}.rolling(frame=3, center=True).mean()", True),
+        ("own", f"{MEAN} - rgb.mean()", True),
+        ("redaction", MEAN, True),
+    ],
+)
+def test_no_model_learns_from_a_stage_that_looks_ahead(toy, without_prefect, reads, answer, is_refused):
+    define(toy, answer)
+    (toy / "net.py").write_text(f"import torch\nclass Net(torch.nn.Identity):\n    reads = ['{reads}']")
+    add_settings(toy, 'epochs = 1\n[stages]\nown = "own.py:own"\n[models]\nnet = "net.py:Net"')
+    if is_refused:
+        with pytest.raises(surgtwin.InputError, match="depend on later frames"):
+            train(toy, "net")
+    else:
+        assert train(toy, "net").reads == ("own",)
+
+
+def test_a_model_that_reads_a_stage_made_from_the_masks_gets_no_counterfactual(released, without_prefect):
+    source = FUNCTION.format(reads=["scene"], answer='frames[["area"]]').replace('frames["rgb"]', "0")
+    (released / "own.py").write_text(source)
+    edit(released / "gru.py", "    def __init__", '    reads = ["twin", "own"]\n    def __init__')
+    add_settings(released, '[stages]\nown = "own.py:own"')
+    edit(released / "surgtwin.toml", "epochs = 8", "epochs = 1")
+    assert train(released, "gru", name="twin-tcn").prompts
+    assert "first: counterfactual" not in steps(released)
+    assert "made from all the masks" in steps(released, ["counterfactual"])["first: counterfactual"].reason

@@ -14,11 +14,11 @@ from support import ROOT, RunningSum
 from surgtwin.stages.base.contract import Block
 from surgtwin.stages.base.runner import Job, compute
 from surgtwin.storage_schema import StoreError
-from surgtwin.storage_schema.keys import Recipe
+from surgtwin.storage_schema.keys import ResultRecipe
 from surgtwin.storage_schema.reader import open_result
 from surgtwin.storage_schema.store import Store
 
-RECIPE = Recipe("sum", 1, "content", {}, {})
+RECIPE = ResultRecipe("sum", 1, "content", {}, {})
 TOTALS = [0, 1, 3, 6, 10, 15, 21, 28, 36]
 
 # Forks a run for each n, which is killed just before its n-th change to the file system, until one survives.
@@ -28,10 +28,10 @@ from pathlib import Path
 import surgtwin.storage_schema.draft, surgtwin.storage_schema.reader
 from support import RunningSum
 from surgtwin.stages.runner import Job, compute
-from surgtwin.storage_schema.keys import Recipe
+from surgtwin.storage_schema.keys import ResultRecipe
 from surgtwin.storage_schema.store import Store
 
-recipe = Recipe("sum", 1, "content", {}, {})
+recipe = ResultRecipe("sum", 1, "content", {}, {})
 for n in itertools.count():
     root = Path(sys.argv[1], str(n))
     root.mkdir()

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from surgtwin.storage_schema import digests
-from surgtwin.storage_schema.keys import STUDY, Address, Recipe
+from surgtwin.storage_schema.keys import STUDY, Address, ResultRecipe
 from surgtwin.storage_schema.manifest import write_manifest
 from surgtwin.storage_schema.store import Store
 
@@ -15,7 +15,7 @@ def store(tmp_path):
 
 
 def commit(store, stage, *inputs, content="one", **settings):
-    recipe = Recipe(stage, 1, content, settings, {each.stage: each.key for each in inputs})
+    recipe = ResultRecipe(stage, 1, content, settings, {each.stage: each.key for each in inputs})
     write_manifest(store.path(recipe.address), recipe, {})
     return recipe.address
 
@@ -31,7 +31,7 @@ def whole(store):
 
 def test_a_key_is_the_sha256_of_the_canonical_recipe():
     text = b'{"content":"c","inputs":{"frames":"k"},"settings":{"a":1.0,"b":"x"},"stage":"s","version":2}'
-    address = Recipe("s", 2, "c", {"b": "x", "a": 1.0}, {"frames": "k"}).address
+    address = ResultRecipe("s", 2, "c", {"b": "x", "a": 1.0}, {"frames": "k"}).address
     assert address.path == f"results/c/s-{hashlib.sha256(text).hexdigest()[:24]}.zarr"
     assert Address.parse(address.path) == address
 

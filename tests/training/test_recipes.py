@@ -24,7 +24,7 @@ def test_a_model_takes_an_optimiser_step_at_the_published_size(model):
 
 def test_dt_formers_schedule_and_decay_are_the_published_ones():
     paper = RECIPES["dt-former"]["paper"]
-    rates = [paper.schedule.rate_at(epoch / 30, []) for epoch in (0, 2.5, 5, 30)]
+    rates = [paper.schedule.learning_rate_at(epoch / 30, []) for epoch in (0, 2.5, 5, 30)]
     assert rates == pytest.approx([0, 3.125e-5, 6.25e-5, 1.25e-7])
     with torch.device("meta"):
         network = paper.architecture.build(InputShape(7, 1, 0, 10, 256, 384, 64))
@@ -47,8 +47,8 @@ def test_asformers_rate_halves_when_torchs_own_scheduler_would():
     for loss in [5, 4, 4, 6, 5, 5, 3, 4, 4, 4, 4, 4]:
         scheduler.step(loss)
         curve.append(Epoch(loss=loss, val_accuracy=None))
-        assert schedule.rate_at(0.5, curve) == optimiser.param_groups[0]["lr"]
-    assert schedule.rate_at(0.5, curve) == 5e-4 / 4
+        assert schedule.learning_rate_at(0.5, curve) == optimiser.param_groups[0]["lr"]
+    assert schedule.learning_rate_at(0.5, curve) == 5e-4 / 4
 
 
 def test_tecno_stops_three_epochs_after_its_best_but_not_before_the_twelfth():

@@ -54,7 +54,7 @@ def test_every_model_learns_the_phantom_and_is_explained(copy, model):
 def test_twin_tcn_needs_no_clicks_and_its_counterfactual_is_its_answer_without_the_instance(
     clickless_copy, monkeypatch
 ):
-    monkeypatch.setattr(sequences, "_SPELL_S", 3)
+    monkeypatch.setattr(sequences, "_PERIOD_S", 3)
     edit((root := clickless_copy) / "surgtwin.toml", "# epochs = 10", "epochs = 4")
     edit(root / "surgtwin.toml", 'model = "dt-former"', 'model = "twin-tcn"')
     reads = train(root, "twin-tcn").reads

@@ -33,7 +33,7 @@ class _BackboneTask(TrainingTask):
         return torch.cat([self.backbone(torch.tensor(np.array(rgb), device=device)) for rgb in pictures])
 
 
-class PhaseAndToolsTask(_BackboneTask):
+class TeCNOFineTuningTask(_BackboneTask):
     """Fine-tunes a backbone as TeCNO's frame model, on each frame's phase and tools.
 
     It has two linear heads, whose losses are weighted by learned uncertainties.
@@ -81,7 +81,7 @@ class PhaseAndToolsTask(_BackboneTask):
         )
 
 
-class HistoryTask(_BackboneTask):
+class LoViTFineTuningTask(_BackboneTask):
     """Fine-tunes a backbone as LoViT does, on frames from the whole operation so far.
 
     Their features feed a transformer, which is discarded after the training.

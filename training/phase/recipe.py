@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 from surgtwin.inputs.settings import ModelRecipeSettings
 from surgtwin.models.phase.network import Architecture, PhaseNetwork
 from surgtwin.training.phase.videos import TrainingVideos
-from surgtwin.training.schedule import Schedule, with_settings
+from surgtwin.training.schedule import TrainingSchedule, with_settings
 from surgtwin.training.task import TrainingTask
 
 SIZES = ("width", "depth", "heads", "kca")
@@ -21,7 +21,7 @@ class FineTuning:
 
     method: Literal["tecno", "lovit"]
     backbone: str
-    schedule: Schedule
+    schedule: TrainingSchedule
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class TrainingRecipe(ABC):
 
     name: str
     architecture: Architecture
-    schedule: Schedule
+    schedule: TrainingSchedule
     fine_tuning: FineTuning | None = None
 
     @abstractmethod

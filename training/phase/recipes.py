@@ -17,7 +17,7 @@ from surgtwin.training.phase.clip_task import ClipRecipe
 from surgtwin.training.phase.recipe import SIZES, FineTuning, TrainingRecipe
 from surgtwin.training.phase.sequence_task import SequenceRecipe
 from surgtwin.training.phase.splicing import Splicing
-from surgtwin.training.schedule import Schedule
+from surgtwin.training.schedule import TrainingSchedule
 
 _CLIP_MODELS = {
     "dt-former": DTFormerArchitecture(("masks", "depth")),
@@ -30,7 +30,7 @@ _CLIP_MODELS = {
 
 
 def _light_clips(published: DTFormerArchitecture) -> ClipRecipe:
-    schedule = Schedule(
+    schedule = TrainingSchedule(
         "adamw",
         30,
         1.5e-3,
@@ -47,7 +47,7 @@ def _light_clips(published: DTFormerArchitecture) -> ClipRecipe:
 
 def _paper_clips(published: DTFormerArchitecture) -> ClipRecipe:
     epochs, batch = (50, 24) if published.reads == ("frames",) else (30, 8)
-    schedule = Schedule(
+    schedule = TrainingSchedule(
         "adamw",
         epochs,
         5e-4 * batch / 64,
@@ -63,7 +63,7 @@ def _paper_clips(published: DTFormerArchitecture) -> ClipRecipe:
 
 
 def _light_sequences(architecture: SequenceArchitecture, learning_rate: float) -> SequenceRecipe:
-    schedule = Schedule("adamw", 20, learning_rate, final_rate=1e-5, warm_up=0.1, weight_decay=0.05)
+    schedule = TrainingSchedule("adamw", 20, learning_rate, final_rate=1e-5, warm_up=0.1, weight_decay=0.05)
     return SequenceRecipe("light", architecture, schedule, splicing=Splicing())
 
 
@@ -72,8 +72,10 @@ def _twin(architecture: TwinArchitecture) -> SequenceRecipe:
     return replace(_light_sequences(architecture, learning_rate=6e-3), splicing=Splicing(60, blurs=False))
 
 
-_RESNET = Schedule("adam", 15, 5e-4, batch=80, chunk=80, fewest_epochs=6, mixed_precision=True)
-_VIT = Schedule("sgd", 50, 3e-4, batch=8, chunk=4, final_rate=0.0, warm_up=5 / 50, mixed_precision=True)
+_RESNET = TrainingSchedule("adam", 15, 5e-4, batch=80, chunk=80, fewest_epochs=6, mixed_precision=True)
+_VIT = TrainingSchedule(
+    "sgd", 50, 3e-4, batch=8, chunk=4, final_rate=0.0, warm_up=5 / 50, mixed_precision=True
+)
 
 RECIPES: dict[str, dict[str, TrainingRecipe]] = {
     **{
@@ -85,7 +87,7 @@ RECIPES: dict[str, dict[str, TrainingRecipe]] = {
         "paper": SequenceRecipe(
             "paper",
             TeCNOArchitecture(),
-            Schedule("adam", 16, 7e-5, fewest_epochs=12),
+            TrainingSchedule("adam", 16, 7e-5, fewest_epochs=12),
             FineTuning("tecno", "timm/resnet50.a1_in1k", _RESNET),
             loss="tecno",
         ),
@@ -95,7 +97,7 @@ RECIPES: dict[str, dict[str, TrainingRecipe]] = {
         "paper": SequenceRecipe(
             "paper",
             ASFormerArchitecture(),
-            Schedule("adam", 13, 5e-4, halves_on_plateau=True, weight_decay=1e-5, shuffled=False),
+            TrainingSchedule("adam", 13, 5e-4, halves_on_plateau=True, weight_decay=1e-5, shuffled=False),
             FineTuning("lovit", "google/vit-base-patch16-224", _VIT),
         ),
     },

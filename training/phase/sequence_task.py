@@ -73,7 +73,7 @@ class SequenceTask(TrainingTask):
         (number,) = numbers
         video = self._videos.train[number % len(self._videos.train)]
         if self._splicer:
-            return self._splicer.like(video)
+            return self._splicer.spliced_operation(video)
         return {
             "feature": torch.tensor(np.array(video.frames["feature"])),
             "phase": torch.tensor(video.phase),

@@ -45,7 +45,7 @@ class Splicer:
                 self._runs[video.phase[start]].append(video.frames["feature"][start:stop])
         self.centre, self.spread = _mean_and_deviation(videos)
 
-    def like(self, video: LabelledVideo) -> Batch:
+    def spliced_operation(self, video: LabelledVideo) -> Batch:
         """Return a spliced operation with that video's order of phases, using torch's random numbers."""
         random = np.random.default_rng(int(torch.randint(2**62, ())))
         snippet = math.ceil(self._splicing.snippet_s * len(video) / (np.ptp(video.time_s) + 1))

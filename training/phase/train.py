@@ -25,19 +25,20 @@ from surgtwin.models.encoders.backbone import Backbone
 from surgtwin.models.phase.network import Architecture
 from surgtwin.models.runtime.weight_files import serialised
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.model_checks import input_signature, training_record
+from surgtwin.stages.base.model_checks import training_record
 from surgtwin.stages.base.pinned_file import PinnedFile
 from surgtwin.stages.features import FeatureSettings
 from surgtwin.storage_schema.keys import fingerprint
 from surgtwin.training import registry
 from surgtwin.training.loop import fit
-from surgtwin.training.phase.fine_tuning import HistoryTask, PhaseAndToolsTask
+from surgtwin.training.online import check_online
+from surgtwin.training.phase.fine_tuning import LoViTFineTuningTask, TeCNOFineTuningTask
 from surgtwin.training.phase.recipe import FineTuning, TrainingRecipe
 from surgtwin.training.phase.videos import LabelledVideo, TrainingVideos
 from surgtwin.training.process_group import ProcessGroup
-from surgtwin.training.schedule import Schedule
+from surgtwin.training.schedule import TrainingSchedule
 from surgtwin.training.scratch import unpack
-from surgtwin.training.split import check_split, read_labels, read_tools
+from surgtwin.training.split import check_split, read_labels, tool_presence
 from surgtwin.training.task import TrainingTask
 
 _ALONE = ProcessGroup()
@@ -54,10 +55,10 @@ def train(
     with ExitStack() as held:
         if processes.leads:
             held.enter_context(registry.reserved(study, name))
-        training = _Training(study.trying(Experiment(name, None)), folder, processes)
+        training = _Training(study.with_experiment(Experiment(name, None)), folder, processes)
         card, weights = training.learn(recipe)
-        processes.once(partial(registry.put_model, folder, card, weights, study.store.digests))
-        processes.once(partial(shutil.rmtree, training.scratch))
+        processes.on_leader(partial(registry.put_model, folder, card, weights, study.store.digests))
+        processes.on_leader(partial(shutil.rmtree, training.scratch))
     return card
 
 
@@ -68,10 +69,12 @@ class _Training:
         self._names = self._split.train + self._split.val
         if not self._split.train:
             raise SettingsError("surgtwin.toml: list the videos to learn from in [split] train.")
-        processes.once(lambda: check_split(Context(study), self._names))
-        self._labels = processes.once(lambda: read_labels(Context(study), self._names))
+        processes.on_leader(lambda: check_split(Context(study), self._names))
+        self._labels = processes.on_leader(lambda: read_labels(Context(study), self._names))
         self.scratch = study.store.work / "training" / folder.name
-        processes.once(lambda: registry.note_contents(self.scratch, map(Context(study).content, self._names)))
+        processes.on_leader(
+            lambda: registry.note_contents(self.scratch, map(Context(study).content, self._names))
+        )
 
     def learn(self, recipe: TrainingRecipe) -> tuple[PhaseCard, bytes]:
         study, backbone, fine_tuning = self._study, None, None
@@ -83,8 +86,9 @@ class _Training:
         code = study.user_module(module) if (module := architecture.record().get("name")) else None
         starts_from = [PinnedFile.at(code[0], study.store).digest, code[1]] if code else []
         results = self._compute(study, reads)
-        record = self._processes.once(lambda: training_record(Context(study), self._names, reads))
+        record = self._processes.on_leader(lambda: training_record(Context(study), self._names, reads))
         record["code"] = code and code_digest(*code)
+        self._processes.on_leader(lambda: check_online(study, results, self._names[0]))
         shape = self._shape(results, architecture)
         torch.manual_seed(recipe.schedule.seed)
         network = architecture.build(shape)
@@ -104,7 +108,6 @@ class _Training:
             reads=reads,
             shape=shape,
             phases=self._phases,
-            inputs=input_signature(context, reads),
             stand_in=results.stand_in,
             train={name: context.content(name) for name in self._split.train},
             val={name: context.content(name) for name in self._split.val},
@@ -116,20 +119,20 @@ class _Training:
 
     def _fine_tune(self, recipe: FineTuning) -> tuple[str, TrainingHistory]:
         study, reads = self._with_backbone(recipe.backbone), ("frames",)
-        start = self._processes.once(
+        start = self._processes.on_leader(
             lambda: Context(study, download=True).weights(FeatureSettings(model=recipe.backbone))
         )
         backbone, phases = Backbone(start.fetch()), len(self._phases)
-        tools = read_tools(Context(study), self._split.train) if recipe.method == "tecno" else []
+        tools = tool_presence(Context(study), self._split.train) if recipe.method == "tecno" else []
         results, form = self._compute(study, reads), ClipFormat(reads, 1, 1, backbone.side)
         videos = self._videos(results, partial(ClipInput, form=form), asdict(form))
         torch.manual_seed(recipe.schedule.seed)
         if recipe.method == "lovit":
-            task: TrainingTask = HistoryTask(backbone, videos, phases)
+            task: TrainingTask = LoViTFineTuningTask(backbone, videos, phases)
         else:
             if not tools:
                 self._say("There are no labels/NAME-tool.txt files, so the backbone learns the phases alone.")
-            task = PhaseAndToolsTask(backbone, videos, phases, tools)
+            task = TeCNOFineTuningTask(backbone, videos, phases, tools)
         about = {
             "method": recipe.method,
             "backbone": recipe.backbone,
@@ -137,15 +140,17 @@ class _Training:
             "tool_labels": fingerprint([each.tolist() for each in tools]) if tools else None,
         }
         fitted = self._fit("fine-tuning", task, recipe.schedule, results, about)
-        return self._processes.once(lambda: registry.put_backbone(self._folder, backbone.files())), fitted
+        return self._processes.on_leader(
+            lambda: registry.put_backbone(self._folder, backbone.files())
+        ), fitted
 
     def _with_backbone(self, backbone: str) -> StudyFolder:
-        return self._study.trying(Experiment(self._folder.name, None, backbone))
+        return self._study.with_experiment(Experiment(self._folder.name, None, backbone))
 
     def _compute(self, study: StudyFolder, reads: tuple[str, ...]) -> ResultSet:
         purpose = f"Training needs the {' and '.join(reads)} of every training and validation video."
-        return self._processes.once(
-            lambda: ResultSet.compute(study, stages_to_open(reads), self._names).whole(purpose)
+        return self._processes.on_leader(
+            lambda: ResultSet.compute(study, stages_to_open(reads), self._names).require_complete(purpose)
         )
 
     def _shape(self, results: ResultSet, architecture: Architecture) -> InputShape:
@@ -176,13 +181,18 @@ class _Training:
             phase = self._labels[name].phase_at(timeline["source_frame"].to_numpy())
             return LabelledVideo.mapped(files[name], timeline["time_s"].to_numpy(), phase)
 
-        self._processes.once(unpack_all)
+        self._processes.on_leader(unpack_all)
         return TrainingVideos(
             [video(name) for name in self._split.train], [video(name) for name in self._split.val]
         )
 
     def _fit(
-        self, title: str, task: TrainingTask, schedule: Schedule, results: ResultSet, about: dict[str, Any]
+        self,
+        title: str,
+        task: TrainingTask,
+        schedule: TrainingSchedule,
+        results: ResultSet,
+        about: dict[str, Any],
     ) -> TrainingHistory:
         """Fit a task, with a progress bar.
 

@@ -14,7 +14,7 @@ import torch
 from surgtwin.flows.progress import ProgressDisplay, console
 from surgtwin.flows.results import ResultSet
 from surgtwin.inputs import InputError, SettingsError, collect
-from surgtwin.inputs.cards import PROMPTER, PrompterCard, Taught, TrainingHistory
+from surgtwin.inputs.cards import PROMPTER, PrompterCard, Supervision, TrainingHistory
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import plain, shown
 from surgtwin.methods.tracking.sides import categories
@@ -30,7 +30,7 @@ from surgtwin.training.loop import fit
 from surgtwin.training.process_group import ProcessGroup
 from surgtwin.training.prompter.examples import Example, from_coco, from_video
 from surgtwin.training.prompter.task import PrompterTask, choose_views, view
-from surgtwin.training.schedule import Schedule, with_settings
+from surgtwin.training.schedule import TrainingSchedule, with_settings
 from surgtwin.training.scratch import unpack
 from surgtwin.training.split import check_split, read_tool_labels
 
@@ -81,7 +81,7 @@ def train_prompter(
     return card
 
 
-def _taught(category: str, examples: Sequence[Example]) -> Taught:
+def _taught(category: str, examples: Sequence[Example]) -> Supervision:
     is_mask = [category in each.outlined for each in examples if each.drawing and each.in_view.get(category)]
     return "labels" if not is_mask else "masks" if np.mean(is_mask) > 0.5 else "boxes"
 
@@ -99,7 +99,7 @@ def _from_videos(context: Context) -> dict[str, list[Example]]:
     files = collect(context.prompts, videos)
     prompted = [v for v, file in zip(videos, files, strict=True) if file.by_user]
     if stuck := [
-        video for video in prompted if context.is_proposed(video) and not _has_working_prompter(context)
+        video for video in prompted if context.uses_prompter(video) and not _has_working_prompter(context)
     ]:
         console.print(f"The tracks of {', '.join(stuck)} need the old prompter, and are not learnt from.")
         prompted = [video for video in prompted if video not in stuck]
@@ -114,7 +114,9 @@ def _from_videos(context: Context) -> dict[str, list[Example]]:
     unprompted = [video for video in tools if video not in prompted]
     for stages, group in ((["frames", "prompts", "masks"], prompted), (["frames"], unprompted)):
         if group:
-            results = ResultSet.compute(study, stages, group).whole("The prompter needs its training videos.")
+            results = ResultSet.compute(study, stages, group).require_complete(
+                "The prompter needs its training videos."
+            )
             examples |= {v: list(from_video(results.open(v), instances, tools.get(v))) for v in group}
     return examples
 
@@ -138,7 +140,7 @@ def _learn(
     )
     fewest, most = (math.ceil(steps * _BATCH / len(chosen)) for steps in _STEPS)
     epochs = min(max(_PASSES, fewest), most)
-    schedule = Schedule(
+    schedule = TrainingSchedule(
         "adamw",
         epochs,
         3e-3,
