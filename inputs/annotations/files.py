@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -22,8 +23,16 @@ SUFFIXES = (".json", ".xml")
 
 def read_annotations(path: Path) -> list[FrameAnnotation]:
     """Read a COCO, LabelMe, CVAT or Label Studio file, telling its format from its suffix and content."""
-    try:
+    with reading(path):
         annotations = _read(read_text(path), path.suffix.casefold() == ".xml")
+    return [replace(annotation, source=annotation.source.replace("\\", "/")) for annotation in annotations]
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn what goes wrong with an annotation file in the `with` block into an InputError that names it."""
+    try:
+        yield
     except ValidationError as error:
         raise InputError(f"{shown(path)}: {first_problem(error)}.") from None
     except (json.JSONDecodeError, ElementTree.ParseError, RecursionError) as error:
@@ -32,7 +41,6 @@ def read_annotations(path: Path) -> list[FrameAnnotation]:
         raise InputError(f"{shown(path)} has a position that lies far outside any picture.") from None
     except ValueError as problem:
         raise InputError(f"{shown(path)}: {problem}") from None
-    return [replace(annotation, source=annotation.source.replace("\\", "/")) for annotation in annotations]
 
 
 def _read(text: str, is_xml: bool) -> list[FrameAnnotation]:
@@ -55,9 +63,18 @@ def relabelled(
 
     `mapping` renames the tool's classes, and an empty name leaves one out.
     """
+    found = Counter(shape.label for annotation in annotations for shape in annotation.shapes)
+    names = matched_names(found, known, mapping)
+    return [renamed_shapes(annotation, names) for annotation in annotations]
+
+
+def matched_names(found: Counter[str], known: Sequence[str], mapping: Mapping[str, str]) -> dict[str, str]:
+    """Return the name in `known` of each class in `found`, or an empty one if `mapping` leaves it out.
+
+    `found` counts each class's shapes, for the error that is raised if a class matches no name.
+    """
     by_plain = {plain(name): name for name in (*known, "")}
     renamed = {plain(old): new for old, new in mapping.items()}
-    found = Counter(shape.label for annotation in annotations for shape in annotation.shapes)
     names = {label: renamed.get(plain(label), label or "?") for label in found}
     labels = {
         label: by_plain.get(plain(name)) if plain(name) or not name else None for label, name in names.items()
@@ -69,10 +86,10 @@ def relabelled(
             f"The study knows: {', '.join(known)}.\n"
             "Rename a class with --map CLASS=NAME, or leave it out with --map CLASS=."
         )
-    return [
-        replace(
-            annotation,
-            shapes=[replace(s, label=name) for s in annotation.shapes if (name := labels[s.label])],
-        )
-        for annotation in annotations
-    ]
+    return {label: name or "" for label, name in labels.items()}
+
+
+def renamed_shapes(annotation: FrameAnnotation, names: Mapping[str, str]) -> FrameAnnotation:
+    """Return the annotation with each shape's label looked up in `names`. An empty name drops the shape."""
+    shapes = [replace(shape, label=name) for shape in annotation.shapes if (name := names[shape.label])]
+    return replace(annotation, shapes=shapes)

@@ -1,0 +1,1 @@
+"""Reads labelled images to learn from: public datasets as they are downloaded, and users' own."""
