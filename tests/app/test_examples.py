@@ -67,4 +67,4 @@ def test_the_notebook_runs_and_shows_its_progress_in_one_output(copy, tmp_path):
     progress, table = outputs("study.run")
     assert re.search(r"\[2/2\] \w+: contact done", progress["text/plain"])
     assert table["text/plain"].count("current") == 2
-    assert "'label_map': (2, 4, 64, 64)" in outputs("DataLoader(")[0]["text/plain"]
+    assert "'label_map': (2, 4, 64, 64)" in outputs("DataLoader(")[-1]["text/plain"]

@@ -130,14 +130,14 @@ def test_an_encoder_that_fails_its_check_gives_no_concept_and_says_why(own_copy)
     assert "not surely above 0.6" in explanation.attrs["withheld"]
     assert steps(own_copy, ["concepts"])["study: concepts"].reason.startswith("Text concepts are withheld.")
     assert explanation["involved"].any()
-    assert "concepts" not in audit(load_study(own_copy), ["planted"], "test")[0].tables
+    assert "concepts" not in audit(load_study(own_copy), ["planted"], "test").audits[0].tables
 
 
 def everything_said(root):
     """The report's pages, the tables of the audit, and the concepts of `table`."""
     work_through(root, ["explanation"])
     assert write_report(load_study(root), ["planted"], root / "report") == []
-    tables = audit(load_study(root), ["planted"], "test")[0].files().values()
+    tables = audit(load_study(root), ["planted"], "test").audits[0].files().values()
     pages = [file.read_text() for file in root.glob("report/*.html")]
     return " ".join([*pages, *(table.decode() for table in tables), *package.table(root)["concept"]])
 
@@ -162,7 +162,7 @@ def test_no_instrument_is_cited_where_the_twin_does_not_show_it(own_copy, withou
     subject = ExplainedModel.compute(load_study(own_copy), "planted", [ODD])
     narrator = FrameSentences(NeuronSentences(subject), subject.open(ODD))
     assert ["hook" in " ".join(narrator.reasons(row)) for row in range(21)] == in_view
-    errors = audit(load_study(own_copy), ["planted"], "test")[0].tables["errors"]
+    errors = audit(load_study(own_copy), ["planted"], "test").audits[0].tables["errors"]
     cited = errors[errors["involved"] == "hook"].index
     assert set(cited) == {"GallbladderDissection taken for CalotTriangleDissection"}
 
@@ -200,7 +200,7 @@ def test_the_page_of_a_two_hour_operation_stays_small_and_quick(tmp_path, page):
 
 
 def test_the_audit_has_the_three_tables_with_controls_and_finds_the_cause_of_the_error(planted):
-    (found,) = audit(load_study(planted), ["planted"], "test")
+    (found,) = audit(load_study(planted), ["planted"], "test").audits
     tables = found.tables
     assert [len(tables[name]) for name in ("concepts", "selection", "sequence")] == [3, 4, 5]
     assert tables["concepts"].loc["words", "unique concepts"] == 2

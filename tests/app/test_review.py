@@ -133,7 +133,7 @@ def test_a_change_made_meanwhile_is_kept_and_the_merged_prompts_are_tracked(serv
     expect(page.locator("#clock")).to_have_text("00:01 · frame 4")
     with page.expect_response(lambda response: "/api/depth" in response.url) as answer:
         page.get_by_label("Depth").check()
-    shown = np.asarray(Image.open(io.BytesIO(answer.value.body())).convert("L"))
+    shown = np.asarray(Image.open(io.BytesIO(page.request.fetch(answer.value.request).body())).convert("L"))
     assert (
         np.corrcoef(shown.flat, result(root, "unseen", "depth")["disparity"][1].to_numpy().flat)[0, 1] > 0.95
     )

@@ -56,7 +56,7 @@ def test_what_a_run_would_compute_again_is_marked_with_its_reason(study):
         tree = surgtwin.open(study, "a")
     assert {name: child.attrs.get("stale") for name, child in tree.children.items()} == {
         "frames": None,
-        "prompts": "There is no prompts/a.csv yet.",
+        "prompts": "There is no prompts/a.csv yet. Click on the instruments in `surgtwin review STUDY`.",
     }
     edit(study / "surgtwin.toml", "1", "2")
     with pytest.warns(match="fps changed from 1.0 to 2.0"):

@@ -24,7 +24,7 @@ from surgtwin.stages.base.registry import load_study
 # A run's scheduler shares its process with Prefect, and so may be slow to answer just as the run ends.
 SLOW_SCHEDULER = """
 import asyncio, threading
-from surgtwin.flows.cluster import local_cluster
+from surgtwin.flows.scheduling.cluster import local_cluster
 
 async def slow_answer(**heartbeat):
     heard.set()

@@ -45,7 +45,7 @@ CRASHING_RUN = """
 import os, signal
 from surgtwin.cli import main
 from surgtwin.stages.frames import Frames
-from surgtwin.stages.graph import STAGES
+import surgtwin.stages.frames
 
 class Crashing(Frames):
     def blocks(self, *arguments):
@@ -53,7 +53,7 @@ class Crashing(Frames):
             os.kill(os.getpid(), signal.SIGKILL)
         return super().blocks(*arguments)
 
-STAGES["frames"] = Crashing
+surgtwin.stages.frames.Frames = Crashing
 main()
 """
 

@@ -72,7 +72,9 @@ def test_a_setting_makes_stale_exactly_what_depends_on_it_and_says_why(copy, old
     edit(copy / "surgtwin.toml", old, new)
     found = outdated(copy)
     assert found.keys() == of_both(*stale, "explanation")
-    assert {step.state for step in found.values()} == {"stale"}
+    # A model is refused where it would misread the frames, and what follows from it then waits.
+    refused = of_both(*PHASE, "explanation") if "longest_side" in new else set()
+    assert {name for name, step in found.items() if step.state != "stale"} == refused
     assert found[first].reason == reason
 
 

@@ -23,9 +23,9 @@ READ_ALL = """
 import resource, sys, time
 from pathlib import Path
 from surgtwin.inputs import InputError
-from surgtwin.inputs.concept_list import read_concepts
+from surgtwin.inputs.concepts.lists import read_concepts
 from surgtwin.inputs.labels.rows import PhaseFile
-from surgtwin.inputs.recording import Recording
+from surgtwin.inputs.video.recording import Recording
 
 resource.setrlimit(resource.RLIMIT_DATA, (10**9, 10**9))
 for path in sorted(Path(sys.argv[1]).iterdir()):

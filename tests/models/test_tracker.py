@@ -233,7 +233,7 @@ def test_the_network_never_reads_a_value_back_from_its_device(sam_folder, views)
     (features,) = network.encode([views[0].rgb])
     prompted = network.decode(features, network.without_memory(features), ONE_POINT)
     (memory,), (pointer,) = network.memorise(features, prompted, prompted=True)
-    tracks = [TrackMemory(0, 0, 0, [memory] * age, [pointer] * age) for age in (1, 2, 3)]
+    tracks = [TrackMemory(0, [memory] * age, [pointer] * age) for age in (1, 2, 3)]
     followed = network.decode(features, network.recall(features, tracks, 3))
     assert network.memorise(features, followed, prompted=False)[0].shape == (3, 1024, 64)
 

@@ -27,7 +27,7 @@ import itertools, os, signal, sys
 from pathlib import Path
 import surgtwin.storage_schema.draft, surgtwin.storage_schema.reader
 from support import RunningSum
-from surgtwin.stages.runner import Job, compute
+from surgtwin.stages.base.runner import Job, compute
 from surgtwin.storage_schema.keys import ResultRecipe
 from surgtwin.storage_schema.store import Store
 
