@@ -30,7 +30,7 @@ benchmark: install
 	$(BIN)/python benchmarks/pipeline.py
 	$(BIN)/python benchmarks/fleet.py
 	$(BIN)/python benchmarks/paper_size.py
-	$(BIN)/python benchmarks/prompter.py
+	$(BIN)/python benchmarks/twin.py
 	$(BIN)/python benchmarks/explanations.py
 	$(BIN)/python benchmarks/robustness.py
 	$(BIN)/python benchmarks/redaction.py

@@ -11,12 +11,15 @@ from surgtwin.evaluation.robustness.measure import measure
 from surgtwin.evaluation.robustness.tables import RobustnessTables
 from surgtwin.evaluation.scoring.protocol import Protocol
 from surgtwin.evaluation.scoring.tables import ScoreTables
+from surgtwin.evaluation.twin.measure import measure_twin
+from surgtwin.evaluation.twin.tables import TwinTables
+from surgtwin.evaluation.twin.truth import DrawnMasks
 from surgtwin.inputs import SettingsError
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.methods.imaging.corruptions import SEVERITIES
 from surgtwin.outputs.folder import OutputFolder
 
-Evaluation = ScoreTables | RobustnessTables | ExplanationAudits
+Evaluation = ScoreTables | RobustnessTables | ExplanationAudits | TwinTables
 """Each has `figures`, `caption`, `notes`, `problems` and `as_json`."""
 
 
@@ -29,14 +32,19 @@ def evaluate(
     *,
     explanations: bool,
     robustness: bool,
+    twin: DrawnMasks | None,
     corruptions: Sequence[str],
     severities: Sequence[int],
     first: int | None,
 ) -> Evaluation:
-    """Score the models, or test their robustness or their explanations, and write the tables to `folder`."""
+    """Score the models, their robustness or explanations, or the twin. Write the tables to `folder`."""
     robustness = robustness or bool(corruptions or severities or first)
-    if explanations and robustness:
-        raise SettingsError("Ask for --explanations or for --robustness, one at a time.")
+    if explanations + robustness + bool(twin) > 1:
+        raise SettingsError("Ask for --explanations, --robustness or --twin, one at a time.")
+    if twin:
+        checked = measure_twin(study, split, twin)
+        OutputFolder(folder, "twin", study.store).replace(checked.files())
+        return checked
     if explanations:
         audits = comparison.audit(study, models or [study.settings.phase.model], split)
         for audit in audits.audits:

@@ -146,6 +146,10 @@ class Study:
         corruptions: Names | None = None,
         severities: int | Iterable[int] = (),
         first: int | None = None,
+        twin: bool = False,
+        masks: Paths = (),
+        map: Mapping[str, str] | None = None,
+        numbering_fps: float | None = None,
         relaxed: Relaxed | None = None,
         average: Average | None = None,
         absent: Absent = "skip",
@@ -154,7 +158,9 @@ class Study:
         """Do what `evaluate` does, and return all the tables that it writes to `out`."""
         folder, protocol = self._folder, Protocol.choose(relaxed, average, absent)
         from surgtwin.evaluate import evaluate
+        from surgtwin.evaluation.twin.truth import DrawnMasks
 
+        files = as_paths(masks)
         return evaluate(
             folder,
             as_names("models", models),
@@ -163,6 +169,7 @@ class Study:
             _path(out) or self.root / "evaluation",
             explanations=explanations,
             robustness=robustness,
+            twin=DrawnMasks(folder, files, map or {}, numbering_fps) if twin or files else None,
             corruptions=as_names("corruptions", corruptions),
             severities=list(severities) if isinstance(severities, Iterable) else [severities],
             first=first,

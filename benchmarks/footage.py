@@ -11,9 +11,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from surgtwin.demo.operation import Operation
-from surgtwin.demo.phantom import Phantom
+from surgtwin.methods.tracking.identity import IdentityTracker
 from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
+from surgtwin.methods.tracking.state import State
+from surgtwin.models.sam2.network import Sam2
+from surgtwin.models.sam2.segmenter import Sam2Segmenter
 
 VIDEOS = [f"video{number:02}" for number in range(1, 6)]
 """Those of `cholec80-five`."""
@@ -34,6 +36,11 @@ def data() -> Path:
 
 def surgtwin(*arguments: str | Path) -> str:
     return subprocess.check_output([sys.executable, "-P", "-m", "surgtwin", *arguments], text=True)
+
+
+def tracker_of(network: Sam2, instances: int, state: State | None = None) -> IdentityTracker:
+    """The default tracker. The first instance is an organ, and the others are instruments."""
+    return IdentityTracker(Sam2Segmenter(network), {f"thing{n}": n > 0 for n in range(instances)}, state)
 
 
 def box_and_click(mask: np.ndarray) -> Prompt:
@@ -68,21 +75,3 @@ def endoscapes() -> Footage:
     return Footage(
         [PromptedImage(np.asarray(Image.open(f)), n, prompts.get(n, {})) for n, f in enumerate(files)], masks
     )
-
-
-def phantom(seed: int = 4) -> Footage:
-    """As in the demo: a prompt when an instance appears, and `gone` when it has left."""
-    rendered = Phantom(Operation(seed))
-    moments, truth, before = [], {}, {}
-    for n in range(rendered.operation.duration_s):
-        view = rendered.view(n)
-        masks = {
-            number - 1: view.label_map == number for number in np.unique(view.label_map).tolist() if number
-        }
-        changed = masks.keys() ^ before.keys()
-        moments.append(
-            PromptedImage(view.rgb, n, {i: box_and_click(masks[i]) if i in masks else None for i in changed})
-        )
-        truth |= {(n, instance): mask for instance, mask in masks.items()}
-        before = masks
-    return Footage(moments, truth)

@@ -58,7 +58,7 @@ def evaluate(
         if stand_in := results.stand_in or card.stand_in:
             notes.append(f"{model} rests on a stand-in: {stand_in}")
         if reads_masks(context, card.reads):
-            notes.append(f"{model} reads masks. {_prompting(context, videos)}")
+            notes.append(f"{model} reads masks. {prompting_note(context, videos)}")
         if why_out_of_date(context, card):
             notes.append(f"{model} is out of date. `surgtwin status` says why.")
         if card.imported:
@@ -97,14 +97,18 @@ def _check_fair(context: Context, card: PhaseCard, videos: Sequence[str], part: 
     unfair = ("train", "val") if part == "test" else ("train",)
     if leaked := [video for video in videos if part_of_training(context, card, video) in unfair]:
         raise InputError(f"Its training used {', '.join(leaked)}. {_REMEDY}")
-    proposed = [
-        video for video in videos if reads_masks(context, card.reads) and context.uses_prompter(video)
-    ]
+    if reads_masks(context, card.reads):
+        check_prompter_fair(context, videos)
+
+
+def check_prompter_fair(context: Context, videos: Sequence[str]) -> None:
+    """Raise if the prompter has a say in a video that it has learnt from."""
+    proposed = filter(context.uses_prompter, videos)
     if leaked := [video for video in proposed if part_of_training(context, context.prompter, video)]:
         raise InputError(f"The prompter has learnt from {', '.join(leaked)}. {_REMEDY}")
 
 
-def _prompting(context: Context, videos: Sequence[str]) -> str:
+def prompting_note(context: Context, videos: Sequence[str]) -> str:
     """Return a note on how many of the videos had users' prompts.
 
     A user's prompt tells the twin when an instrument appears, which a model of pixels has to find out.

@@ -152,6 +152,10 @@ class PrompterCard(ModelCard):
     """The digest of `[prompter] model`."""
     taught: dict[str, Supervision]
     """The categories that it knows, in the order of its outputs."""
+    outlined: dict[str, tuple[str, ...]] = {}
+    """The outliner's outputs in order, each with the categories that it covers. Empty if there is none."""
+    segmenter: str | None = None
+    """The digest of `[masks] model`, whose features the outliner reads."""
     examples: dict[str, int]
     """How many pictures showed each."""
     example_files: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """`surgtwin.toml`. Each stage adds a section of its own to those here."""
 
+import re
 import textwrap
 import tomllib
 from collections import Counter
@@ -23,6 +24,10 @@ from surgtwin.inputs.limits import LEAST_FPS, MOST_FPS
 from surgtwin.inputs.text import plain, read_text, unknown
 
 MODEL_NAME = r"^\w[\w.-]*$"
+_INSTRUMENT_WORDS = (
+    "applier|aspirator|bipolar|cannula|cautery|clipper|dissector|driver|forceps|grasper|holder|hook|instrument|"
+    "irrigator|knife|probe|retractor|scalpel|scissors|sealer|shears|snare|spatula|stapler|suction|tool"
+)
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Rate = Annotated[float, Field(ge=LEAST_FPS, le=MOST_FPS, strict=True)]
@@ -82,7 +87,20 @@ class Procedure(Section):
         min_length=1,
         max_length=255,
     )
+    instruments: tuple[Name, ...] | None = None
     phases: tuple[Name, ...] = Field(default=CHOLEC80, min_length=2)
+
+    def is_instrument(self, instance: str) -> bool:
+        """Say whether an instance is a rigid instrument: as `instruments` lists it, or else by its name."""
+        if self.instruments is None:
+            return bool(re.search(_INSTRUMENT_WORDS, plain(instance)))
+        return instance in self.instruments
+
+    @model_validator(mode="after")
+    def _instruments_are_instances(self) -> Self:
+        if strangers := [name for name in self.instruments or () if name not in self.instances]:
+            raise ValueError(unknown("instance", strangers[0], self.instances).removesuffix("."))
+        return self
 
     @field_validator("instances", "phases")
     @classmethod

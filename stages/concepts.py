@@ -28,8 +28,7 @@ from surgtwin.stages.base.contract import Block, Stage, StepId
 from surgtwin.stages.base.pinned_file import PinnedFile
 from surgtwin.stages.embeddings import Embeddings
 from surgtwin.stages.phase import NEURON
-from surgtwin.stages.prompts import INSTANCE
-from surgtwin.storage_schema.arrays import TEXT, Array, Values, labels
+from surgtwin.storage_schema.arrays import INSTANCE, TEXT, Array, Values, labels
 from surgtwin.storage_schema.keys import fingerprint
 
 _FIGURES = ("value", "low", "high")

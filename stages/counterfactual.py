@@ -12,8 +12,7 @@ from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Cost, Stage, StepId, copied_coordinates
 from surgtwin.stages.base.model_checks import reads_masks
 from surgtwin.stages.phase import PHASE, Phase
-from surgtwin.stages.prompts import INSTANCE
-from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
+from surgtwin.storage_schema.arrays import INSTANCE, TIMELINE, Array, Values
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,7 @@ from surgtwin.methods.tracking.sides import categories
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Stage, StepId, copied_coordinates
 from surgtwin.stages.phase import NEURON
-from surgtwin.stages.prompts import INSTANCE
-from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values
+from surgtwin.storage_schema.arrays import INSTANCE, TEXT, TIMELINE, Array, Values
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -6,28 +6,31 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from surgtwin.inputs import InputError
 from surgtwin.inputs.settings import ModelSettings, Name, Precision, Profile
 from surgtwin.methods.coordinates import Inputs, content_fractions, source_size
 from surgtwin.methods.time_series import spans, stack
+from surgtwin.methods.tracking.identity import IdentityTracker
+from surgtwin.methods.tracking.pose import pose_of
 from surgtwin.methods.tracking.schedule import PromptSchedule
 from surgtwin.methods.tracking.tracker import Tracker
 from surgtwin.models.sam2.profile import PROFILES
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.contract import GPU_BLOCK, Block, Cost, Stage, copied_coordinates
+from surgtwin.stages.base.contract import GPU_BLOCK, Block, Cost, Stage, StepId, copied_coordinates
 from surgtwin.stages.base.weights import Weights
 from surgtwin.stages.frames import Frames
-from surgtwin.stages.prompts import INSTANCE
-from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
+from surgtwin.storage_schema.arrays import GRID, INSTANCE, TEXT, TIMELINE, Array, Values, labels
 from surgtwin.storage_schema.keys import fingerprint
 
 if TYPE_CHECKING:
     from surgtwin.models.sam2.network import Sam2
 
 _BLOCK = {"fast": 16, "reference": 2}
+_POSE_ROWS = 160
 
 _WAYPOINT_S = 120
 _WAYPOINT_BYTES_PER_S = 20_000
@@ -40,27 +43,32 @@ class MaskSettings(ModelSettings):
     template = """
     model = "facebook/sam2.1-hiera-tiny"
     profile = "fast"          # 512 px; or "reference": 1024 px, as published
+    # tracker = "identity"    # one name for each object; or "stock": each track on its own, as published
     # precision = "auto"      # bfloat16 where the device has it; or "float32", "bfloat16"
     """
     may_be_file = True
 
     model: Name = "facebook/sam2.1-hiera-tiny"
     profile: Profile = "fast"
+    tracker: Literal["identity", "stock"] = "identity"
     precision: Precision = "auto"
 
 
 @dataclass(frozen=True)
 class Masks(Stage):
-    """Tracks each prompted instance through a video with SAM 2."""
+    """Tracks each instance through a video, from the user's prompts and the prompter's detections."""
 
     weights: Weights
     profile: str
     precision: str
+    tracker: str
     instances: tuple[str, ...]
+    instruments: tuple[str, ...]
 
     name = "masks"
     uses_gpu = True
-    version = 3
+    version = 4
+    alike_versions = (3,)
     reads = ("frames", "prompts")
     settings = MaskSettings
     arrays = (
@@ -75,6 +83,15 @@ class Masks(Stage):
         Array("overlap", ("frame", "instance"), "float32", "Largest IoU with another, before sharing out"),
         Array("prompted_by", ("frame", "instance"), "str", "user or prompter, where a track was started"),
         Array("proposed_at", ("frame", "instance", "axis"), "float32", "The prompter's point; or NaN", "px"),
+        Array("tip", ("frame", "instance", "axis"), "float32", "An instrument's tip; or NaN", "px"),
+        Array("direction", ("frame", "instance", "axis"), "float32", "Its axis towards the tip, of length 1"),
+        Array(
+            "unnamed",
+            ("frame", "y", "x"),
+            "bool",
+            "Instruments that match no instance",
+            pictures_per_file=256,
+        ),
         labels("axis", "x or y"),
         INSTANCE,
         *TIMELINE,
@@ -82,9 +99,22 @@ class Masks(Stage):
     )
 
     @classmethod
+    def needs(cls, context: Context, video: str) -> dict[str, StepId]:
+        return {
+            stage: StepId(stage, video)
+            for stage in (*cls.reads, *["sightings"] * context.uses_prompter(video))
+        }
+
+    @classmethod
     def configure(cls, context: Context, video: str) -> Self:
-        settings, instances = context.settings.of(MaskSettings), context.settings.procedure.instances
-        return cls(context.weights(settings), settings.profile, settings.precision, instances)
+        settings, procedure = context.settings.of(MaskSettings), context.settings.procedure
+        if settings.tracker == "stock" and video and context.prompts(video).hands_over:
+            raise InputError(
+                '[masks] tracker = "stock" follows your prompts alone. Delete the rows of kind auto.'
+            )
+        instruments = tuple(filter(procedure.is_instrument, procedure.instances))
+        weights, instances = context.weights(settings), procedure.instances
+        return cls(weights, settings.profile, settings.precision, settings.tracker, instances, instruments)
 
     @classmethod
     def input_signature(cls, context: Context) -> dict[str, Any]:
@@ -104,7 +134,9 @@ class Masks(Stage):
             "weights": self.weights.digest,
             "profile": self.profile,
             "precision": self.precision,
+            "tracker": self.tracker,
             "instances": list(self.instances),
+            "instruments": list(self.instruments),
         }
 
     def header(self, inputs: Inputs) -> Values:
@@ -114,9 +146,13 @@ class Masks(Stage):
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         from surgtwin.models.sam2.segmenter import Sam2Segmenter
 
-        frames, schedule, network = inputs["frames"], PromptSchedule(inputs["prompts"]), self.network
+        frames, schedule, network = inputs["frames"], _schedule(inputs), self.network
         time_s, size = frames["time_s"].to_numpy(), np.array(source_size(frames), np.float32)
-        tracker = Tracker(Sam2Segmenter(network), len(self.instances), state)
+        kinds = {name: name in self.instruments for name in self.instances}
+        segmenter, is_stock = Sam2Segmenter(network), self.tracker == "stock"
+        tracker = (
+            Tracker(segmenter, len(kinds), state) if is_stock else IdentityTracker(segmenter, kinds, state)
+        )
         boxes = content_fractions(frames)
         length = GPU_BLOCK if network.placement.device.type == "cuda" else _BLOCK[self.profile]
         is_clean = "corruption" not in frames.attrs  # Other waypoints would displace the clean video's.
@@ -125,6 +161,9 @@ class Masks(Stage):
             images = [image for row, rgb in pictures for image in schedule.images(row, rgb, boxes[row])]
             values = stack(frame._asdict() for frame in tracker.track(images))
             values["proposed_at"] *= size
+            values |= stack(
+                _poses(mask, kinds, box, size) for mask, box in zip(values["mask"], boxes[span], strict=True)
+            )
             origins = [
                 np.array([schedule.by_user(row) for row in span]),
                 np.isfinite(values["proposed_at"][..., 0]),
@@ -134,7 +173,7 @@ class Masks(Stage):
             yield Block(values, state, is_clean and _is_waypoint(time_s, span, state))
 
     def past(self, inputs: Inputs, row: int) -> str:
-        prompts = PromptSchedule(inputs["prompts"]).past(row)
+        prompts = _schedule(inputs).past(row)
         return fingerprint([self.version, self.recipe(), inputs["frames"].attrs["key"], prompts])
 
     def attributes(self) -> dict[str, str]:
@@ -147,6 +186,24 @@ class Masks(Stage):
     def network(self) -> Sam2:
         """Return SAM 2, which is loaded on first use and stays loaded for the next video."""
         return _load(self.weights, self.profile, self.precision)
+
+
+def _schedule(inputs: Inputs) -> PromptSchedule:
+    return PromptSchedule(inputs["prompts"], inputs.get("sightings"))
+
+
+def _poses(
+    masks: np.ndarray, is_instrument: dict[str, bool], content: np.ndarray, size: np.ndarray
+) -> Values:
+    """Return each instrument's tip and direction in source pixels, from (instances, height, width) masks."""
+    step = max(1, masks.shape[1] // _POSE_ROWS)
+    tip, direction = np.full((2, len(masks), 2), np.nan, np.float32)
+    for n, (mask, has_tip) in enumerate(zip(masks[:, ::step, ::step], is_instrument.values(), strict=True)):
+        if has_tip and mask.any():
+            pose = pose_of(mask, content)
+            tip[n], along = pose.tip * size - 0.5, (pose.tip - pose.shaft) * size
+            direction[n] = along / np.hypot(*along)
+    return {"tip": tip, "direction": direction}
 
 
 def _is_waypoint(time_s: np.ndarray, span: range, state: Values) -> bool:

@@ -13,16 +13,14 @@ import numpy as np
 from surgtwin.inputs.prompts.file import AXES, PromptFile, prompts_digest
 from surgtwin.inputs.text import shown
 from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.detection.spots import PARTS, SURE, count_in_view
 from surgtwin.methods.tracking.sides import categories
-from surgtwin.methods.tracking.spots import PARTS, SURE, count_in_view
 from surgtwin.stages.base import Waiting
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Stage, StepId, copied_coordinates
 from surgtwin.stages.frames import CHANNEL, PICTURES_PER_BLOCK, Sampler
 from surgtwin.stages.sightings import CATEGORY, PART, Sightings, spot_labels, spot_shape
-from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
-
-INSTANCE = labels("instance", "Anatomy or instrument")
+from surgtwin.storage_schema.arrays import GRID, INSTANCE, TEXT, TIMELINE, Array, Values, labels
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Prompts(Stage):
         Array(
             "proposal", ("frame", "category", "rank", "part"), "float32", "An object in view; or NaN", "px"
         ),
-        Array("sure", ("frame", "category", "rank"), "bool", "Whether the proposal may start a track"),
+        Array("sure", ("frame", "category", "rank"), "bool", "Whether the prompter is sure of it"),
         labels("axis", "Column of the prompts file"),
         CATEGORY,
         PART,
@@ -136,18 +134,20 @@ class Prompts(Stage):
     def _proposing(self, instance: str, counts: np.ndarray, mark_rows: np.ndarray) -> np.ndarray:
         """Return (frames,) bool: whether the prompter may start or end the track of an instance.
 
-        It may from an `auto` mark on, or throughout a video without marks. A user's `gone` suspends that
-        until the number of detections changes.
+        It may throughout a video without marks, from an `auto` mark on, and after the user's prompt of it.
+        `gone` suspends that until the next prompt or, after `auto`, until the number of detections changes.
         """
-        rows = np.arange(len(counts))
-        handed_over, overruled = np.full(len(rows), not self.file.marks), np.zeros(len(rows), bool)
+        handed_over, prompted, overruled = np.zeros((3, len(counts)), bool)
+        handed_over[:] = not self.file.marks
         run = np.cumsum(np.diff(counts, prepend=0) != 0)
-        for mark, row in zip(self.file.marks, mark_rows, strict=True):
-            if mark.instance in (instance, "") and row < len(rows):
-                handed_over[row:] |= mark.kind == "auto"
-                if mark.kind == "gone":
-                    overruled[row:] |= run[row:] == run[row]
-        return handed_over & ~overruled
+        for row, mark in sorted(zip(mark_rows, self.file.marks, strict=True)):
+            if mark.instance in (instance, "") and row < len(counts):
+                if mark.kind == "auto":
+                    handed_over[row:] = True
+                else:
+                    prompted[row:] = mark.kind != "gone"
+                    overruled[row:] = (mark.kind == "gone") & (run[row:] == run[row])
+        return prompted | (handed_over & ~overruled)
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         sampler, pictures = self.sampler, self._placed[0][start:]

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from surgtwin.methods.coordinates import Inputs, content_fractions, source_size
+from surgtwin.methods.imaging.content_box import window
 from surgtwin.methods.time_series import runs, spans
-from surgtwin.methods.tracking.matching import touches
 from surgtwin.methods.tracking.sides import categories
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Stage, StepId, copied_coordinates
-from surgtwin.stages.prompts import INSTANCE
-from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
+from surgtwin.storage_schema.arrays import INSTANCE, TEXT, TIMELINE, Array, Values, labels
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -28,7 +27,11 @@ CHECKS = {
     "missed": "is seen by the prompter, but not tracked there",
 }
 
+UNNAMED = "unnamed"
+"""The check that is of no instance."""
+
 _BLOCK = 1024
+_NEAR = 0.03
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,11 @@ class Quality(Stage):
 
     name = "quality"
     is_minor = True
-    version = 1
+    version = 2
     reads = ("frames", "masks", "scene")
     arrays = (
         Array("suspicion", ("frame", "instance", "check"), "float32", "From 0, for none, to 1"),
+        Array(UNNAMED, ("frame",), "float32", "The same for an instrument that matches no instance"),
         labels("check", "What seems wrong"),
         INSTANCE,
         *TIMELINE,
@@ -65,7 +69,10 @@ class Quality(Stage):
         for span in spans(start, len(boxes), _BLOCK):
             of_prompter = np.stack([disagreement.at(row) for row in span], axis=1)
             checks = (*(check[span] for check in of_masks), *of_prompter)
-            yield Block({"suspicion": np.stack(checks, axis=2, dtype=np.float32)})
+            unnamed = _ramp(np.array([masks["unnamed"][row].to_numpy().mean() for row in span]), 0.005, 0.03)
+            yield Block(
+                {"suspicion": np.stack(checks, axis=2, dtype=np.float32), UNNAMED: unnamed.astype(np.float32)}
+            )
 
 
 class _Disagreement:
@@ -90,11 +97,16 @@ class _Disagreement:
                 self._probability[row, column], self._point[row, column], strict=True
             ):
                 if (suspicion := _ramp(probability, 0.7, 1)) and not any(
-                    touches(mask[n], point) for n in tracked
+                    _touches(mask[n], point) for n in tracked
                 ):
                     blamed = next((n for n in members if n not in tracked), members[0])
                     missed[blamed] = max(missed[blamed], suspicion)
         return checks
+
+
+def _touches(mask: np.ndarray, point: np.ndarray) -> bool:
+    """Say whether a (height, width) mask lies at or just beside a point, in fractions of the picture."""
+    return bool(mask[window(np.r_[point - _NEAR, point + _NEAR].clip(0, 1), mask.shape)].any())
 
 
 def _jump(area: np.ndarray, centre: np.ndarray) -> np.ndarray:
@@ -115,7 +127,13 @@ class SuspectInterval(NamedTuple):
     """Where it begins, which is where a prompt would mend it."""
     frames: int
     instance: str
+    """Empty for an unnamed instrument."""
     check: str
+
+    @property
+    def says(self) -> str:
+        """Return what is wrong, as the words that follow the instance's name."""
+        return CHECKS.get(self.check, "An instrument matches no track. Mark it to name it")
 
 
 def suspects(quality: xr.Dataset) -> list[SuspectInterval]:
@@ -125,9 +143,11 @@ def suspects(quality: xr.Dataset) -> list[SuspectInterval]:
     """
     suspicion, found = quality["suspicion"].to_numpy(), []
     instances, checks = (quality[name].to_numpy().tolist() for name in ("instance", "check"))
-    for instance, check in np.argwhere(suspicion.any(0)):
-        values = suspicion[:, instance, check]
+    series = [(instances[n], checks[k], suspicion[:, n, k]) for n, k in np.argwhere(suspicion.any(0))]
+    if UNNAMED in quality:  # A result of 0.1.0 lacks it.
+        series.append(("", UNNAMED, quality[UNNAMED].to_numpy()))
+    for instance, check, values in series:
         for first, stop in runs(values > 0):
             weight = float(values[first:stop].mean() * (1 + np.log(stop - first)))
-            found.append(SuspectInterval(weight, first, stop - first, instances[instance], checks[check]))
+            found.append(SuspectInterval(weight, first, stop - first, instance, check))
     return sorted(found, reverse=True)

@@ -9,8 +9,7 @@ from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.time_series import spans
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Stage, copied_coordinates
-from surgtwin.stages.prompts import INSTANCE
-from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
+from surgtwin.storage_schema.arrays import INSTANCE, TIMELINE, Array, Values
 
 _BLOCK = 1024
 _POINTS = 96

@@ -8,8 +8,7 @@ import numpy as np
 from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.time_series import spans, stack
 from surgtwin.stages.base.contract import Block, Stage, copied_coordinates
-from surgtwin.stages.prompts import INSTANCE
-from surgtwin.storage_schema.arrays import TIMELINE, Array, Values, labels
+from surgtwin.storage_schema.arrays import INSTANCE, TIMELINE, Array, Values, labels
 
 _BLOCK = 1024
 _ROWS = 120

@@ -13,21 +13,24 @@ from surgtwin.inputs import InputError
 from surgtwin.inputs.cards import PROMPTER, Supervision
 from surgtwin.inputs.settings import ModelSettings, Name, Precision
 from surgtwin.methods.coordinates import Inputs, content_fractions
+from surgtwin.methods.detection.spots import PARTS
 from surgtwin.methods.imaging.colours import restored
-from surgtwin.methods.imaging.content_box import square
-from surgtwin.methods.time_series import spans
+from surgtwin.methods.imaging.content_box import window
+from surgtwin.methods.time_series import spans, stack
 from surgtwin.methods.tracking.sides import categories
-from surgtwin.methods.tracking.spots import PARTS, SIDE, find_spots
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Cost, Stage, copied_coordinates
 from surgtwin.stages.base.pinned_file import PinnedFile
 from surgtwin.stages.base.weights import Weights
-from surgtwin.storage_schema.arrays import TEXT, TIMELINE, Array, Values, labels
+from surgtwin.stages.masks import MaskSettings
+from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
 
 if TYPE_CHECKING:
-    from surgtwin.models.prompter.network import Prompter
+    from surgtwin.models.prompter.prompter import FoundObjects, Prompter
 
-_BLOCK = 128
+_BLOCK = 64
+_SPARE_OBJECTS = 2
+"""A frame has room for one object for each instance, and for this many more."""
 
 CATEGORY = labels("category", "An instance, or instances that differ only in their side")
 PART = labels("part", "A point on the object, and a box around it")
@@ -38,9 +41,10 @@ class PrompterSettings(ModelSettings):
 
     section = "prompter"
     template = """
-    # model = "facebook/dinov2-small"   # the DINOv2 whose patches the prompter learns on
+    # model = "facebook/dinov2-small"   # the DINOv2 whose patches the prompter learns on; or its .pth file
     # precision = "auto"
     """
+    may_be_file = True
 
     model: Name = "facebook/dinov2-small"
     precision: Precision = "auto"
@@ -48,27 +52,37 @@ class PrompterSettings(ModelSettings):
 
 @dataclass(frozen=True)
 class Sightings(Stage):
-    """Detects each category of instance in each frame, with the trained prompter."""
+    """Finds the objects in each frame with the trained prompter, and says what each may be."""
 
     encoder: Weights
+    segmenter: Weights
     precision: str
-    head: PinnedFile
-    taught: dict[str, Supervision]
-    """The categories that the head knows, in the order of its outputs."""
+    weights: PinnedFile
+    taught: tuple[tuple[str, Supervision], ...]
+    outlined: tuple[tuple[str, tuple[str, ...]], ...]
+    """Both as in the prompter's card."""
     instances: tuple[str, ...]
 
     name = "sightings"
     is_minor = True
     uses_gpu = True
-    version = 2
+    version = 3
     reads = ("frames",)
     settings = PrompterSettings
     arrays = (
+        Array("outline", ("frame", "y", "x"), "uint8", "0, or 1 + the pixel's object", pictures_per_file=256),
+        Array("logit", ("frame", "object", "category"), "float32", "Its log-odds; NaN without examples"),
+        Array(
+            "token", ("frame", "object", "feature"), "float32", "SAM 2's mask token; zero if there is none"
+        ),
+        Array("point", ("frame", "object", "axis"), "float32", "A point on it; NaN if there is none", "px"),
         Array("probability", ("frame", "category", "rank"), "float32", "Surest first; NaN without examples"),
         Array("spot", ("frame", "category", "rank", "part"), "float32", "Where; NaN if not known", "px"),
+        labels("axis", "x or y"),
         CATEGORY,
         PART,
         *TIMELINE,
+        *GRID,
     )
 
     @classmethod
@@ -78,61 +92,108 @@ class Sightings(Stage):
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
         card, settings = context.prompter, context.settings.of(PrompterSettings)
-        encoder = context.weights(settings)
-        if card.encoder != encoder.digest:
-            raise InputError(
-                f"models/{PROMPTER} was trained with another [prompter] model. "
-                "Restore the setting, or train the prompter again."
-            )
-        head = context.pinned(context.study.model_folder(PROMPTER) / card.weights)
-        return cls(encoder, settings.precision, head, card.taught, context.settings.procedure.instances)
+        encoder, segmenter = context.weights(settings), context.weights(context.settings.of(MaskSettings))
+        for section, then, now in (("prompter", card.encoder, encoder), ("masks", card.segmenter, segmenter)):
+            if then not in (None, now.digest):
+                raise InputError(
+                    f"models/{PROMPTER} was trained with another [{section}] model. "
+                    "Restore the setting, or train the prompter again."
+                )
+        return cls(
+            encoder,
+            segmenter,
+            settings.precision,
+            context.pinned(context.study.model_folder(PROMPTER) / card.weights),
+            tuple(card.taught.items()),
+            tuple(card.outlined.items()),
+            context.settings.procedure.instances,
+        )
 
     @classmethod
     def typical_cost(cls, context: Context) -> Cost:
-        return Cost(0.15, 200)
+        return Cost(0.4, 6e3)
 
     def recipe(self) -> dict[str, Any]:
         return {
             "encoder": self.encoder.digest,
+            "segmenter": self.segmenter.digest,
             "precision": self.precision,
-            "prompter": self.head.digest,
-            "categories": [list(each) for each in self.taught.items()],
+            "prompter": self.weights.digest,
+            "categories": [list(each) for each in self.taught],
+            "outlined": [[output, *covered] for output, covered in self.outlined],
             "instances": list(self.instances),
         }
 
     def header(self, inputs: Inputs) -> Values:
-        return copied_coordinates(inputs["frames"]) | spot_labels(self.instances)
+        axis = {"axis": np.array(PARTS[:2], TEXT)}
+        return copied_coordinates(inputs["frames"], "y", "x") | spot_labels(self.instances) | axis
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        frames, by_category, kinds = inputs["frames"], categories(self.instances), list(self.taught.values())
-        fractions, boxes = content_fractions(frames), frames["content_box"].to_numpy()
+        frames, most_alike = inputs["frames"], spot_shape(self.instances)[1]
+        shape, boxes = frames["rgb"].shape[1:3], frames["content_box"].to_numpy()
+        windows = [window(box, shape) for box in content_fractions(frames)]
         for span in spans(start, len(boxes), _BLOCK):
-            probability = np.full((len(span), *spot_shape(self.instances)), np.nan, np.float32)
-            spot = np.full((*probability.shape, len(PARTS)), np.nan, np.float32)
-            squares = [square(restored(frames["rgb"][row].to_numpy()), fractions[row], SIDE) for row in span]
-            for at, (maps, box) in enumerate(zip(self._prompter.maps(squares), boxes[span], strict=True)):
-                found = dict(zip(self.taught, find_spots(maps, kinds, spot.shape[2]), strict=True))
-                for column, (name, members) in enumerate(by_category.items()):
-                    for rank, (confidence, parts) in enumerate(found.get(name, [])[: len(members)]):
-                        probability[at, column, rank] = confidence
-                        spot[at, column, rank] = np.tile(box[:2], 3) + parts * np.tile(box[2:] - box[:2], 3)
-            yield Block({"probability": probability, "spot": spot})
+            images = [restored(frames["rgb"][row].to_numpy())[windows[row]] for row in span]
+            found = zip(span, _load(self).find(images, most_alike, self._most_objects), strict=True)
+            yield Block(stack(self._row(each, shape, windows[row], boxes[row]) for row, each in found))
+
+    @property
+    def _most_objects(self) -> int:
+        return min(255, len(self.instances) + _SPARE_OBJECTS)
+
+    def _row(
+        self, found: FoundObjects, shape: tuple[int, ...], inside: tuple[slice, slice], box: np.ndarray
+    ) -> Values:
+        """Return one frame's arrays, from what was found inside its content box."""
+        from scipy.special import expit
+
+        by_category, count = categories(self.instances), len(found.token)
+        outline = np.zeros(shape, np.uint8)
+        outline[inside] = found.label_map
+        parts = np.tile(box[:2], 3) + found.parts * np.tile(box[2:] - box[:2], 3)
+        logit = np.full((count, len(by_category)), np.nan)
+        probability = np.full(spot_shape(self.instances), np.nan, np.float32)
+        spot = np.full((*probability.shape, len(PARTS)), np.nan, np.float32)
+        for output, (name, _) in enumerate(self.taught):
+            if name in by_category:
+                column, ranks = list(by_category).index(name), len(by_category[name])
+                logit[:, column], probability[column, :ranks] = found.logit[:, output], 0
+                alike = [n for n in np.argsort(-logit[:, column]) if found.logit[n].argmax() == output][
+                    :ranks
+                ]
+                probability[column, : len(alike)] = expit(logit[alike, column])
+                spot[column, : len(alike)] = parts[alike]
+
+        def padded(values: np.ndarray, fill: float) -> np.ndarray:
+            return np.pad(
+                values.astype(np.float32), [(0, self._most_objects - count), (0, 0)], constant_values=fill
+            )
+
+        return {
+            "outline": outline,
+            "logit": padded(logit, np.nan),
+            "token": padded(found.token, 0),
+            "point": padded(parts[:, :2], np.nan),
+            "probability": probability,
+            "spot": spot,
+        }
 
     @property
     def without_examples(self) -> list[str]:
         """Return the instances that the prompter had no examples of, and so never detects."""
         by_category = categories(self.instances)
-        return [instance for name in by_category if name not in self.taught for instance in by_category[name]]
+        return [
+            instance
+            for name in by_category
+            if name not in dict(self.taught)
+            for instance in by_category[name]
+        ]
 
     def attributes(self) -> dict[str, str]:
         return self.encoder.attributes()
 
     def provenance(self) -> dict[str, str]:
-        return self._prompter.placement.describe()
-
-    @property
-    def _prompter(self) -> Prompter:
-        return _load(self.encoder, self.precision, self.head, len(self.taught))
+        return _load(self).placement.describe()
 
 
 def spot_shape(instances: tuple[str, ...]) -> tuple[int, int]:
@@ -147,7 +208,8 @@ def spot_labels(instances: tuple[str, ...]) -> dict[str, np.ndarray]:
 
 
 @lru_cache(maxsize=1)
-def _load(encoder: Weights, precision: str, head: PinnedFile, outputs: int) -> Prompter:
-    from surgtwin.models.prompter.network import Prompter
+def _load(stage: Sightings) -> Prompter:
+    from surgtwin.models.prompter.prompter import Prompter
 
-    return Prompter.load(encoder.fetch(), precision, head.fetch(), outputs)
+    dinov2, sam, weights = stage.encoder.fetch(), stage.segmenter.fetch(), stage.weights.fetch()
+    return Prompter(dinov2, sam, stage.precision, weights, dict(stage.taught), dict(stage.outlined))

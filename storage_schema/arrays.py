@@ -62,6 +62,7 @@ def labels(name: str, description: str) -> Array:
     return Array(name, (name,), "str", description, coordinate=True)
 
 
+INSTANCE = labels("instance", "Anatomy or instrument")
 TIMELINE = (
     Array("time_s", ("frame",), "float64", "Time of the picture", "s", coordinate=True),
     Array("source_frame", ("frame",), "int64", "Number of the picture in the recording", coordinate=True),

@@ -34,9 +34,14 @@ keep_private()
 SHORT_DEMO = """
 import sys
 from pathlib import Path
+from surgtwin.demo.files import write_operation
 from surgtwin.demo.operation import Operation
-from surgtwin.demo.run import run_demo
-run_demo(Path(sys.argv[1]), {"seen": Operation(1, (3, 3)), "unseen": Operation(2, (1, 2))})
+from surgtwin.demo.phantom import Phantom
+from surgtwin.demo.run import make_study, run_demo
+root, operations = Path(sys.argv[1]), {"seen": Operation(1, (3, 3)), "unseen": Operation(2, (1, 2))}
+make_study(root, operations)
+write_operation(root, "unseen", Phantom(operations["unseen"]))  # With clicks, so it trains no prompter.
+run_demo(root, operations)
 """
 
 
@@ -99,7 +104,7 @@ def clickless(finished, tmp_path_factory):
     root = shutil.copytree(finished, tmp_path_factory.mktemp("clickless") / "study")
     train_prompter(load_study(root))
     shutil.copy(root / "videos/unseen.mp4", root / "videos/bare.mp4")
-    work_through(root, list(STAGES), ["bare"])
+    work_through(root, list(STAGES), ["bare", "unseen"])
     return root
 
 

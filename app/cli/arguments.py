@@ -18,6 +18,9 @@ def rate(fps: float | None) -> float | None:
     return fps
 
 
+NumberingFps = Annotated[
+    float | None, typer.Option(callback=rate, help="What the numbers in pictures' names count in.")
+]
 ClassNames = Annotated[
     list[str] | None,
     typer.Option("--map", metavar="CLASS=NAME", help="Rename a class; CLASS= leaves it out. Repeatable."),

@@ -33,7 +33,7 @@ def train(
     name: Name = None,
     examples: Annotated[
         list[Path] | None,
-        typer.Option(exists=True, dir_okay=False, help="For the prompter: COCO boxes or masks; repeatable."),
+        typer.Option(exists=True, help="For the prompter: a COCO file, or a dataset's folder; repeatable."),
     ] = None,
     mapping: ClassNames = None,
 ) -> None:
@@ -48,7 +48,7 @@ def train(
         if model == PROMPTER:
             counts = PrompterCard.read(study / "models" / model).examples.items()
             typer.echo(f"Wrote models/{model}. Pictures: {', '.join(f'{name} {n}' for name, n in counts)}.")
-            typer.echo("From now on, `surgtwin run` proposes prompts for the videos that have none.")
+            typer.echo("From now on, `surgtwin run` finds the instances in each video by itself.")
             continue
         why = (
             "the last, since [split] val is empty"

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from surgtwin.cli.arguments import ClassNames, StudyArgument, class_names, rate
+from surgtwin.cli.arguments import ClassNames, NumberingFps, StudyArgument, class_names
 from surgtwin.study import Study
 
 commands = typer.Typer()
@@ -29,9 +29,7 @@ def import_prompts(
         str | None, typer.Option(metavar="NAME", help="Default: the videos that the annotations name.")
     ] = None,
     mapping: ClassNames = None,
-    numbering_fps: Annotated[
-        float | None, typer.Option(callback=rate, help="What the numbers in pictures' names count in.")
-    ] = None,
+    numbering_fps: NumberingFps = None,
 ) -> None:
     """Add annotations from COCO, LabelMe, CVAT for video or Label Studio to the videos' prompts."""
     imported = Study(study).import_prompts(

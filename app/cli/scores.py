@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from surgtwin.cli.arguments import AsJson, StudyArgument, rate
+from surgtwin.cli.arguments import AsJson, ClassNames, NumberingFps, StudyArgument, class_names, rate
 from surgtwin.evaluation.scoring.protocol import ABSENT, AVERAGES, Absent, Average, Relaxed
 from surgtwin.inputs import InputError
 from surgtwin.methods.imaging.corruptions import CHOLEC80_C, KINDS
@@ -97,6 +97,15 @@ def evaluate(
     first: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Only the first N videos. The paper takes 10.")
     ] = None,
+    twin: Annotated[
+        bool, typer.Option("--twin", help="Score the twin itself, against tool labels and --masks.")
+    ] = False,
+    masks: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, help="Masks of the videos, as COCO, LabelMe or CVAT; repeatable."),
+    ] = None,
+    mapping: ClassNames = None,
+    numbering_fps: NumberingFps = None,
     relaxed: RelaxedOption = None,
     average: AverageOption = None,
     absent: AbsentOption = "skip",
@@ -115,6 +124,10 @@ def evaluate(
         corruptions=corruption,
         severities=severity or (),
         first=first,
+        twin=twin,
+        masks=masks or (),
+        map=class_names(mapping),
+        numbering_fps=numbering_fps,
         relaxed=relaxed,
         average=average,
         absent=absent,

@@ -19,11 +19,12 @@ from surgtwin.flows.launch import run
 from surgtwin.flows.plan import State
 from surgtwin.flows.progress import ProgressDisplay
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.cards import PhaseCard
+from surgtwin.inputs.cards import PROMPTER, PhaseCard
 from surgtwin.inputs.text import SETTINGS_FILE
 from surgtwin.models import ModelError
 from surgtwin.models.runtime import hub
 from surgtwin.report.site import write_report
+from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.registry import create_study, load_study, settings_template
 from surgtwin.stages.depth import DepthSettings
 from surgtwin.storage_schema.durable import replace_file
@@ -31,11 +32,13 @@ from surgtwin.terminal import console
 from surgtwin.terminal.plan import print_summary
 from surgtwin.training.phase.recipes import recipe_for
 from surgtwin.training.phase.train import train
+from surgtwin.training.prompter.train import train_prompter
 
 OPERATIONS = {f"phantom{seed:02}": Operation(seed) for seed in (1, 2, 3, 4)}
-"""The last is never trained on."""
+"""The last is never trained on, and has no clicks."""
 
 _MODEL = "dt-former"
+_PROMPTER_EPOCHS = 8
 _MARKER = "DEMO.txt"
 _STAND_IN = "models/depth-stand-in"
 
@@ -43,19 +46,17 @@ say = partial(console.print, soft_wrap=True)
 
 
 def run_demo(root: Path, operations: Mapping[str, Operation] = OPERATIONS) -> None:
-    """Make a study of phantom operations, train a small DT Former, explain it, and write the report.
+    """Make a study of phantom operations, train the prompter and a small DT Former, and write the report.
 
     Run again on the same folder, it carries on where it stopped.
     """
     keep_private()
-    if not (root / _MARKER).exists() and any(root.glob("[!.]*")):
-        raise SettingsError(f"{root} holds other files. Give the demo a new or empty folder.")
-    replace_file(root / _MARKER, b"`surgtwin demo` made this study. Its videos are rendered phantoms.\n")
+    make_study(root, operations)
     *trained_on, unseen = operations
-    if not (root / SETTINGS_FILE).exists():
-        _make_study(root, operations, trained_on, unseen)
-
     study = load_study(root)
+    if not Context(study).has_prompts(unseen):
+        say(f"Tracking the clicks on {', '.join(trained_on)}, and training the prompter on those tracks.")
+        train_prompter(study)
     if not (study.model_folder(_MODEL) / PhaseCard.file).exists():
         say(f"Extracting the twins of {', '.join(trained_on)}, and training a small DT Former on them.")
         train(study, _MODEL, recipe_for(_MODEL, "light", study))
@@ -77,7 +78,14 @@ def mask_iou(masks: xr.DataArray | xr.DataTree, phantom: Phantom) -> float:
     return float(np.mean(scores))
 
 
-def _make_study(root: Path, operations: Mapping[str, Operation], trained_on: list[str], unseen: str) -> None:
+def make_study(root: Path, operations: Mapping[str, Operation]) -> None:
+    """Render the operations into a study, unless that is done. The last gets no prompts."""
+    if not (root / _MARKER).exists() and any(root.glob("[!.]*")):
+        raise SettingsError(f"{root} holds other files. Give the demo a new or empty folder.")
+    replace_file(root / _MARKER, b"`surgtwin demo` made this study. Its videos are rendered phantoms.\n")
+    if (root / SETTINGS_FILE).exists():
+        return
+    *trained_on, unseen = operations
     for folder in ("videos", "prompts", "labels"):
         (root / folder).mkdir(exist_ok=True)
     depth_model = DepthSettings().model
@@ -98,10 +106,13 @@ def _make_study(root: Path, operations: Mapping[str, Operation], trained_on: lis
             fit_stand_in(root / _STAND_IN, report=partial(display.advance, "depth stand-in"))
             display.finish("depth stand-in", "fitted")
 
+    (root / "prompts" / f"{unseen}.csv").unlink()
+
     # The settings come last: they mark the study as complete.
     settings = settings_template().replace(DepthSettings().model, depth_model)
     settings = settings.replace("train = []", f"train = {json.dumps(trained_on)}")
     settings = settings.replace("test = []", f"test = {json.dumps([unseen])}")
+    settings = settings.replace("[models]", f"[training.{PROMPTER}]\nepochs = {_PROMPTER_EPOCHS}\n\n[models]")
     replace_file(root / SETTINGS_FILE, settings.encode())
     create_study(root)
 
@@ -123,7 +134,8 @@ def _report(root: Path, name: str, phantom: Phantom) -> None:
             concept += " (unchecked)"
         say(f"  {time_s[rows[0]]:3.0f} s  {phases[phase]:24} instances: {instances}; concept: {concept}")
     say(f"  {tree['explanation'].attrs['check']}")
-    say(f"\nMask IoU against the truth: {mask_iou(tree['masks/mask'], phantom):.3f}")
+    clicks = "" if (tree["masks/prompted_by"] == "user").any() else ", with no clicks"
+    say(f"\nMask IoU against the truth{clicks}: {mask_iou(tree['masks/mask'], phantom):.3f}")
     say(f"Phase accuracy against the truth: {(predicted == truth).mean():.1%} of {len(truth)} frames")
     if stand_in := tree["depth"].attrs.get("stand_in"):
         say(f"Depth, and so the phases, came from a stand-in: {stand_in}")

@@ -7,15 +7,14 @@ from pathlib import Path, PurePosixPath
 
 from surgtwin.flows.progress import console
 from surgtwin.inputs import InputError, SettingsError, collect
-from surgtwin.inputs.annotations.files import SUFFIXES, read_annotations, relabelled
+from surgtwin.inputs.annotated_video import AnnotatedVideo, annotations_in
+from surgtwin.inputs.annotations.files import relabelled
 from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape
 from surgtwin.inputs.annotations.sources import numbered, video_of
-from surgtwin.inputs.limits import LEAST_FPS, MOST_FPS
 from surgtwin.inputs.prompts.edits import PromptRevision
-from surgtwin.inputs.prompts.file import Mark, picture_at
+from surgtwin.inputs.prompts.file import Mark
 from surgtwin.inputs.study import StudyFolder
-from surgtwin.inputs.video.file_names import visible
-from surgtwin.methods.tracking.sides import assign_sides, categories
+from surgtwin.methods.tracking.sides import assign_sides, categories, category_of
 from surgtwin.stages.base.context import Context
 
 
@@ -42,14 +41,8 @@ def import_prompts(
     Nothing is written unless every file can be used.
     """
     study.require([video] if video else [])
-    if numbering_fps is not None and not LEAST_FPS <= numbering_fps <= MOST_FPS:
-        raise SettingsError(f"--numbering-fps must lie between {LEAST_FPS} and {MOST_FPS}.")
-    files = [file for path in paths for file in (_in_folder(path) if path.is_dir() else [path])]
-    instances = study.settings.procedure.instances
-    known = list(dict.fromkeys([*instances, *categories(instances)]))
-    annotations = relabelled(
-        [annotation for each in collect(read_annotations, files) for annotation in each], known, mapping
-    )
+    known = list(category_of(study.settings.procedure.instances))
+    annotations = relabelled(annotations_in(paths), known, mapping)
     if not any(annotation.shapes for annotation in annotations):
         raise InputError("These files hold no shapes to import.")
     by_video = _by_video(annotations, study.videos, video)
@@ -60,13 +53,10 @@ def import_prompts(
     for name, each in zip(by_video, merged, strict=True):
         if Context(study).has_prompter and not each.revision.file.hands_over:
             console.print(
-                f"The prompter now leaves {name} alone. A row of kind auto lets it fill in the rest."
+                f"The prompter now finds only the prompted instances of {name}. "
+                "A row of kind auto lets it fill in the rest."
             )
     return dict(zip(by_video, merged, strict=True))
-
-
-def _in_folder(folder: Path) -> list[Path]:
-    return [path for path in visible(folder) if path.suffix.casefold() in SUFFIXES]
 
 
 def _by_video(
@@ -100,9 +90,8 @@ def _origin(annotation: FrameAnnotation) -> object:
 
 class _Video:
     def __init__(self, study: StudyFolder, name: str, numbering_fps: float | None) -> None:
-        recording = study.recording(name)
-        self._name, self._source = name, recording.open()
-        self._numbering_fps = numbering_fps or recording.numbering_fps
+        self._video = AnnotatedVideo(name, study.recording(name), numbering_fps)
+        self._source = self._video.source
         self._revision = PromptRevision.read(study, name)
         self._instances = study.settings.procedure.instances
         self._families = categories(self._instances)
@@ -114,7 +103,7 @@ class _Video:
         old = list(zip(file.place(source.timeline, source.size), file.marks, strict=True))
         taken = {(picture, mark.instance) for picture, mark in old}
         by_picture: dict[int, list[FrameAnnotation]] = defaultdict(list)
-        for picture, annotation in zip(collect(self._picture, annotations), annotations, strict=True):
+        for picture, annotation in zip(collect(self._video.picture, annotations), annotations, strict=True):
             # A tool that counts more finely than the video may end a track on its last picture.
             drawn = {shape.key for each in by_picture[picture] for shape in each.shapes}
             picture += any(shape.is_gone and shape.key in drawn for shape in annotation.shapes)
@@ -136,24 +125,6 @@ class _Video:
                     marks, added = [*marks, *new], added + 1
                 kept += (picture, instance) in taken and not new <= set(file.marks)
         return Imported(self._revision.changed(marks, source), added, kept)
-
-    def _picture(self, annotation: FrameAnnotation) -> int:
-        try:
-            if not annotation.is_relative and annotation.size != self._source.size:
-                sizes = "{}×{}, but {} is {}×{}".format(*annotation.size, self._name, *self._source.size)
-                raise InputError(f"The annotations were made on a picture of {sizes}.")
-            if annotation.clock != "name":
-                return picture_at(self._source.timeline, annotation.clock, annotation.when)
-            if (number := numbered(annotation.source)[1]) is None:
-                raise ValueError("its name has no number, so its time is unknown.")
-            if self._numbering_fps is None:
-                raise SettingsError(
-                    f"Give --numbering-fps, the rate that the number in {annotation.source} counts in: "
-                    "the video's own for frame numbers from 0, or 1 for seconds."
-                )
-            return picture_at(self._source.timeline, "time_s", number / self._numbering_fps)
-        except ValueError as problem:
-            raise InputError(f"{annotation.source}: {problem}") from None
 
     def _named(self, annotations: Sequence[FrameAnnotation]) -> dict[str, Shape]:
         """Return the shapes on one frame by instance. A track keeps its name until it leaves."""

@@ -19,7 +19,7 @@ from surgtwin.methods.time_series import runs
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import StepId
 from surgtwin.stages.frames import Sampler
-from surgtwin.stages.quality import CHECKS, suspects
+from surgtwin.stages.quality import suspects
 from surgtwin.storage_schema.reader import open_result
 
 _MOST_SUSPECTS = 200
@@ -130,7 +130,7 @@ class ReviewSession:
     def _suspects(self) -> list[dict[str, Any]] | None:
         if (quality := self._results.get("quality")) is None:
             return None
-        return [each._asdict() | {"says": CHECKS[each.check]} for each in suspects(quality)[:_MOST_SUSPECTS]]
+        return [each._asdict() | {"says": each.says} for each in suspects(quality)[:_MOST_SUSPECTS]]
 
     def picture(self, row: int) -> np.ndarray:
         """Return a frame as (height, width, 3) uint8, from the store or else decoded from the recording."""
@@ -139,10 +139,17 @@ class ReviewSession:
         return next(self.sampler.blocks(self.sampler.samples[[self._checked(row)]]))[0]
 
     def label_map(self, row: int) -> np.ndarray:
-        """Return a frame's masks as (height, width) uint8: 1 + the number of the pixel's instance, or 0."""
+        """Return a frame's masks as (height, width) uint8: 1 + the number of the pixel's instance, or 0.
+
+        Unnamed instruments come after the last instance.
+        """
         label_map = np.zeros(self.sampler.size[::-1], np.uint8)
         if "masks" in self._results:
-            for number, mask in enumerate(self._results["masks"]["mask"][self._checked(row)].to_numpy(), 1):
+            frame = self._results["masks"].isel(frame=self._checked(row))
+            unnamed = (
+                [frame["unnamed"].to_numpy()] if "unnamed" in frame else []
+            )  # A result of 0.1.0 lacks it.
+            for number, mask in enumerate([*frame["mask"].to_numpy(), *unnamed][:255], 1):
                 label_map[mask] = number
         return label_map
 

@@ -9,6 +9,7 @@ from surgtwin.evaluation.explanations.audit import DIGITS, ExplanationAudit
 from surgtwin.evaluation.explanations.audit import TITLES as AUDIT_TITLES
 from surgtwin.evaluation.robustness.tables import RobustnessTables
 from surgtwin.evaluation.scoring.tables import TITLES, ScoreTables, cells
+from surgtwin.evaluation.twin.tables import TwinTables
 from surgtwin.terminal import console
 
 
@@ -17,7 +18,9 @@ def print_evaluation(tables: Evaluation) -> None:
     if isinstance(tables, ScoreTables):
         print_scores(tables)
     elif isinstance(tables, RobustnessTables):
-        print_robustness(tables)
+        _print_titled(tables, digits=2)
+    elif isinstance(tables, TwinTables):
+        _print_titled(tables, digits=3)
     else:
         for audit in tables.audits:
             print_audit(audit)
@@ -38,12 +41,11 @@ def print_scores(score_tables: ScoreTables) -> None:
         console.print(f"\n{note}")
 
 
-def print_robustness(robustness: RobustnessTables) -> None:
-    """Print the scores on corrupted videos and on groups, with their caption and notes."""
-    console.print(robustness.caption)
-    for title, table in robustness.printed().items():
-        _print(title, table)
-    for note in robustness.notes:
+def _print_titled(tables: RobustnessTables | TwinTables, digits: int) -> None:
+    console.print(tables.caption)
+    for title, table in tables.printed().items():
+        _print(title, table, digits)
+    for note in tables.notes:
         console.print(f"\n{note}")
 
 

@@ -18,7 +18,7 @@ from surgtwin.storage_schema.outputs import SIGNATURE
 
 CONSTANT = "constant answer"
 SECTIONS = {
-    "colours": "Clean, and with changed colours, which surgtwin's defaults were chosen on",
+    "colours": "Clean, and with the corruptions that surgtwin's defaults were chosen or trained on",
     "held out": "With held-out corruptions, which no default was chosen on",
     "groups": "Groups of videos",
 }

@@ -1,11 +1,11 @@
 """Gives a dataset's classes the study's names."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 from surgtwin.inputs.annotations.files import matched_names, renamed_shapes
-from surgtwin.inputs.datasets.labelled_image import TOOL, Contents, LabelledImage
+from surgtwin.inputs.datasets.labelled_image import TOOL, Contents, LabelledImage, UnknownClass
 from surgtwin.inputs.text import plain
 
 _WORDS_FOR_TOOL = ("instrument", "instruments", "tools")
@@ -21,15 +21,23 @@ def with_study_names(
     found = Counter(shape.label for image in contents.images for shape in image.annotation.shapes)
     for classes in {image.classes for image in contents.images}:
         found.update(dict.fromkeys(sorted(classes), 0))
-    settled = set(map(plain, (*known, *mapping)))
-    defaults = {}
-    for label in (label for label in found if plain(label) not in settled):
-        if TOOL in known and (plain(label) in _WORDS_FOR_TOOL or contents.unknown_class == "tool"):
-            defaults[label] = TOOL
-        elif contents.unknown_class != "refuse":
-            defaults[label] = ""
+    defaults = default_names(found, known, mapping, contents.unknown_class)
     images = _renamed(contents.images, matched_names(found, known, {**defaults, **mapping}))
     return images, sorted(label for label, name in defaults.items() if not name)
+
+
+def default_names(
+    labels: Iterable[str], known: Sequence[str], mapping: Mapping[str, str], unknown_class: UnknownClass
+) -> dict[str, str]:
+    """Return `TOOL`, or an empty name that leaves it out, for each class that has no name and needs none."""
+    settled = set(map(plain, (*known, *mapping)))
+    defaults = {}
+    for label in (label for label in labels if plain(label) not in settled):
+        if TOOL in known and (plain(label) in _WORDS_FOR_TOOL or unknown_class == "tool"):
+            defaults[label] = TOOL
+        elif unknown_class != "refuse":
+            defaults[label] = ""
+    return defaults
 
 
 def _renamed(images: Sequence[LabelledImage], names: Mapping[str, str]) -> list[LabelledImage]:

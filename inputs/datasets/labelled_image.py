@@ -9,6 +9,8 @@ from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation
 
 TOOL = "tool"
 """The class of an instrument of no stated type."""
+UnknownClass = Literal["refuse", "leave out", "tool"]
+"""What becomes of a class that the study has no name for."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,7 @@ class Contents(NamedTuple):
     images: list[LabelledImage]
     files: list[Path]
     """The annotation files that were read."""
-    unknown_class: Literal["refuse", "leave out", "tool"] = "refuse"
-    """What becomes of a class that the study has no name for."""
+    unknown_class: UnknownClass = "refuse"
 
 
 def drawn_classes(annotations: Iterable[FrameAnnotation]) -> frozenset[str]:

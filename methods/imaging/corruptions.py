@@ -101,7 +101,9 @@ KINDS: dict[str, Callable[[np.ndarray, CorruptionParameters], np.ndarray]] = {
 }
 VERSION = 1
 """Raised whenever a kind or a severity would give other pictures."""
-HELD_OUT = ("smoke", "blur", "smear", "low-light", "compression")
+TRAINED_ON = ("smoke", "smear")
+"""The prompter sees these in its training."""
+HELD_OUT = ("blur", "low-light", "compression")
 """Nothing is trained on these, and no choice was made by their scores. Keep it so."""
 
 

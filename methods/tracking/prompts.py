@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -22,6 +23,12 @@ class Prompt:
     mask: np.ndarray | None = None
     """(height, width) bool, at any scale. Alone it is taken as it is; points correct it."""
 
+    @classmethod
+    def at(cls, parts: np.ndarray) -> Self:
+        """Return the prompt for x and y of a point, and then a box's four edges, which may be NaN."""
+        point, first, last = ((x, y) for x, y in parts.reshape(3, 2).tolist())
+        return cls((point,), box=(first, last) if np.isfinite(parts).all() else None)
+
     @property
     def stands_alone(self) -> bool:
         """Return whether the prompt says where the instance is, and not only where it is not."""
@@ -34,17 +41,16 @@ class Prompt:
 
 
 @dataclass(frozen=True)
-class Detections:
-    """Holds what the prompter detects of one category in a frame."""
+class Detection:
+    """Holds one object that the prompter has found in a frame."""
 
-    sides: Mapping[int, str]
-    """The category's instances, each with the side that it enters from if there are several."""
-    free: frozenset[int]
-    """Those that the prompter may start or end."""
-    prompts: Sequence[Prompt]
-    """One for each object in view, the surest first."""
-    sure: int
-    """How many of them are sure enough to start a track. The others only keep one alive."""
+    mask: np.ndarray
+    """(height, width) bool, at the frame's size."""
+    token: np.ndarray
+    logit: np.ndarray
+    """(instances,): the log-odds that it is of each one's category; NaN where the prompter cannot tell."""
+    point: np.ndarray
+    """x and y of a point on it, as fractions of the picture."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,8 @@ class PromptedImage:
     """By instance number. None says that the instance is gone until it is prompted again."""
     is_frame: bool = True
     """False for a picture between two frames, which is there only for its prompts."""
-    detections: Sequence[Detections] = ()
+    detections: Sequence[Detection] = ()
+    proposing: frozenset[int] = frozenset()
+    """The instances that a detection may become."""
     content: np.ndarray = field(default_factory=WHOLE.copy)
-    """The content box, by whose edges the detections' sides are told."""
+    """The content box, by whose edges the instruments' sides are told."""

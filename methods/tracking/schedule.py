@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,30 +14,29 @@ from surgtwin.inputs.annotations.run_length import RunLength
 from surgtwin.inputs.prompts.file import Mark
 from surgtwin.inputs.video.source import Size
 from surgtwin.methods.coordinates import source_size
-from surgtwin.methods.tracking.prompts import Detections, Point, Prompt, PromptedImage
-from surgtwin.methods.tracking.sides import categories
+from surgtwin.methods.tracking.prompts import Detection, Point, Prompt, PromptedImage
+from surgtwin.methods.tracking.sides import categories, category_of
 from surgtwin.storage_schema.keys import fingerprint
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _MARK = ("mark_picture", "mark_instance", "mark_kind", "mark_position", "mark_mask")
+_OBJECT = ("logit", "token", "point")
+_ROWS = 256
 
 
 class PromptSchedule:
     """Gives the tracker the user's prompts and the prompter's detections, frame by frame."""
 
-    def __init__(self, prompts: xr.Dataset) -> None:
+    def __init__(self, prompts: xr.Dataset, sightings: xr.Dataset | None = None) -> None:
         self._result, self._size = prompts, source_size(prompts)
         self._instances: list[str] = prompts["instance"].to_numpy().tolist()
         self._time_s, self._marked_s = prompts["time_s"].to_numpy(), prompts["picture_time_s"].to_numpy()
-        self._proposing, self._proposal, self._sure = (
-            prompts[name].to_numpy() for name in ("proposing", "proposal", "sure")
-        )
-        self._sides = [
-            {self._instances.index(instance): side for instance, side in members.items()}
-            for members in categories(self._instances).values()
-        ]
+        self._sightings, self._proposing = sightings, prompts["proposing"].to_numpy()
+        self._of_block = lru_cache(len(_OBJECT))(self._read_block)
+        names, category = list(categories(self._instances)), category_of(self._instances)
+        self._category = [names.index(category[instance]) for instance in self._instances]
         self._marks: dict[int, dict[int, list[Mark]]] = defaultdict(lambda: defaultdict(list))
         """By the frame that they first affect, and by their picture."""
         columns = (prompts[name].to_numpy().tolist() for name in _MARK)
@@ -58,10 +58,9 @@ class PromptSchedule:
                 on_frame = prompts
             else:
                 between = self._result["rgb"][picture].to_numpy()
-                yield PromptedImage(between, self._marked_s[picture], prompts, is_frame=False)
-        yield PromptedImage(
-            rgb, self._time_s[row], on_frame, detections=self._detections(row), content=content
-        )
+                yield PromptedImage(between, self._marked_s[picture], prompts, False, content=content)
+        proposing = frozenset(np.flatnonzero(self._proposing[row]).tolist())
+        yield PromptedImage(rgb, self._time_s[row], on_frame, True, self._detections(row), proposing, content)
 
     def by_user(self, row: int) -> np.ndarray:
         """Return (instances,) bool: which the user prompted on a frame, or since the one before."""
@@ -71,21 +70,23 @@ class PromptSchedule:
     def past(self, row: int) -> str:
         """Return a fingerprint of all the prompts and detections that the frames before `row` are given."""
         marks = sorted(m for at, each in self._marks.items() if at < row for ms in each.values() for m in ms)
-        arrays = b"".join(each[:row].tobytes() for each in (self._proposing, self._proposal, self._sure))
+        detections = None if self._sightings is None else self._sightings.attrs["key"]
         rows = [(mark.when, mark.instance, mark.kind, mark.position, str(mark.mask)) for mark in marks]
-        return fingerprint([rows, hashlib.sha256(arrays).hexdigest()])
+        return fingerprint([rows, detections, hashlib.sha256(self._proposing[:row].tobytes()).hexdigest()])
 
-    def _detections(self, row: int) -> list[Detections]:
-        detections = []
-        for sides, spots, sure in zip(self._sides, self._proposal[row], self._sure[row], strict=True):
-            if free := frozenset(n for n in sides if self._proposing[row, n]):
-                prompts = [
-                    Prompt((point,), box=(first, last) if np.isfinite(first).all() else None)
-                    for point, first, last in (_points(spot, self._size) for spot in spots)
-                    if np.isfinite(point).all()
-                ]
-                detections.append(Detections(sides, free, prompts, int(sure.sum())))
-        return detections
+    def _detections(self, row: int) -> list[Detection]:
+        if self._sightings is None or not self._proposing[row].any():
+            return []
+        outline = self._sightings["outline"][row].to_numpy()
+        logit, token, point = (self._of_block(name, row // _ROWS)[row % _ROWS] for name in _OBJECT)
+        return [
+            Detection(outline == n + 1, token[n], logit[n, self._category], point[n] / self._size)
+            for n in np.flatnonzero(np.isfinite(point[:, 0]))
+        ]
+
+    def _read_block(self, name: str, block: int) -> np.ndarray:
+        assert self._sightings is not None
+        return self._sightings[name][block * _ROWS : (block + 1) * _ROWS].to_numpy()
 
 
 def as_prompt(marks: Iterable[Mark], size: Size) -> Prompt | None:

@@ -54,7 +54,13 @@ class Segmenter(Protocol):
         """Return the memory of a new track, which starts from a prompted segment in frame number `frame`."""
 
     def follow(self, image: Encoding, memories: Sequence[Memory], frame: int) -> Sequence[Segment]:
-        """Find each remembered object in a frame, and add what was found to its memory."""
+        """Find each remembered object in a frame."""
+
+    def remember(self, image: Encoding, memories: Sequence[Memory], segments: Sequence[Any]) -> None:
+        """Add a segment of this frame to each memory."""
+
+    def describe(self, image: Encoding) -> np.ndarray:
+        """Return (rows, columns, width) features of the image's patches, by which objects are told apart."""
 
     def compose(self, segments: Sequence[Any], shape: tuple[int, ...]) -> Segmentation:
         """Share the pixels of a (height, width) frame out among its segments."""

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from surgtwin.inputs.labels.rows import ToolLabels
+from surgtwin.inputs.text import plain
 from surgtwin.methods.imaging.content_box import WHOLE
+from surgtwin.methods.tracking.pose import pose_of
 
 _OUTWARDS = {"left": (-1, 0), "top": (0, -1), "right": (1, 0), "bottom": (0, 1)}
-_ELONGATED = 1.5
 
 
 def categories(instances: Sequence[str]) -> dict[str, dict[str, str]]:
@@ -24,6 +26,28 @@ def categories(instances: Sequence[str]) -> dict[str, dict[str, str]]:
     return dict(families)
 
 
+def category_of(instances: Sequence[str]) -> dict[str, str]:
+    """Return the category of each instance, and of each category's own name."""
+    return {member: name for name, members in categories(instances).items() for member in (name, *members)}
+
+
+def categories_in_view(
+    tools: ToolLabels, instances: Sequence[str], source_frames: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Return, for each category that the tool labels name, whether it is in view in those frames."""
+    by_plain = {plain(name): category for name, category in category_of(instances).items()}
+    in_view: dict[str, np.ndarray] = {}
+    for tool, flags in zip(tools.tools, tools.in_view_at(source_frames).T, strict=True):
+        if category := by_plain.get(plain(tool)):
+            in_view[category] = flags | in_view.get(category, False)
+    return in_view
+
+
+def side_fit(entry: np.ndarray, side: str) -> float:
+    """Return how well a `Pose.entry` suits a side, from −1 to 1."""
+    return float(entry @ _OUTWARDS[side])
+
+
 def assign_sides(
     masks: Sequence[np.ndarray], sides: Iterable[str], content: np.ndarray = WHOLE
 ) -> tuple[str, ...]:
@@ -31,26 +55,7 @@ def assign_sides(
     from scipy.optimize import linear_sum_assignment
 
     names = list(sides)
-    fit = [[entry @ _OUTWARDS[side] for side in names] for entry in (_entry(mask, content) for mask in masks)]
+    fit = [[side_fit(pose_of(mask, content).entry, side) for side in names] for mask in masks]
     return tuple(
         names[n] for n in linear_sum_assignment(np.reshape(fit, (len(masks), len(names))), maximize=True)[1]
     )
-
-
-def _entry(mask: np.ndarray, content: np.ndarray) -> np.ndarray:
-    """Return where an instrument enters, as x and y from −1 to 1 across the `content` box.
-
-    The mask may be a tip alone, so its long axis is followed.
-    """
-    centre, reach = (content[2:] + content[:2]) / 2, (content[2:] - content[:2]) / 2
-    points = ((np.argwhere(mask)[:, ::-1] + 0.5) / mask.shape[::-1] - centre) / reach
-    middle = points.mean(0)
-    (across, along), axes = np.linalg.eigh(np.cov(points.T, bias=True))
-    entry = middle
-    if along > _ELONGATED**2 * across:
-        extent = (points - middle) @ axes[:, 1]
-        ends = (middle + distance * axes[:, 1] for distance in (extent.min(), extent.max()))
-        outwards = max(ends, key=np.linalg.norm) - middle
-        with np.errstate(divide="ignore"):
-            entry = middle + outwards * np.abs((np.copysign(1, outwards) - middle) / outwards).min()
-    return entry

@@ -26,6 +26,10 @@ class ImageFeatures(NamedTuple):
     medium: Tensor
     coarse: Tensor
 
+    def apart(self) -> list["ImageFeatures"]:
+        """Split these into one `ImageFeatures` for each image."""
+        return [ImageFeatures(*each) for each in zip(*(level.split(1) for level in self), strict=True)]
+
 
 class Encoder(nn.Module):
     """Encodes images with Hiera and its neck."""

@@ -82,7 +82,13 @@ class Sam2:
     @torch.inference_mode()
     def encode(self, pictures: Sequence[np.ndarray]) -> list[ImageFeatures]:
         """Encode the first (height, width, 3) uint8 image, and as many more as suit the device."""
-        return self.batches.first(self._encode, pictures)
+        return self.batches.first(lambda batch: self.features(batch).apart(), pictures)
+
+    def features(self, pictures: Sequence[np.ndarray]) -> ImageFeatures:
+        """Encode (height, width, 3) uint8 images in one batch."""
+        size = (self.profile.side, self.profile.side)
+        pictures = list(map(restored, pictures)) if self.profile.restores_colours else pictures
+        return self._encoder(self.placement.pixels(pictures, size, InterpolationMode.BILINEAR))
 
     def recall(self, features: ImageFeatures, tracks: Sequence[TrackMemory], frame: int) -> Tensor:
         """Return the image's features conditioned on each track's memory: (tracks, 256, rows, columns)."""
@@ -158,12 +164,6 @@ class Sam2:
             memories = memories + (absent * model.occlusion_spatial_embedding_parameter)[:, None]
         pointers = torch.where(absent, model.no_object_pointer, model.object_pointer_proj(segments.tokens))
         return memories.to(torch.bfloat16).contiguous(), pointers
-
-    def _encode(self, pictures: list[np.ndarray]) -> list[ImageFeatures]:
-        size = (self.profile.side, self.profile.side)
-        pictures = list(map(restored, pictures)) if self.profile.restores_colours else pictures
-        levels = self._encoder(self.placement.pixels(pictures, size, InterpolationMode.BILINEAR))
-        return [ImageFeatures(*each) for each in zip(*(level.split(1) for level in levels), strict=True)]
 
     def _embed(self, labelled: Sequence[Any], draft: SegmentBatch | None) -> tuple[Tensor, Tensor]:
         points, labels = (self.placement.send(torch.tensor([[part]])) for part in zip(*labelled, strict=True))

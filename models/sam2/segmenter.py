@@ -14,6 +14,8 @@ from surgtwin.models.sam2.encoder import ImageFeatures
 from surgtwin.models.sam2.memory import TrackMemory
 from surgtwin.models.sam2.network import Sam2, SegmentBatch
 
+_PATCHES = 32
+
 
 class Sam2Segment(NamedTuple):
     """Holds one object's mask logits, token and score, which stay on the device."""
@@ -52,20 +54,28 @@ class Sam2Segmenter:
     @torch.inference_mode()
     def follow(self, image: ImageFeatures, memories: Sequence[TrackMemory], frame: int) -> list[Sam2Segment]:
         """Decode all tracks in one batch, each in the light of its own memory."""
-        network, profile = self._network, self._network.profile
-        segments = network.decode(image, network.recall(image, memories, frame))
-        encoded, pointers = network.memorise(image, segments, prompted=False)
-        in_view = (segments.scores > 0).tolist()
-        for memory, new, pointer, seen in zip(memories, encoded, pointers, in_view, strict=True):
-            if seen or profile.remembers_absence:
-                memory.remember(new, pointer, len(profile.pooling))
-        return list(map(Sam2Segment, segments.apart(), in_view))
+        segments = self._network.decode(image, self._network.recall(image, memories, frame))
+        return list(map(Sam2Segment, segments.apart(), (segments.scores > 0).tolist()))
+
+    @torch.inference_mode()
+    def remember(
+        self, image: ImageFeatures, memories: Sequence[TrackMemory], segments: Sequence[Sam2Segment]
+    ) -> None:
+        """Encode the segments in one batch, and add each to its track's memory."""
+        profile = self._network.profile
+        if kept := [n for n, each in enumerate(segments) if each.in_view or profile.remembers_absence]:
+            encoded = self._network.memorise(image, _joined([segments[n] for n in kept]), prompted=False)
+            for n, new, pointer in zip(kept, *encoded, strict=True):
+                memories[n].remember(new, pointer, len(profile.pooling))
+
+    def describe(self, image: ImageFeatures) -> np.ndarray:
+        """Return the encoder's coarsest features, on the same grid for every profile."""
+        return to_numpy(F.adaptive_avg_pool2d(image.coarse.float(), _PATCHES)[0].permute(1, 2, 0))
 
     @torch.inference_mode()
     def compose(self, segments: Sequence[Sam2Segment], shape: tuple[int, ...]) -> Segmentation:
         """Give each pixel to the segment with the largest logit there, if that is above zero."""
-        parts = zip(*(segment.tensors for segment in segments), strict=True)
-        logits, tokens, scores = (torch.cat(part) for part in parts)
+        logits, tokens, scores = _joined(segments)
         # The background is one more layer, at zero. Only a byte for each pixel leaves the device.
         layers = F.pad(logits, (0, 0, 0, 0, 1, 0))[None].contiguous(memory_format=torch.channels_last)
         label_map = F.interpolate(layers, shape, mode="bilinear")[0].max(0).indices.to(torch.uint8)
@@ -79,6 +89,10 @@ class Sam2Segmenter:
     def restore(self, saved: Mapping[str, np.ndarray]) -> TrackMemory:
         """Put a saved memory back on the device."""
         return TrackMemory.restore(saved, self._network.placement.device)
+
+
+def _joined(segments: Sequence[Sam2Segment]) -> SegmentBatch:
+    return SegmentBatch(*map(torch.cat, zip(*(segment.tensors for segment in segments), strict=True)))
 
 
 def _overlap(masks: torch.Tensor) -> torch.Tensor:

@@ -134,12 +134,15 @@ class Context:
         return found
 
     def uses_prompter(self, video: str) -> bool:
-        """Say whether the prompter proposes prompts for a video.
+        """Say whether the prompter has a say in a video's masks.
 
-        It does if the video's prompts hand over to it, or if it is trained and the video has no prompts.
+        Unless the prompts hand over to it, it keeps out of the prompted training videos, which teach it.
         """
         file = self.prompts(video)
-        return file.hands_over or (self.has_prompter and not file.marks)
+        if self.settings.model_dump(include={"masks": {"tracker"}})["masks"]["tracker"] == "stock":
+            return False
+        teaches_it = bool(file.marks) and video in self.settings.split.train
+        return file.hands_over or (self.has_prompter and not teaches_it)
 
     def has_prompts(self, video: str) -> bool:
         """Say whether a video has prompts, from the user or from the prompter.

@@ -113,6 +113,7 @@ def test_clips_come_from_loader_workers_as_they_are_stored(finished):
 
 def test_operations_come_whole_and_a_stale_twin_is_refused(released):
     (released / "labels/unseen-phase.txt").unlink()
+    work_through(released, ["scene", "relief"])
     with pytest.warns(match="rest on a stand-in"):
         operations = surgtwin.OperationDataset(released, reads=["twin", "features"])
     first, _, unseen = DataLoader(operations, batch_size=None, num_workers=2)

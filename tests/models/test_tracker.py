@@ -170,7 +170,7 @@ def test_the_state_is_bounded_however_many_prompts_and_frames_there_are(sam_fold
     tracker = Tracker(Sam2Segmenter(Sam2.load(sam_folder, Profile(side=64), FLOAT32)), 1)
     list(tracker.track(moments(views[:1] * 40, {n: {0: on(views[0], "gallbladder")} for n in range(20)})))
     state = tracker.state()
-    assert (len(state["0.memories"]), len(state["0.pointers"])) == (1 + 6, 1 + 15)
+    assert (len(state["track.0.memories"]), len(state["track.0.pointers"])) == (1 + 6, 1 + 15)
 
 
 def test_bfloat16_and_int8_find_the_masks_of_float32(sam_folder, views):

@@ -19,9 +19,12 @@ from surgtwin.inputs.study import Experiment
 from surgtwin.maintenance.forget import VideoResults
 from surgtwin.maintenance.verify import verify_study
 from surgtwin.report.site import write_report
+from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.registry import load_study
+from surgtwin.stages.phase import Phase
 from surgtwin.storage_schema.keys import ResultRecipe
 from surgtwin.storage_schema.manifest import read_manifest, write_manifest
+from surgtwin.storage_schema.reader import open_result
 
 VIDEOS = ("first", "second", "unseen")
 
@@ -42,25 +45,33 @@ def test_every_array_opens_with_the_values_that_were_stored(released):
 
 def test_only_what_has_been_mended_since_needs_computing(released):
     due = {(step.id.stage, step.state) for step in steps(released).values() if step.state != "current"}
-    assert due == {("explanation", "stale"), ("redaction", "missing")}
+    twin = ("sightings", "prompts", "masks", "scene", "quality", "relief")
+    explained = ("phase", "counterfactual", "concepts", "explanation")
+    assert due == {(stage, "stale") for stage in (*twin, *explained)} | {("redaction", "missing")}
 
 
 @pytest.mark.parametrize("model", ["twin-tcn", "tecno", "dt-former-depth", "gru"])
 def test_a_phase_model_predicts_what_it_did(released, model):
     index = json.loads((released / f"store/experiments/{model}/videos/unseen.json").read_text())
-    before = xr.open_zarr(path := released / "store" / index["phase"])["logit"].load()
-    shutil.rmtree(path)
-    assert work_through(released, ["phase"], ["unseen"], Experiment.of(model)) == ["unseen: phase"]
-    np.testing.assert_allclose(xr.open_zarr(path)["logit"], before, atol=1e-4)
+    before = xr.open_zarr(released / "store" / index["phase"])["logit"].load()
+    context = Context(load_study(released).with_experiment(Experiment.of(model)))
+    stored = {
+        stage: open_result(released / "store" / index[stage]) for stage in Phase.needs(context, "unseen")
+    }
+    blocks = Phase.configure(context, "unseen").blocks(stored, 0, {})
+    np.testing.assert_allclose(np.concatenate([each.values["logit"] for each in blocks]), before, atol=1e-4)
 
 
-def test_the_prompter_sees_what_it_did(released):
-    """Another processor has another precision, so the probabilities are only close."""
-    before = result(released, "unseen", "sightings")["probability"]
-    shutil.rmtree(result_path(released, "unseen", "sightings"))
-    assert work_through(released, ["sightings"], ["unseen"]) == ["unseen: sightings"]
-    assert (before > 0.8).sum() > 10
-    assert abs(result(released, "unseen", "sightings")["probability"] - before).mean() < 0.02
+def test_the_prompter_sees_what_it_did_and_the_twin_model_reads_the_new_masks(released):
+    """The tracker has changed, and another processor has another precision, so both are only close."""
+    sightings, masks, phase = (result(released, "unseen", stage) for stage in ("sightings", "masks", "phase"))
+    assert "unseen: masks" in work_through(released, ["phase"], ["unseen"])
+    assert (sightings["probability"] > 0.8).sum() > 10
+    assert (
+        abs(result(released, "unseen", "sightings")["probability"] - sightings["probability"]).mean() < 0.02
+    )
+    assert (result(released, "unseen", "masks")["present"] == masks["present"]).mean() > 0.9
+    assert (result(released, "unseen", "phase")["predicted"] == phase["predicted"]).mean() >= 0.8
 
 
 def test_its_unchecked_explanations_reach_no_table(released):

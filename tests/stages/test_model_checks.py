@@ -101,7 +101,11 @@ def test_another_prompter_or_other_prompts_make_a_model_of_the_twin_out_of_date(
 
 
 def test_a_released_model_of_the_users_own_is_refused_once_its_code_changes(released):
-    assert set(states(released).values()) == {("current", "")}
+    assert states(released)["gru"] == ("current", "")
+    assert states(released)["twin-tcn"] == (
+        "stale",
+        "It learnt from the masks of an earlier release of surgtwin.",
+    )
     edit(released / "gru.py", "[0]", "[0].relu()")
     assert "The code of gru.py:Gru has changed" in states(released)["gru"][1]
 

@@ -26,6 +26,7 @@ def test_each_planted_fault_is_flagged_where_it_begins_and_the_longest_ranks_fir
         "masks": xr.Dataset(
             {
                 "mask": (("frame", "instance", "y", "x"), mask),
+                "unnamed": (("frame", "y", "x"), mask[:, 1] & (np.arange(frames) == 10)[:, None, None]),
                 "overlap": (("frame", "instance"), overlap),
                 "prompted_by": (("frame", "instance"), by),
             },
@@ -40,7 +41,10 @@ def test_each_planted_fault_is_flagged_where_it_begins_and_the_longest_ranks_fir
     (block,) = Quality().blocks(inputs, 0, {})
     suspicion = (("frame", "instance", "check"), block.values["suspicion"])
     first, *others = suspects(
-        xr.Dataset({"suspicion": suspicion}, {"instance": names, "check": list(CHECKS)})
+        xr.Dataset(
+            {"suspicion": suspicion, "unnamed": ("frame", block.values["unnamed"])},
+            {"instance": names, "check": list(CHECKS)},
+        )
     )
 
     assert first[1:] == (7, 5, "hook", "unseen")
@@ -49,4 +53,5 @@ def test_each_planted_fault_is_flagged_where_it_begins_and_the_longest_ranks_fir
         (8, 1, "gallbladder", "whole"),
         (1, 1, "hook", "duplicate"),
         (3, 1, "clipper", "missed"),
+        (10, 1, "", "unnamed"),
     }

@@ -17,10 +17,12 @@ from surgtwin.inputs.cards import PrompterCard
 from surgtwin.inputs.labels.rows import ToolLabels
 from surgtwin.inputs.settings import Procedure
 from surgtwin.stages.base.registry import load_study
+from surgtwin.stages.quality import suspects
 from surgtwin.training.leaks import operations_in
-from surgtwin.training.prompter.examples import Example, from_coco, from_video
-from surgtwin.training.prompter.task import choose_views
+from surgtwin.training.prompter.categories import LearntCategories
+from surgtwin.training.prompter.examples import Example, from_dataset, from_video
 from surgtwin.training.prompter.train import train_prompter
+from surgtwin.training.prompter.views import choose_views
 
 UNSEEN = Phantom(Operation(2, (1, 2)))
 HEADER = "time_s,instance,kind,x,y\n"
@@ -32,19 +34,54 @@ def track_bare(root, rows):
     return result(root, "bare", "masks")
 
 
-def test_a_video_without_prompts_gets_a_twin_that_beats_one_click_for_each_instance(clickless_copy):
-    proposed = result(clickless_copy, "bare", "masks")
+def test_a_video_without_prompts_gets_a_twin(clickless):
+    proposed = result(clickless, "bare", "masks")
     assert set(np.unique(proposed["prompted_by"].to_numpy().tolist())) == {"", "prompter"}
     assert proposed["present"].sel(instance="top_grasper")[-1]
     assert not proposed["present"].sel(instance=["left_grasper", "hook"])[-1].any()
+    assert mask_iou(proposed["mask"], UNSEEN) > 0.7
 
-    first = {}
-    for line in (clickless_copy / "prompts/unseen.csv").read_text().splitlines():
-        if ",point," in line:
-            first.setdefault(line.split(",")[1], line.rstrip(",") + "\n")
-    clicked = track_bare(clickless_copy, "".join(first.values()))
-    assert set(np.unique(clicked["prompted_by"].to_numpy().tolist())) == {"", "user"}
-    assert mask_iou(proposed["mask"], UNSEEN) > max(0.7, mask_iou(clicked["mask"], UNSEEN))
+
+def test_the_prompter_helps_with_what_the_user_has_prompted_and_adds_nothing_else(clickless_copy):
+    clicks = (
+        line
+        for line in (clickless_copy / "prompts/unseen.csv").read_text().splitlines()
+        if "hook,point" in line
+    )
+    masks = track_bare(clickless_copy, next(clicks).rstrip(",") + "\n")
+    assert masks["instance"][masks["present"].any("frame")].to_numpy().tolist() == ["hook"]
+    assert masks["unnamed"].any()
+    work_through(clickless_copy, ["quality"], ["bare"])
+    assert ("", "unnamed") in [each[-2:] for each in suspects(result(clickless_copy, "bare", "quality"))]
+
+
+def test_the_stock_tracker_has_no_use_for_the_prompter(clickless_copy):
+    edit(clickless_copy / "surgtwin.toml", '# tracker = "identity"', 'tracker = "stock"')
+    now = steps(clickless_copy)
+    assert (now["bare: masks"].state, list(now["unseen: masks"].job.inputs)) == (
+        "waiting",
+        ["frames", "prompts"],
+    )
+    (clickless_copy / "prompts/bare.csv").write_text(HEADER + "0,,auto\n")
+    assert "Delete the rows of kind auto" in steps(clickless_copy)["bare: masks"].reason
+
+
+def test_untyped_masks_teach_the_outline_of_every_instrument_that_has_boxes_or_labels():
+    def example(*in_view, boxed=(), outlined=()):
+        shown = dict.fromkeys((*in_view, *boxed, *outlined), True)
+        return Example(shown, None, None, frozenset((*boxed, *outlined)), frozenset(outlined))
+
+    typed = [example("specimen_bag", "scissors"), example(boxed=["grasper"]), example(outlined=["hook"])]
+    assert LearntCategories.of(typed, Procedure()).outlined == {"tool": ("hook",)}
+    learnt = LearntCategories.of([*typed, example(outlined=["tool", "gallbladder"])], Procedure())
+    assert learnt.outlined == {"tool": ("grasper", "hook", "scissors"), "gallbladder": ("gallbladder",)}
+    assert [learnt.taught[name] for name in ("grasper", "hook", "scissors")] == ["boxes", "masks", "labels"]
+
+
+def test_endoscapes_needs_no_mapping(data, tmp_path):
+    dataset = from_dataset(load_study(new_study(tmp_path)), data / "endoscapes-masks/val.coco.json", {})
+    assert (len(dataset.examples), len(dataset.unknown_classes)) == (73, 4)
+    assert dataset.examples[0].outlined == {"gallbladder", "tool"}
 
 
 def test_it_learns_from_training_videos_alone_and_reports_what_it_has_not_seen(clickless):
@@ -61,7 +98,7 @@ def test_neither_labels_nor_a_new_prompter_make_a_twin_stale_that_does_not_rest_
     assert steps(clickless_copy)["bare: masks"].state == "current"
     edit(clickless_copy / "models/prompter/prompter.json", '"hook": "masks"', '"hook": "boxes"')
     now = steps(clickless_copy)
-    assert (now["bare: masks"].state, now["unseen: masks"].state) == ("stale", "current")
+    assert (now["bare: masks"].state, now["seen: masks"].state) == ("stale", "current")
 
 
 def test_users_prompts_win_where_the_prompter_fills_in_the_rest(clickless_copy):
@@ -107,18 +144,18 @@ def test_a_tool_label_outranks_a_track_and_the_prompters_own_tracks_teach_nothin
 
 def test_coco_examples_of_test_videos_are_left_out(data, tmp_path):
     study = load_study(new_study(tmp_path, "split.test = ['VID68']\nsplit.val = ['vid70']"))
-    examples, left_out = from_coco(study, data / "cholect50-boxes/boxes.coco.json", {})
+    examples, left_out, *_ = from_dataset(study, data / "cholect50-boxes/boxes.coco.json", {})
     assert (len(examples), left_out) == (86 + 100, 87 + 80)
     assert "gallbladder" not in examples[0].in_view
     assert examples[0].picture().shape == (328, 586, 3)
 
 
 def test_cholect50s_examples_are_left_out_where_cholec80_tests_on_their_operation(data, tmp_path):
-    examples, left_out = from_coco(
+    examples, left_out, *_ = from_dataset(
         load_study(new_study(tmp_path, "split.name = '40/40'")), data / "cholect50-boxes/boxes.coco.json", {}
     )
     assert (len(examples), left_out) == (0, 353)
-    examples, _ = from_coco(load_study(new_study(tmp_path)), data / "cholect50-boxes/boxes.coco.json", {})
+    examples, *_ = from_dataset(load_study(new_study(tmp_path)), data / "cholect50-boxes/boxes.coco.json", {})
     assert examples[0].operations == {"video68"}
 
 
@@ -138,7 +175,7 @@ def test_a_pictures_path_tells_its_operation(picture, operations):
 
 def test_rare_categories_get_more_views():
     common, rare = Example({"hook": True}, None), Example({"scissors": True}, None)
-    views = choose_views([common] * 5000 + [rare] * 50, seed=0)
+    views = choose_views([common] * 5000 + [rare] * 50, 2000, seed=0)
     assert views.count(rare) / 50 > 10 * views.count(common) / 5000
 
 

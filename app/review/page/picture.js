@@ -1,6 +1,6 @@
 // The frame with its masks, depth and marks, and the pointer's gestures on it.
 
-import { freshPen } from "./tools.js";
+import { UNNAMED, freshPen } from "./tools.js";
 
 const DRAG_PIXELS = 6;
 
@@ -93,7 +93,7 @@ function drawMark(pen, kind, [x, y, x2, y2], colour) {
 }
 
 function tint(owners, { width, height }, lanes) {
-  const tones = lanes.map(({ colour }) => colour.match(/\w\w/g).map((pair) => parseInt(pair, 16)));
+  const tones = [...lanes, { colour: UNNAMED }].map(({ colour }) => colour.match(/\w\w/g).map((pair) => parseInt(pair, 16)));
   const image = new ImageData(width, height);
   owners.forEach((owner, at) => {
     if (!owner) return;

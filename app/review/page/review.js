@@ -5,7 +5,7 @@ import { Frames } from "./frames.js";
 import { say, showInstances, showPrompts, showSuspects, showVideos } from "./panels.js";
 import { Picture } from "./picture.js";
 import { Timeline } from "./timeline.js";
-import { byId, call, clock, json } from "./tools.js";
+import { UNNAMED, byId, call, clock, json } from "./tools.js";
 
 const PLAY_MS = 150;
 const REST_MS = 300;
@@ -21,7 +21,7 @@ let onScreen;
 
 const instance = () => video.lanes[chosen].instance;
 const laneOf = (name) => video.lanes.findIndex((lane) => lane.instance === name);
-const colourOf = (name) => video.lanes[laneOf(name)].colour;
+const colourOf = (name) => video.lanes[laneOf(name)]?.colour ?? UNNAMED;
 const marksHere = () => draft.marks.filter((mark) => mark.row === row && mark.kind !== "auto");
 const autos = () => draft.marks.filter((mark) => mark.kind === "auto");
 const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));

@@ -63,6 +63,9 @@ export class Timeline {
 
     pen.font = "11px system-ui, sans-serif";
     pen.textAlign = "center";
+    for (const each of (video.suspects ?? []).filter(({ instance }) => !instance)) {
+      bar("#ffb454", each.row, each.row + each.frames, height - 4, 3);
+    }
     video.lanes.forEach(({ instance, colour, runs, proposed }, number) => {
       const top = (number + 1) * height;
       bar(number === chosen ? "#2b3341" : "#0d1015", 0, video.time_s.length, top + 1, height - 2);

@@ -1,5 +1,8 @@
 // The server, and small helpers for the document. Text only ever enters the page as text.
 
+/** The colour of an instrument that matches no instance. */
+export const UNNAMED = "#ffffff";
+
 const token = new URLSearchParams(location.search).get("token");
 
 export async function call(method, path, query = {}, body) {

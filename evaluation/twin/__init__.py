@@ -1,0 +1,1 @@
+"""Scores the twin itself: its masks, and what it says is in view."""

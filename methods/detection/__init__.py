@@ -1,0 +1,1 @@
+"""Turns the prompter's maps of one frame into objects."""

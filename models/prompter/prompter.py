@@ -1,0 +1,185 @@
+"""The trained prompter: finds whole objects in an image, has SAM 2 refine them, and says what they may be."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from surgtwin.inputs.cards import Supervision
+from surgtwin.inputs.datasets.labelled_image import TOOL
+from surgtwin.methods.detection.regions import (
+    apart_by_type,
+    box_and_point,
+    instrument_regions,
+    organ_region,
+    region_logits,
+)
+from surgtwin.methods.detection.spots import GRID, SIDE, find_spots
+from surgtwin.methods.imaging.content_box import WHOLE, square
+from surgtwin.methods.tracking.prompts import Prompt
+from surgtwin.models.prompter.classifier import PatchClassifier, inner_layers
+from surgtwin.models.prompter.encoder import PatchEncoder
+from surgtwin.models.prompter.outliner import PROFILE, Outliner
+from surgtwin.models.runtime.batches import AdaptiveBatcher
+from surgtwin.models.runtime.device import to_numpy
+from surgtwin.models.runtime.weight_files import restore
+from surgtwin.models.sam2.encoder import ImageFeatures
+from surgtwin.models.sam2.network import Sam2, SegmentBatch
+
+_LEAST_SPOT = 0.08
+"""A spot of a lower probability is not worth a mask."""
+_SURE_CELL, _OUTSIDE = 6.0, -8.0
+_SAM_REACH = 4
+"""In cells: how far beyond the outliner's region SAM 2 may extend it."""
+
+
+class FoundObject(NamedTuple):
+    """Holds one object that the prompter has found in an image."""
+
+    cells: Tensor
+    """(side / 4, side / 4) logits of its mask."""
+    token: Tensor
+    logit: np.ndarray
+    """(categories,): the log-odds of each; −∞ for what it cannot be."""
+    parts: np.ndarray
+    """The `PARTS`, as fractions of the image."""
+
+
+class FoundObjects(NamedTuple):
+    """Holds the objects in an image, after they have competed for its pixels."""
+
+    label_map: np.ndarray
+    """(height, width) uint8: 0 for the background, or else 1 + the position of the object."""
+    token: np.ndarray
+    logit: np.ndarray
+    parts: np.ndarray
+
+
+class Maps(NamedTuple):
+    """Holds what the networks make of one image."""
+
+    patches: np.ndarray
+    """(categories, GRID, GRID): the classifier's logits."""
+    cells: Tensor
+    """(outputs, side / 4, side / 4): the outliner's logits."""
+    features: ImageFeatures
+
+
+class Prompter:
+    """Finds objects with the outliner. A category that it had no masks of is found as a spot, for SAM 2."""
+
+    def __init__(
+        self,
+        dinov2: Path,
+        sam: Path,
+        precision: str,
+        weights: Path,
+        taught: Mapping[str, Supervision],
+        outlined: Mapping[str, Sequence[str]],
+    ) -> None:
+        """`taught` and `outlined` are from the prompter's card."""
+        self._encoder = PatchEncoder(dinov2, precision)
+        self.placement, width = self._encoder.placement, self._encoder.width
+        self._sam = Sam2.load(sam, PROFILE, self.placement)
+        self._classifier = PatchClassifier(len(inner_layers(torch.empty(width))), taught, outlined)
+        self._outliner = Outliner(width, len(outlined)) if outlined else None
+        restore(in_one_file(self._classifier, self._outliner), weights).to(self.placement.device)
+        self._handicap = to_numpy(self._outliner.handicap) if self._outliner else np.zeros(0)
+        self._batches = AdaptiveBatcher(self.placement.device)
+        self._taught, self._outputs = taught, list(outlined)
+        self._covers = np.array([[name in each for name in taught] for each in outlined.values()], bool)
+        self._is_spotted = ~self._covers.reshape(-1, len(taught)).any(0)
+
+    def find(self, images: Sequence[np.ndarray], most_alike: int, most: int) -> Iterator[FoundObjects]:
+        """Yield at most `most` objects for each (height, width, 3) uint8 image, which is all content."""
+        for rgb, maps in zip(images, self._batches.all(self._maps, images), strict=True):
+            yield self._composed(self._objects(maps, most_alike)[:most], rgb.shape[:2])
+
+    @torch.inference_mode()
+    def _maps(self, images: list[np.ndarray]) -> list[Maps]:
+        patches = self._encoder([square(rgb, WHOLE, SIDE) for rgb in images])
+        logits = self._classifier(inner_layers(patches)) - self._classifier.handicap[:, None]
+        features = self._sam.features(images)
+        cells = self._outliner(patches, features)[0] if self._outliner else features.fine[:, :0]
+        return list(map(Maps, to_numpy(logits.unflatten(2, (GRID, GRID))), cells, features.apart()))
+
+    @torch.inference_mode()
+    def _objects(self, maps: Maps, most_alike: int) -> list[FoundObject]:
+        """Return the instruments, then the spots, then the organs: each lies in front of those after it."""
+        cells, instruments, organs = to_numpy(maps.cells), [], []
+        for n, (output, covers) in enumerate(zip(self._outputs, self._covers, strict=True)):
+            mask = (cells[n] > 0) & (cells[n] == cells.max(0))
+            if output == TOOL:
+                instruments = [
+                    self._refined(maps, n, region, logit)
+                    for region, logit in self._typed(mask, maps.patches, covers)
+                ]
+            elif (organ := organ_region(mask)) is not None:
+                logit = np.where(covers, cells[n][organ].mean() - self._handicap[n], -np.inf)
+                organs.append(self._refined(maps, n, organ, logit))
+        return [*instruments, *self._spots(maps, most_alike), *organs]
+
+    def _typed(
+        self, mask: np.ndarray, maps: np.ndarray, is_type: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield each instrument's region and logits, unless it is rather part of a spot, such as a bag."""
+        for touching in instrument_regions(mask):
+            for region in apart_by_type(touching, maps[is_type]):
+                logit = region_logits(maps, region)
+                if not (self._is_spotted[logit.argmax()] and logit.max() > 0):
+                    yield region, np.where(is_type, logit, -np.inf)
+
+    def _refined(self, maps: Maps, output: int, region: np.ndarray, logit: np.ndarray) -> FoundObject:
+        """Prompt SAM 2 with a region, and add up its logits and the outliner's."""
+        parts, inside = box_and_point(region), self.placement.send(torch.tensor(region))
+        near = F.max_pool2d(inside[None].float(), 2 * _SAM_REACH + 1, 1, _SAM_REACH)[0] > 0
+        cells = maps.cells[output].clamp(-_SURE_CELL, _SURE_CELL)
+        cells = cells.where(inside | (near & (cells <= 0)), _OUTSIDE)
+        draft = SegmentBatch(cells[None], cells.new_zeros(1, 0), cells.new_ones(1))
+        segment = self._sam.segment(maps.features, Prompt.at(parts), draft)
+        return FoundObject(
+            cells + segment.logits[0].clamp(_OUTSIDE, -_OUTSIDE), segment.tokens[0], logit, parts
+        )
+
+    def _spots(self, maps: Maps, most_alike: int) -> list[FoundObject]:
+        """Have SAM 2 outline the likeliest spots. One that lies on a surer one is a second opinion."""
+        spotted, kinds = np.flatnonzero(self._is_spotted), list(self._taught.values())
+        # Beside outlined instruments, a spot was taught to cover its object.
+        extents = ["masks" if TOOL in self._outputs and kinds[n] == "labels" else kinds[n] for n in spotted]
+        by_category = find_spots(maps.patches[spotted], extents, most_alike)
+        spots = [(*spot, n) for n, each in zip(spotted, by_category, strict=True) for spot in each]
+        found: list[FoundObject] = []
+        for probability, parts, category in sorted(spots, key=lambda spot: -spot[0]):
+            if probability < _LEAST_SPOT:
+                break
+            x, y = (parts[:2] * (PROFILE.side // 4)).astype(int)
+            if not (under := next((each for each in found if each.cells[y, x] > 0), None)):
+                segment = self._sam.segment(maps.features, Prompt.at(parts))
+                under = FoundObject(segment.logits[0], segment.tokens[0], np.full(len(kinds), -np.inf), parts)
+                found.append(under)
+            under.logit[category] = max(under.logit[category], np.log(probability / (1 - probability + 1e-4)))
+        return found
+
+    @torch.inference_mode()
+    def _composed(self, objects: Sequence[FoundObject], shape: tuple[int, ...]) -> FoundObjects:
+        label_map = torch.zeros(shape, dtype=torch.uint8, device=self.placement.device)
+        for label, each in reversed(list(enumerate(objects, 1))):
+            label_map.masked_fill_(
+                F.interpolate(each.cells[None, None], shape, mode="bilinear")[0, 0] > 0, label
+            )
+        return FoundObjects(
+            to_numpy(label_map),
+            np.reshape([to_numpy(each.token) for each in objects], (-1, self._sam.token_width)),
+            np.reshape([each.logit for each in objects], (-1, len(self._taught))),
+            np.reshape([each.parts for each in objects], (-1, 6)),
+        )
+
+
+def in_one_file(classifier: PatchClassifier, outliner: Outliner | None) -> nn.Module:
+    """Return the module whose weights a prompter's file holds: the classifier's, and any outliner's."""
+    classifier.add_module("outliner", outliner)
+    return classifier
