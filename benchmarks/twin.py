@@ -117,7 +117,7 @@ def tips(scratch: Path) -> None:
         ]
         frame = masks.to_dataset().swap_dims(frame="source_frame").sel(source_frame=row.frame).load()
         table.loc[row.Index, ["found", "error"]] = nearest(frame, row.x, row.y)
-    print(pd.crosstab(table["instance"], table["found"]))
+    print(pd.crosstab(table["instance"], table["found"]).to_string())
     print(f"Tip error in picture widths:\n{table['error'].describe([0.5, 0.9]).round(3)}", flush=True)
 
 

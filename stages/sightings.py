@@ -75,6 +75,7 @@ class Sightings(Stage):
         Array(
             "token", ("frame", "object", "feature"), "float32", "SAM 2's mask token; zero if there is none"
         ),
+        Array("sureness", ("frame", "object"), "float32", "The log-odds that it can be named at all; or NaN"),
         Array("point", ("frame", "object", "axis"), "float32", "A point on it; NaN if there is none", "px"),
         Array("probability", ("frame", "category", "rank"), "float32", "Surest first; NaN without examples"),
         Array("spot", ("frame", "category", "rank", "part"), "float32", "Where; NaN if not known", "px"),
@@ -172,6 +173,7 @@ class Sightings(Stage):
         return {
             "outline": outline,
             "logit": padded(logit, np.nan),
+            "sureness": padded(found.sureness[:, None], np.nan)[:, 0],
             "token": padded(found.token, 0),
             "point": padded(parts[:, :2], np.nan),
             "probability": probability,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from surgtwin.inputs.video.file_names import PICTURE_SUFFIXES
@@ -24,6 +25,7 @@ def video_of(source: str, videos: Iterable[str]) -> str | None:
     )
 
 
+@lru_cache(maxsize=8192)  # A dataset asks for each of its images about each of the study's videos.
 def _words(name: str) -> str:
     """Return a name's words with spaces around each, so that video1 is not found in video10."""
     return " ".join(["", *re.findall(r"[^\W_]+", name.casefold()), ""])

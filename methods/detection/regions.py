@@ -1,8 +1,12 @@
 """From the outliner's maps to whole objects: one region for each instrument, and one for each organ."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from surgtwin.methods.detection.spots import GRID, STRONGEST
+from surgtwin.methods.tracking.pose import pose_of
 
 LEAST_SHARE = 0.2
 """A patch lies on an object that covers more than this share of it."""
@@ -19,6 +23,8 @@ _GAP = 5
 """In cells: how far a piece may lie from its instrument."""
 _JAW = 0.012
 """Of the picture. Two pieces this small that lie side by side are the jaws of one instrument."""
+_ONE_PORT = 0.5
+"""Of the picture's half width: how near two entries are that lead to one port."""
 _UNSEEN = -8.0
 
 
@@ -65,12 +71,29 @@ def apart_by_type(region: np.ndarray, maps: np.ndarray) -> list[np.ndarray]:
     """Split a region that surely holds several types of instrument, by their (types, GRID, GRID) logits."""
     from scipy import ndimage
 
-    if not len(maps) or len(sure := np.flatnonzero(region_logits(maps, region) > 0)) < 2:
+    if len(sure := np.flatnonzero(region_logits(maps, region) > 0)) < 2:
         return [region]
     patch = np.arange(len(region)) * GRID // len(region)
     seeds = region & (maps[sure][:, patch[:, None], patch] > 0)
     nearest = np.argmin([ndimage.distance_transform_edt(~seed) for seed in seeds], axis=0)
     return [part for n in range(len(sure)) if (part := region & (nearest == n)).any()]
+
+
+def rejoined(regions: Sequence[np.ndarray], maps: np.ndarray) -> list[np.ndarray]:
+    """Join the regions of one type that lie side by side and enter together, as two long jaws do."""
+    from scipy import ndimage
+
+    wholes: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+    for region in regions:
+        best = region_logits(maps, region).argsort()[-1:]
+        entry, near = pose_of(region).entry, ndimage.maximum_filter(region, 2 * _GAP + 1)
+        for whole, its_best, its_entry in wholes:
+            if (best == its_best).all() and math.dist(entry, its_entry) < _ONE_PORT and (near & whole).any():
+                whole |= region
+                break
+        else:
+            wholes.append((region.copy(), best, entry))
+    return [whole for whole, *_ in wholes]
 
 
 def _is_adrift(part: np.ndarray) -> bool:
@@ -95,7 +118,7 @@ def region_logits(maps: np.ndarray, region: np.ndarray) -> np.ndarray:
     patch = np.arange(len(region)) * GRID // len(region)
     which = (patch[:, None] * GRID + patch).ravel()
     share = np.bincount(which, region.ravel()) / np.bincount(which)
-    inside = np.where(share > LEAST_SHARE, maps.reshape(len(maps), -1), _UNSEEN)
+    inside = np.where(share > LEAST_SHARE, maps.reshape(-1, GRID**2), _UNSEEN)
     return np.sort(inside)[:, -STRONGEST:].mean(1)
 
 

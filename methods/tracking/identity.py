@@ -188,7 +188,12 @@ class IdentityTracker(Tracker):
     def _name(self, prompted: Sequence[Candidate], others: Sequence[Candidate], image: PromptedImage) -> None:
         """Name the objects. A name stands only if the user has prompted it, or the prompter may give it."""
         for each in others:
-            weigh(each.object, each.earlier, self._log_odds(each))
+            weigh(
+                each.object,
+                each.earlier,
+                self._log_odds(each),
+                each.detection.benefit if each.detection else 0,
+            )
         assign_names([each.object for each in (*prompted, *others)], self._names)
         for new, source in ((each.object, each.source) for each in others):
             if new.name not in image.proposing and new.name not in self._tracks:

@@ -13,16 +13,20 @@ IMPOSSIBLE = -6.0
 _TYPE_S, _SURENESS_S = 20.0, 6.0
 """How long evidence lasts of which instrument it is, and of whether it can be named at all."""
 _SURE_ENOUGH = -1.0
+_CERTAIN = 3.0
 _SECOND_CHOICE = 1.5
 """An object whose likeliest name is taken gets another only if that is within these log-odds."""
 _SIDE_WEIGHT, _SIDE_HABIT = 0.5, 0.15
 
 
-def weigh(new: TrackedObject, earlier: TrackedObject | None, logit: np.ndarray) -> None:
-    """Give an object the evidence of its track so far, with this frame's (instances,) log-odds added."""
+def weigh(new: TrackedObject, earlier: TrackedObject | None, logit: np.ndarray, benefit: float = 0) -> None:
+    """Give an object the evidence of its track so far, with this frame's (instances,) log-odds added.
+
+    `benefit` is how much surer it is that the object has some name than that it has the likeliest.
+    """
     logit = np.nan_to_num(logit, nan=IMPOSSIBLE).clip(IMPOSSIBLE, -IMPOSSIBLE)
-    new.evidence, new.sureness, new.sides, new.frames = logit, logit.max(), new.entry, 1
-    if earlier:
+    new.evidence, new.sureness, new.sides, new.frames = logit, logit.max() + benefit, new.entry, 1
+    if earlier and not (new.is_instrument and _is_exchange(earlier.evidence, logit)):
         new.frames, new.name = earlier.frames + 1, earlier.name
         # A plain mean at first, and then one that forgets.
         of_type, of_sureness = (
@@ -32,6 +36,11 @@ def weigh(new: TrackedObject, earlier: TrackedObject | None, logit: np.ndarray) 
         new.evidence = logit + of_type * (earlier.evidence - logit)
         new.sides = new.entry + of_type * (earlier.sides - new.entry)
         new.sureness += of_sureness * (earlier.sureness - new.sureness)
+
+
+def _is_exchange(evidence: np.ndarray, logit: np.ndarray) -> bool:
+    """Say whether a frame is so sure of another type that the instrument was exchanged since the last."""
+    return bool(logit.max() > _CERTAIN and logit[evidence.argmax()] < -_CERTAIN)
 
 
 def assign_names(objects: Sequence[TrackedObject], instances: Sequence[str]) -> None:

@@ -49,8 +49,16 @@ class Detection:
     token: np.ndarray
     logit: np.ndarray
     """(instances,): the log-odds that it is of each one's category; NaN where the prompter cannot tell."""
+    sureness: float
+    """The log-odds that it can be named at all."""
     point: np.ndarray
     """x and y of a point on it, as fractions of the picture."""
+
+    @property
+    def benefit(self) -> float:
+        """Return by how much its sureness exceeds the log-odds of its likeliest name."""
+        named = self.logit[np.isfinite(self.logit)]
+        return float(self.sureness - named.max()) if len(named) and np.isfinite(self.sureness) else 0
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _MARK = ("mark_picture", "mark_instance", "mark_kind", "mark_position", "mark_mask")
-_OBJECT = ("logit", "token", "point")
+_OBJECT = ("logit", "sureness", "token", "point")
 _ROWS = 256
 
 
@@ -78,9 +78,11 @@ class PromptSchedule:
         if self._sightings is None or not self._proposing[row].any():
             return []
         outline = self._sightings["outline"][row].to_numpy()
-        logit, token, point = (self._of_block(name, row // _ROWS)[row % _ROWS] for name in _OBJECT)
+        logit, sureness, token, point = (self._of_block(name, row // _ROWS)[row % _ROWS] for name in _OBJECT)
         return [
-            Detection(outline == n + 1, token[n], logit[n, self._category], point[n] / self._size)
+            Detection(
+                outline == n + 1, token[n], logit[n, self._category], sureness[n], point[n] / self._size
+            )
             for n in np.flatnonzero(np.isfinite(point[:, 0]))
         ]
 

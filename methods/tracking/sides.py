@@ -10,7 +10,8 @@ from surgtwin.inputs.text import plain
 from surgtwin.methods.imaging.content_box import WHOLE
 from surgtwin.methods.tracking.pose import pose_of
 
-_OUTWARDS = {"left": (-1, 0), "top": (0, -1), "right": (1, 0), "bottom": (0, 1)}
+_OUTWARDS = {"left": (-1, 0), "top": (0.45, -0.9), "right": (1, 0), "bottom": (0, 1)}
+"""The top leans to the right, where the assistant's port is. The surgeon's left hand often enters high."""
 
 
 def categories(instances: Sequence[str]) -> dict[str, dict[str, str]]:

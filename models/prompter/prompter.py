@@ -17,6 +17,7 @@ from surgtwin.methods.detection.regions import (
     instrument_regions,
     organ_region,
     region_logits,
+    rejoined,
 )
 from surgtwin.methods.detection.spots import GRID, SIDE, find_spots
 from surgtwin.methods.imaging.content_box import WHOLE, square
@@ -30,6 +31,9 @@ from surgtwin.models.runtime.weight_files import restore
 from surgtwin.models.sam2.encoder import ImageFeatures
 from surgtwin.models.sam2.network import Sam2, SegmentBatch
 
+_COMMON, _SPOT_DOUBT = 1.6, 1.3
+"""A doubtful instrument is most likely of a common type, so its sureness gains this many times that type's
+handicap. A spot has no outline to vouch for it, and loses the second number."""
 _LEAST_SPOT = 0.08
 """A spot of a lower probability is not worth a mask."""
 _SURE_CELL, _OUTSIDE = 6.0, -8.0
@@ -47,6 +51,7 @@ class FoundObject(NamedTuple):
     """(categories,): the log-odds of each; −∞ for what it cannot be."""
     parts: np.ndarray
     """The `PARTS`, as fractions of the image."""
+    is_spot: bool = False
 
 
 class FoundObjects(NamedTuple):
@@ -56,6 +61,8 @@ class FoundObjects(NamedTuple):
     """(height, width) uint8: 0 for the background, or else 1 + the position of the object."""
     token: np.ndarray
     logit: np.ndarray
+    sureness: np.ndarray
+    """(objects,): the log-odds that each can be named at all."""
     parts: np.ndarray
 
 
@@ -92,7 +99,9 @@ class Prompter:
         self._batches = AdaptiveBatcher(self.placement.device)
         self._taught, self._outputs = taught, list(outlined)
         self._covers = np.array([[name in each for name in taught] for each in outlined.values()], bool)
-        self._is_spotted = ~self._covers.reshape(-1, len(taught)).any(0)
+        self._is_spotted = np.array([all(name not in each for each in outlined.values()) for name in taught])
+        is_type = [name in outlined.get(TOOL, ()) for name in taught]
+        self._commonness = _COMMON * to_numpy(self._classifier.handicap) * is_type
 
     def find(self, images: Sequence[np.ndarray], most_alike: int, most: int) -> Iterator[FoundObjects]:
         """Yield at most `most` objects for each (height, width, 3) uint8 image, which is all content."""
@@ -127,11 +136,11 @@ class Prompter:
         self, mask: np.ndarray, maps: np.ndarray, is_type: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield each instrument's region and logits, unless it is rather part of a spot, such as a bag."""
-        for touching in instrument_regions(mask):
-            for region in apart_by_type(touching, maps[is_type]):
-                logit = region_logits(maps, region)
-                if not (self._is_spotted[logit.argmax()] and logit.max() > 0):
-                    yield region, np.where(is_type, logit, -np.inf)
+        parts = [part for each in instrument_regions(mask) for part in apart_by_type(each, maps[is_type])]
+        for region in rejoined(parts, maps[is_type]):
+            logit = region_logits(maps, region)
+            if not (self._is_spotted[logit.argmax()] and logit.max() > 0):
+                yield region, np.where(is_type, logit, -np.inf)
 
     def _refined(self, maps: Maps, output: int, region: np.ndarray, logit: np.ndarray) -> FoundObject:
         """Prompt SAM 2 with a region, and add up its logits and the outliner's."""
@@ -159,7 +168,9 @@ class Prompter:
             x, y = (parts[:2] * (PROFILE.side // 4)).astype(int)
             if not (under := next((each for each in found if each.cells[y, x] > 0), None)):
                 segment = self._sam.segment(maps.features, Prompt.at(parts))
-                under = FoundObject(segment.logits[0], segment.tokens[0], np.full(len(kinds), -np.inf), parts)
+                under = FoundObject(
+                    segment.logits[0], segment.tokens[0], np.full(len(kinds), -np.inf), parts, True
+                )
                 found.append(under)
             under.logit[category] = max(under.logit[category], np.log(probability / (1 - probability + 1e-4)))
         return found
@@ -171,10 +182,13 @@ class Prompter:
             label_map.masked_fill_(
                 F.interpolate(each.cells[None, None], shape, mode="bilinear")[0, 0] > 0, label
             )
+        logit = np.reshape([each.logit for each in objects], (-1, len(self._taught)))
+        is_spot = np.array([each.is_spot for each in objects], bool)
         return FoundObjects(
             to_numpy(label_map),
             np.reshape([to_numpy(each.token) for each in objects], (-1, self._sam.token_width)),
-            np.reshape([each.logit for each in objects], (-1, len(self._taught))),
+            logit,
+            logit.max(1) + np.where(is_spot, -_SPOT_DOUBT, self._commonness[logit.argmax(1)]),
             np.reshape([each.parts for each in objects], (-1, 6)),
         )
 

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import surgtwin
-from support import ROOT, SMALL, add_settings, edit, result, write_video
+from support import ROOT, SMALL, add_settings, edit, result, work_through, write_video
 from surgtwin.cli import commands
 
 

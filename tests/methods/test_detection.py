@@ -4,7 +4,13 @@ from PIL import Image, ImageDraw
 
 from stock import iou
 from surgtwin.inputs.settings import Procedure
-from surgtwin.methods.detection.regions import apart_by_type, instrument_regions, organ_region, region_logits
+from surgtwin.methods.detection.regions import (
+    apart_by_type,
+    instrument_regions,
+    organ_region,
+    region_logits,
+    rejoined,
+)
 from surgtwin.methods.detection.spots import GRID, count_in_view, find_spots
 from surgtwin.methods.tracking.pose import pose_of
 from surgtwin.methods.tracking.sides import assign_sides, categories
@@ -139,3 +145,13 @@ def test_two_instruments_that_cross_are_parted_where_each_type_is_sure():
     left, right = apart_by_type(crossed, maps((0, 9, 3, 3), (1, 9, 16, 2)))
     assert (left[50, :50].all(), right[50, 62:].all()) == (True, True)
     assert len(apart_by_type(crossed, maps((0, 9, 3, 3), (1, 9, 16, -1)))) == 1
+
+
+def test_two_long_jaws_are_one_instrument_but_two_instruments_from_two_ports_are_not():
+    upper, lower, other = (
+        cone((0, 40), (50, 45), (50, 49), (0, 46)),
+        cone((0, 52), (50, 52), (50, 56), (0, 58)),
+        cone((52, 44), (111, 20), (111, 30), (52, 50)),
+    )
+    jaws, alone = rejoined([upper, lower, other], np.zeros((1, GRID, GRID)))
+    np.testing.assert_array_equal([jaws, alone], [upper | lower, other])

@@ -87,7 +87,7 @@ def scene(*things, seen=(), proposing=NAMES, **prompts):
     for place, odds in seen:
         (mask := np.zeros((64, 64), bool))[place] = True
         logit = np.array([odds.get(name.split("_")[-1], -6.0) for name in NAMES])
-        detections.append(Detection(mask, np.ones(1), logit, np.zeros(2)))
+        detections.append(Detection(mask, np.ones(1), logit, logit.max(), np.zeros(2)))
     by_number = {NAMES.index(name): Prompt((AT[at],)) if at in AT else at for name, at in prompts.items()}
     return rgb, by_number, detections, frozenset(map(NAMES.index, proposing if seen else ()))
 
@@ -185,6 +185,11 @@ def test_an_instruments_type_is_decided_over_its_track():
     sure, odd = (scene(seen=[(RIGHT, odds)]) for odds in ({"hook": 4}, {"hook": -1, "clipper": 1}))
     assert tracked(sure, sure, odd, sure) == ["hook"] * 4
     assert tracked(odd) == ["clipper"]
+
+
+def test_an_instrument_that_is_exchanged_between_two_frames_gets_its_own_name():
+    hook, clipper = (scene(seen=[(RIGHT, {name: 5})]) for name in ("hook", "clipper"))
+    assert tracked(hook, hook, hook, clipper) == ["hook"] * 3 + ["clipper"]
 
 
 def test_two_objects_never_share_a_name_and_one_that_has_none_left_is_unnamed():

@@ -81,7 +81,8 @@ class OutlinerTask(_ViewTask):
     @torch.no_grad()
     def calibrate(self) -> None:
         """Set the outliner's handicap from how sure it is of the objects that it has learnt from."""
-        outliner, sums, areas = self.outliner.eval(), 0, 0
+        outliner = self.outliner.eval()
+        sums, areas = outliner.handicap.new_zeros(2, len(outliner.handicap))
         for number in range(0, self.examples, math.ceil(self.examples / _CALIBRATION_VIEWS)):
             batch = {name: each.to(outliner.handicap.device) for name, each in self.batch([number]).items()}
             sums += (self._logits(batch)[0] * batch["inside"]).sum((0, 2, 3))
