@@ -21,17 +21,18 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, Sam2VideoConfig, Sam2VideoModel
 
-from footage import tracker_of
 from stock import StockTracker, iou, stock_disparity
 from surgtwin.flows.environment import ALLOCATOR
 from surgtwin.methods.imaging.content_box import content_box, window
 from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
+from surgtwin.methods.tracking.tracker import Tracker
 from surgtwin.models.depth import SHORT_SIDE, DepthAnything, DepthRequest
 from surgtwin.models.runtime import hub
 from surgtwin.models.runtime.device import Placement
 from surgtwin.models.sam2.memory import RECENT_POINTERS, TrackMemory
 from surgtwin.models.sam2.network import Sam2
 from surgtwin.models.sam2.profile import PROFILES, Profile
+from surgtwin.models.sam2.segmenter import Sam2Segmenter
 
 # Model-labelled clicks on the first frame of hook_a: three instances, then seven patches of tissue.
 _CLICKS = [
@@ -90,7 +91,11 @@ def time_tracker(
     network = None if stock else Sam2.load(weights, profile, placement)
 
     def start() -> Any:
-        tracker = tracker_of(network, objects) if network else StockTracker(weights, profile.side, placement)
+        tracker = (
+            Tracker(Sam2Segmenter(network), objects)
+            if network
+            else StockTracker(weights, profile.side, placement)
+        )
         list(tracker.track(first))
         if isinstance(tracker, StockTracker):
             tracker.fill_memory(RECENT_POINTERS)
@@ -99,7 +104,7 @@ def time_tracker(
         for n in range(objects):
             for part, count in (("memories", len(profile.pooling)), ("pointers", 1 + RECENT_POINTERS)):
                 state[f"track.{n}.{part}"] = state[f"track.{n}.{part}"].repeat(count, axis=0)
-        return tracker_of(network, objects, state)
+        return Tracker(Sam2Segmenter(network), objects, state)
 
     if profile.side <= 512 or placement.device.type == "cuda":  # The first call picks and builds kernels.
         list(start().track(moments[:1]))
@@ -118,7 +123,7 @@ def time_three_of_ten(weights: Path, pictures: list[np.ndarray]) -> Timing:
         before[top : top + 50, left : left + 50] = (0, 255 - 40 * n, 15 + 40 * n)
         gone[3 + n] = Prompt(box=((left / 854, top / 480), ((left + 50) / 854, (top + 50) / 480)))
     tracker, moments = (
-        tracker_of(Sam2.load(weights, _FAST, placement), 10),
+        Tracker(Sam2Segmenter(Sam2.load(weights, _FAST, placement)), 10),
         stream(pictures, placement, 12),
     )
     list(tracker.track([PromptedImage(before, 0, clicks(3) | gone), *moments[:4]]))

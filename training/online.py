@@ -34,9 +34,12 @@ def _looks_ahead(store: Store, job: Job) -> bool:
     inputs = {name: open_result(store.path(address)) for name, address in job.inputs.items()}
     for length in _LENGTHS:
         cut = {name: each.isel(frame=slice(length), missing_dims="ignore") for name, each in inputs.items()}
-        for name, values in next(deepcopy(job.stage).blocks(cut, 0, {})).values.items():
-            if values.dtype.kind in "biuf":
-                before = stored[name][: len(values)].to_numpy()
-                if not np.allclose(values, before, rtol=1e-3, atol=1e-5, equal_nan=True):
+        start = 0
+        for block in deepcopy(job.stage).blocks(cut, 0, {}):
+            rows = slice(start, start := start + len(next(iter(block.values.values()))))
+            for name, values in block.values.items():
+                if values.dtype.kind in "biuf" and not np.allclose(
+                    values, stored[name][rows], rtol=1e-3, atol=1e-5, equal_nan=True
+                ):
                     return True
     return False

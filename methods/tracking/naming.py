@@ -26,7 +26,7 @@ def weigh(new: TrackedObject, earlier: TrackedObject | None, logit: np.ndarray, 
     """
     logit = np.nan_to_num(logit, nan=IMPOSSIBLE).clip(IMPOSSIBLE, -IMPOSSIBLE)
     new.evidence, new.sureness, new.sides, new.frames = logit, logit.max() + benefit, new.entry, 1
-    if earlier and not (new.is_instrument and _is_exchange(earlier.evidence, logit)):
+    if earlier and (new.is_held or not _is_exchange(earlier.evidence, logit)):
         new.frames, new.name = earlier.frames + 1, earlier.name
         # A plain mean at first, and then one that forgets.
         of_type, of_sureness = (

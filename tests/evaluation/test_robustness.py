@@ -29,14 +29,12 @@ from surgtwin.storage_schema.store import Store
 def test_the_twin_is_extracted_again_from_corrupted_frames_and_displaces_nothing(copy, page, without_prefect):
     """Through the command line, Prefect and Dask, with the real networks."""
     index = (copy / "store/videos/unseen.json").read_text()
-    done = surgtwin(
-        "evaluate", copy, "--severity", "3", "--corruption", "cholec80-c", "--corruption", "smoke"
-    )
+    done = surgtwin("evaluate", copy, "--severity", "3", "--corruption", "cholec80-c", "--corruption", "blur")
     assert done.returncode == 0, done.stderr
     assert "no default was chosen on" in done.stdout
     found = json.loads((copy / "evaluation/robustness.json").read_text())
     sections = {row["videos"]: row["section"] for row in found["figures"]}
-    assert sections == {"clean": "colours", "cholec80-c-3": "colours", "smoke-3": "held out"}
+    assert sections == {"clean": "colours", "cholec80-c-3": "colours", "blur-3": "held out"}
     assert all(0.5 < moved[name] < 1 for moved in found["drift"].values() for name in ("mask IoU", "depth"))
     assert (copy / "store/videos/unseen.json").read_text() == index
 
@@ -45,17 +43,17 @@ def test_the_twin_is_extracted_again_from_corrupted_frames_and_displaces_nothing
     assert len(list(copy.glob("store/results/*/frames-*"))) == 2
     assert not verify_store(study.store)[1]
     assert not make_plan(
-        study.with_experiment(Experiment.of("dt-former", "smoke-3")), ["phase"], ["unseen"]
+        study.with_experiment(Experiment.of("dt-former", "blur-3")), ["phase"], ["unseen"]
     ).pending
 
     assert write_report(study, [], copy / "report") == []
     page.goto((copy / "report/index.html").as_uri())
-    assert page.locator(".plots h3").all_inner_texts() == ["cholec80-c", "smoke, held out"]
+    assert page.locator(".plots h3").all_inner_texts() == ["cholec80-c", "blur, held out"]
     accuracy = [row["value"] for row in found["figures"] if row["metric"] == "accuracy"][-1]
     assert page.locator(".plots circle title").last.text_content() == f"dt-former: {accuracy:.1f}%"
 
-    corrupted = results.open(copy, "unseen", "dt-former@smoke-3")
-    assert corrupted["masks"].attrs["corruption"] == corrupted["phase"].attrs["corruption"] == "smoke-3"
+    corrupted = results.open(copy, "unseen", "dt-former@blur-3")
+    assert corrupted["masks"].attrs["corruption"] == corrupted["phase"].attrs["corruption"] == "blur-3"
     collect(study, 0, evicts_frames=False, dry_run=False, drops_corrupted=True)
     assert len(list(copy.glob("store/results/*/masks-*"))) == 2
     assert tables_from_store(study) is None

@@ -53,8 +53,9 @@ class Crashing(Frames):
             os.kill(os.getpid(), signal.SIGKILL)
         return super().blocks(*arguments)
 
-surgtwin.stages.frames.Frames = Crashing
-main()
+def run():
+    surgtwin.stages.frames.Frames = Crashing
+    main()
 """
 
 
@@ -129,8 +130,11 @@ def test_a_worker_killed_every_time_and_a_bad_file(root, env):
     add_settings(root, "workers = 2")
     write_lossless(root / "videos/other.mp4", map(numbered, range(5)), rate=1)
     (root / "videos/a [bad].mp4").write_text("not a video")
-    command = [sys.executable, "-P", "-c", CRASHING_RUN, "run", root, *FRAMES]
-    run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=240)
+    (root.parent / "crashing.py").write_text(CRASHING_RUN)
+    command = [sys.executable, "-P", "-c", "import crashing; crashing.run()", "run", root, *FRAMES]
+    run = subprocess.run(
+        command, env=env | {"PYTHONPATH": str(root.parent)}, capture_output=True, text=True, timeout=240
+    )
     assert run.returncode == 1
     assert "failed frames of long: Its worker died on every try" in run.stdout
     assert "failed frames of a [bad]: videos/a [bad].mp4 cannot be read as video" in run.stdout

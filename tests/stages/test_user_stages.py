@@ -181,7 +181,7 @@ def test_the_manuals_stage_with_state_counts_what_the_masks_show(released):
     [
         ("own", f"{MEAN}.cumsum('frame')", False),
         ("own", f"{MEAN}.rolling(frame=3, center=True).mean()", True),
-        ("own", f"{MEAN} - rgb[:, 0, 0, 0].mean()", True),
+        ("own", f"{MEAN} - float(frames['time_s'].mean()) * (first > 0)", True),
         ("redaction", MEAN, True),
     ],
 )
