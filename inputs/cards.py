@@ -181,7 +181,7 @@ class PhaseCard(ModelCard):
     stage_versions: dict[str, int] = {}
     """Of the stages that it read."""
     prompter: str | None = None
-    """The weights of the prompter, if that had a say in the training videos."""
+    """The weights of the prompter, if it read masks and the study had one."""
     code: str | None = None
     """The digest of a user's own module."""
     fine_tuning: TrainingHistory | None = None

@@ -64,6 +64,8 @@ class Masks(Stage):
     tracker: str
     instances: tuple[str, ...]
     instruments: tuple[str, ...]
+    tokens_from_masks: bool
+    """Whether the user's tracks get tokens like the prompter's, as they do in a study that has one."""
 
     name = "masks"
     uses_gpu = True
@@ -114,7 +116,15 @@ class Masks(Stage):
             )
         instruments = tuple(filter(procedure.is_instrument, procedure.instances))
         weights, instances = context.weights(settings), procedure.instances
-        return cls(weights, settings.profile, settings.precision, settings.tracker, instances, instruments)
+        return cls(
+            weights,
+            settings.profile,
+            settings.precision,
+            settings.tracker,
+            instances,
+            instruments,
+            context.has_prompter and settings.tracker != "stock",
+        )
 
     @classmethod
     def input_signature(cls, context: Context) -> dict[str, Any]:
@@ -137,6 +147,7 @@ class Masks(Stage):
             "tracker": self.tracker,
             "instances": list(self.instances),
             "instruments": list(self.instruments),
+            "tokens_from_masks": self.tokens_from_masks,
         }
 
     def header(self, inputs: Inputs) -> Values:
@@ -151,7 +162,9 @@ class Masks(Stage):
         kinds = {name: name in self.instruments for name in self.instances}
         segmenter, is_stock = Sam2Segmenter(network), self.tracker == "stock"
         tracker = (
-            Tracker(segmenter, len(kinds), state) if is_stock else IdentityTracker(segmenter, kinds, state)
+            Tracker(segmenter, len(kinds), state)
+            if is_stock
+            else IdentityTracker(segmenter, kinds, state, tokens_from_masks=self.tokens_from_masks)
         )
         boxes = content_fractions(frames)
         length = GPU_BLOCK if network.placement.device.type == "cuda" else _BLOCK[self.profile]

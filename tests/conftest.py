@@ -104,7 +104,7 @@ def clickless(finished, tmp_path_factory):
     root = shutil.copytree(finished, tmp_path_factory.mktemp("clickless") / "study")
     train_prompter(load_study(root))
     shutil.copy(root / "videos/unseen.mp4", root / "videos/bare.mp4")
-    work_through(root, list(STAGES), ["bare", "unseen"])
+    work_through(root, list(STAGES), ["bare", "seen", "unseen"])
     return root
 
 

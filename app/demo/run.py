@@ -19,7 +19,7 @@ from surgtwin.flows.launch import run
 from surgtwin.flows.plan import State
 from surgtwin.flows.progress import ProgressDisplay
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.cards import PROMPTER, PhaseCard
+from surgtwin.inputs.cards import PhaseCard
 from surgtwin.inputs.text import SETTINGS_FILE
 from surgtwin.models import ModelError
 from surgtwin.models.runtime import hub
@@ -38,7 +38,6 @@ OPERATIONS = {f"phantom{seed:02}": Operation(seed) for seed in (1, 2, 3, 4)}
 """The last is never trained on, and has no clicks."""
 
 _MODEL = "dt-former"
-_PROMPTER_EPOCHS = 8
 _MARKER = "DEMO.txt"
 _STAND_IN = "models/depth-stand-in"
 
@@ -112,7 +111,6 @@ def make_study(root: Path, operations: Mapping[str, Operation]) -> None:
     settings = settings_template().replace(DepthSettings().model, depth_model)
     settings = settings.replace("train = []", f"train = {json.dumps(trained_on)}")
     settings = settings.replace("test = []", f"test = {json.dumps([unseen])}")
-    settings = settings.replace("[models]", f"[training.{PROMPTER}]\nepochs = {_PROMPTER_EPOCHS}\n\n[models]")
     replace_file(root / SETTINGS_FILE, settings.encode())
     create_study(root)
 

@@ -120,12 +120,3 @@ def region_logits(maps: np.ndarray, region: np.ndarray) -> np.ndarray:
     share = np.bincount(which, region.ravel()) / np.bincount(which)
     inside = np.where(share > LEAST_SHARE, maps.reshape(-1, GRID**2), _UNSEEN)
     return np.sort(inside)[:, -STRONGEST:].mean(1)
-
-
-def box_and_point(region: np.ndarray) -> np.ndarray:
-    """Return the deepest point of a region and the box around it, as the `PARTS` in fractions."""
-    from scipy import ndimage
-
-    depth, cells = ndimage.distance_transform_edt(np.pad(region, 1))[1:-1, 1:-1], np.argwhere(region)
-    deepest = np.add(np.unravel_index(depth.argmax(), depth.shape), 0.5)
-    return (np.array([deepest, cells.min(0), cells.max(0) + 1]) / region.shape)[:, ::-1].ravel()

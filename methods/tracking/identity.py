@@ -6,6 +6,7 @@ each is named by all that its frames have shown. Nothing depends on a later pict
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from surgtwin.methods.tracking.objects import (
     link,
     on_grid,
 )
-from surgtwin.methods.tracking.pose import pose_of
+from surgtwin.methods.tracking.pose import box_and_point, pose_of
 from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
 from surgtwin.methods.tracking.segmenter import Encoding, Segment, Segmenter
 from surgtwin.methods.tracking.sides import category_of
@@ -58,14 +59,24 @@ class IdentityTracker(Tracker):
     """Ends a track when its object leaves, and resumes it only on something that looks like that object."""
 
     def __init__(
-        self, segmenter: Segmenter, instances: Mapping[str, bool], state: State | None = None
+        self,
+        segmenter: Segmenter,
+        instances: Mapping[str, bool],
+        state: State | None = None,
+        *,
+        tokens_from_masks: bool = False,
     ) -> None:
-        """`instances` says of each, in order, whether it is an instrument."""
+        """`instances` says of each, in order, whether it is an instrument.
+
+        SAM 2's token for a followed object is unlike a detection's, which comes from prompting it with the
+        mask. With `tokens_from_masks` all are of the second kind, so that one model can read both.
+        """
         super().__init__(segmenter, len(instances), state)
         self._names, self._is_instrument = list(instances), np.array(list(instances.values()))
         category = np.array([category_of(self._names)[name] for name in instances])
         self._same_category = category[:, None] == category
         self._kinds = np.where(self._is_instrument, INSTRUMENT, self._same_category.argmax(1))
+        self._tokens_from_masks = tokens_from_masks
         self._appearance = Appearance(len(instances), state or {})
         self._objects = list(map(TrackedObject.restore, grouped(state or {}, "object").values()))
 
@@ -96,7 +107,13 @@ class IdentityTracker(Tracker):
         self._remember(encoding, {n: segment for n, segment in named.items() if n in self._tracks}, image)
         self._learn(candidates := [*prompted, *others], scene)
         self._objects = [*(each.object for each in candidates), *self._hidden(candidates, image.time_s)]
-        return self._frame_of(candidates, image)
+        frame = self._frame_of(candidates, image)
+        if self._tokens_from_masks:
+            for each in (each.object for each in candidates if each.segment and each.object.name != NO_NAME):
+                prompt = replace(Prompt.at(box_and_point(each.mask)), mask=each.mask)
+                composed = self._segmenter.compose([self._segmenter.segment(encoding, prompt)], (1, 1))
+                frame.token[each.name] = composed.token[0]
+        return frame
 
     # The user's prompts.
 

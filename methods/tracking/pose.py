@@ -47,6 +47,15 @@ def pose_of(mask: np.ndarray, content: np.ndarray = WHOLE) -> Pose:
     return Pose(centre + tip * reach, centre + (tip - forwards) * reach, entry)
 
 
+def box_and_point(region: np.ndarray) -> np.ndarray:
+    """Return the deepest point of a region and the box around it, as three x and y pairs in fractions."""
+    from scipy import ndimage
+
+    depth, cells = ndimage.distance_transform_edt(np.pad(region, 1))[1:-1, 1:-1], np.argwhere(region)
+    deepest = np.add(np.unravel_index(depth.argmax(), depth.shape), 0.5)
+    return (np.array([deepest, cells.min(0), cells.max(0) + 1]) / region.shape)[:, ::-1].ravel()
+
+
 def _outerness(points: np.ndarray) -> np.ndarray:
     """Return 0 in the middle and about 1 on the rim, which lies between a circle and its box."""
     return np.linalg.norm(points, 3, axis=1)

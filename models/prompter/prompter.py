@@ -13,7 +13,6 @@ from surgtwin.inputs.cards import Supervision
 from surgtwin.inputs.datasets.labelled_image import TOOL
 from surgtwin.methods.detection.regions import (
     apart_by_type,
-    box_and_point,
     instrument_regions,
     organ_region,
     region_logits,
@@ -21,6 +20,7 @@ from surgtwin.methods.detection.regions import (
 )
 from surgtwin.methods.detection.spots import GRID, SIDE, find_spots
 from surgtwin.methods.imaging.content_box import WHOLE, square
+from surgtwin.methods.tracking.pose import box_and_point
 from surgtwin.methods.tracking.prompts import Prompt
 from surgtwin.models.prompter.classifier import PatchClassifier, inner_layers
 from surgtwin.models.prompter.encoder import PatchEncoder

@@ -27,11 +27,10 @@ _MOST_NAMES = 5
 def training_record(context: Context, videos: Sequence[str], reads: Sequence[str]) -> dict[str, Any]:
     """Return the fields of a phase model's card that say what it is trained on."""
     has_masks = reads_masks(context, reads)
-    uses_prompter = has_masks and any(map(context.uses_prompter, videos))
     return {
         "inputs": input_signature(context, reads),
         "stage_versions": stage_versions(context, reads),
-        "prompter": context.prompter.weights if uses_prompter else None,
+        "prompter": context.prompter.weights if has_masks and context.has_prompter else None,
         "lengths_s": {video: context.length_s(video) for video in videos},
         "labels": {video: _phase_labels(context, video) for video in videos},
         "prompts": {video: _prompts(context, video) for video in videos if has_masks},
@@ -108,8 +107,11 @@ def why_out_of_date(context: Context, card: ModelCard) -> list[str]:
             reasons.append(f"The {what} of {_listed(changed)} have changed since it was trained.")
     if isinstance(card, PhaseCard):
         with suppress(InputError):  # The prompter reports that itself.
-            if card.prompter and context.has_prompter and context.prompter.weights != card.prompter:
-                reasons.append("It learnt from the twins of another prompter.")
+            if reads_masks(context, card.reads) and context.has_prompter:
+                if card.prompter is None:
+                    reasons.append("It learnt from twins without the prompter, whose mask tokens differ.")
+                elif card.prompter != context.prompter.weights:
+                    reasons.append("It learnt from the twins of another prompter.")
         if older := [
             stage
             for stage, version in card.stage_versions.items()

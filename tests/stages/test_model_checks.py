@@ -104,6 +104,7 @@ def test_a_released_model_of_the_users_own_is_refused_once_its_code_changes(rele
     assert states(released)["gru"] == ("current", "")
     assert states(released)["twin-tcn"] == (
         "stale",
+        "It learnt from twins without the prompter, whose mask tokens differ. "
         "It learnt from the masks of an earlier release of surgtwin.",
     )
     edit(released / "gru.py", "[0]", "[0].relu()")

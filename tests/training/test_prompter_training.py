@@ -42,6 +42,14 @@ def test_a_video_without_prompts_gets_a_twin(clickless):
     assert mask_iou(proposed["mask"], UNSEEN) > 0.7
 
 
+def test_a_clicked_track_and_a_detection_of_one_object_have_alike_tokens(clickless):
+    clicked, detected = (result(clickless, video, "masks") for video in ("unseen", "bare"))
+    both = (clicked["present"] & detected["present"]).to_numpy()
+    first, second = (each["token"].to_numpy()[both] for each in (clicked, detected))
+    cosines = (first * second).sum(1) / np.linalg.norm(first, axis=1) / np.linalg.norm(second, axis=1)
+    assert cosines.mean() > 0.7  # It is about 0.2 between SAM 2's two kinds of token.
+
+
 def test_the_prompter_helps_with_what_the_user_has_prompted_and_adds_nothing_else(clickless_copy):
     clicks = (
         line
