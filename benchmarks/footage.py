@@ -11,11 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from surgtwin.methods.tracking.identity import IdentityTracker
 from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
-from surgtwin.methods.tracking.state import State
-from surgtwin.models.sam2.network import Sam2
-from surgtwin.models.sam2.segmenter import Sam2Segmenter
 
 VIDEOS = [f"video{number:02}" for number in range(1, 6)]
 """Those of `cholec80-five`."""
@@ -36,11 +32,6 @@ def data() -> Path:
 
 def surgtwin(*arguments: str | Path) -> str:
     return subprocess.check_output([sys.executable, "-P", "-m", "surgtwin", *arguments], text=True)
-
-
-def tracker_of(network: Sam2, instances: int, state: State | None = None) -> IdentityTracker:
-    """The default tracker. The first instance is an organ, and the others are instruments."""
-    return IdentityTracker(Sam2Segmenter(network), {f"thing{n}": n > 0 for n in range(instances)}, state)
 
 
 def box_and_click(mask: np.ndarray) -> Prompt:
