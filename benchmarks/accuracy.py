@@ -1,11 +1,14 @@
 """Mean IoU of each profile's masks to the truth."""
 
 import argparse
+from dataclasses import replace
 
 import numpy as np
 
 from footage import Footage, endoscapes
 from stock import iou
+from surgtwin.methods.imaging.content_box import ContentBoxTracker
+from surgtwin.methods.tracking.cropping import cropped, uncropped
 from surgtwin.methods.tracking.identity import IdentityTracker
 from surgtwin.methods.tracking.tracker import Tracker
 from surgtwin.models.runtime import hub
@@ -16,10 +19,15 @@ from surgtwin.models.sam2.segmenter import Sam2Segmenter
 from surgtwin.stages.masks import MaskSettings
 
 
-def scores(tracker: Tracker, footage: Footage) -> list[float]:
+def scores(tracker: Tracker, footage: Footage, crops: bool) -> list[float]:
+    content = ContentBoxTracker()
+    images = [replace(each, content=content.update(each.rgb, each.time_s)) for each in footage.moments]
+    scenes = tracker.track(map(cropped, images) if crops else images)
+    if crops:
+        scenes = (uncropped(each, at.content, at.rgb.shape) for each, at in zip(scenes, images, strict=True))
     return [
         float(iou(mask, footage.truth[frame, instance]))
-        for frame, scene in enumerate(tracker.track(footage.moments))
+        for frame, scene in enumerate(scenes)
         for instance, mask in enumerate(scene.mask)
         if (frame, instance) in footage.truth
     ]
@@ -37,7 +45,7 @@ def main() -> None:
     for profile in options.profiles:
         network = Sam2.load(weights, PROFILES[profile], Placement.choose(allow_int8=profile == "fast"))
         for name in options.trackers:
-            found = scores(trackers[name](Sam2Segmenter(network)), endoscapes())
+            found = scores(trackers[name](Sam2Segmenter(network)), endoscapes(), network.profile.crops)
             print(f"{profile}, {name}: {np.mean(found):.3f} {np.round(found, 3)}", flush=True)
 
 

@@ -42,7 +42,9 @@ def main() -> None:
     def report(title: str, pictures: Iterable[Image.Image]) -> None:
         contents = (rgb[window(content_box(rgb), rgb.shape)] for rgb in map(np.asarray, pictures))
         hidden = [
-            outside.is_outside(outside.probability(encoder.embed_picture(rgb), scenes), outside.redness(rgb))
+            outside.is_outside(
+                outside.probability(encoder.embed_pictures([rgb])[0], scenes), outside.redness(rgb)
+            )
             for rgb in contents
         ]
         print(f"{title}: {sum(hidden)} of {len(hidden)} hidden", flush=True)

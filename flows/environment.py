@@ -6,6 +6,8 @@ LOOPBACK = "127.0.0.1"
 
 ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**29), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 """For workers. Dask would have glibc hand memory back at once, so that torch faults in every tensor anew."""
+SLEEPING_THREADS = {"OMP_WAIT_POLICY": "PASSIVE"}
+"""For workers. A thread that spins while it waits takes the core from the one that it waits for."""
 
 
 def keep_private() -> None:

@@ -5,7 +5,6 @@ from surgtwin.stages.base.registry import load_study
 
 keep_private()  # Prefect reads its settings, and would report its use, on import.
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from contextvars import ContextVar
@@ -23,21 +22,18 @@ from prefect.states import Crashed
 from prefect_dask import DaskTaskRunner
 
 from surgtwin.flows.plan import Plan, State, Step, make_plan, short_id
-from surgtwin.flows.progress import AWAITS_UPKEEP, ProgressDisplay
+from surgtwin.flows.progress import AWAITS_UPKEEP
 from surgtwin.flows.scheduling.cluster import local_cluster
-from surgtwin.flows.scheduling.dispatch import Dispatcher, RunOutcome
+from surgtwin.flows.scheduling.dispatch import RunOutcome
+from surgtwin.flows.scheduling.execution import ANSWER_S, cluster_address, execute
 from surgtwin.flows.scheduling.payload import Failure, TaskPayload
 from surgtwin.flows.scheduling.retries import due
-from surgtwin.flows.scheduling.task_queue import TaskQueue
-from surgtwin.flows.scheduling.worker_pool import WorkerPool
 from surgtwin.flows.summary import RunSummary
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.stages.base.context import Context
 from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.durable import replace_file
-
-_ANSWER_S = 10
 
 
 @dataclass
@@ -49,8 +45,8 @@ class LocalRun:
 
     study: StudyFolder
     plan: Plan
-    cluster: Callable[[], Any] | None = None
-    """Gives a local cluster that outlives this run."""
+    cluster: Callable[[], Any]
+    """Gives the local cluster, which may outlive this run."""
     outcome: RunOutcome | None = None
     error: Exception | None = None
 
@@ -134,45 +130,15 @@ def _named(study: StudyFolder, ids: Sequence[str]) -> list[str]:
 
 
 def _run_steps(study: StudyFolder, steps: Sequence[Step]) -> RunOutcome:
-    settings, context = study.settings.cluster, FlowRunContext.get()
+    context, call, address = FlowRunContext.get(), CALL.get(), cluster_address(study)
     assert context
     runner: Any = context.task_runner
-    address = os.environ.get("SURGTWIN_CLUSTER_ADDRESS") or settings.address
-    runner.address, runner.cluster_kwargs["workers"] = address, settings.workers
-    if (call := CALL.get()) and call.cluster:
+    runner.address, runner.cluster_kwargs["workers"] = address, study.settings.cluster.workers
+    if call:
         runner.cluster_class = runner.resolved_cluster_class = lambda **_: nullcontext(call.cluster())
-    log, terminal = (
-        ProgressDisplay(len(steps), get_run_logger().info, quiet=True),
-        ProgressDisplay(len(steps), quiet=not CALL.get()),
-    )
-
-    def say(line: str) -> None:
-        for display in (log, terminal):
-            display.say(line)
-
-    with study.store.in_use() as token, terminal:
-        queue = TaskQueue(steps, _lengths(study, steps))
-        try:
-            client = runner.client
-        except OSError:
-            cause = "no Dask scheduler answers at [cluster] address"
-            return RunOutcome(stopped=Failure(cause, f"No Dask scheduler answers at {address}."))
-        runs_networks = any(step.job and step.job.stage.uses_gpu for step in steps)
-        pool = WorkerPool(client, token, runs_networks, settings.wait_s, say)
-        submitter = _Direct(client) if address else _ThroughPrefect()
-        dispatch = Dispatcher(
-            queue, pool, submitter, study.store, {log: lambda step: step.title, terminal: str}
-        )
-        client.subscribe_topic(dispatch.topic, dispatch.on_event)
-        return dispatch.run()
-
-
-def _lengths(study: StudyFolder, steps: Sequence[Step]) -> dict[str, float]:
-    lengths = dict.fromkeys((step.id.video for step in steps if step.id.video), 0.0)
-    for video in lengths:
-        with suppress(InputError):
-            lengths[video] = study.recording(video).rough_size(study.settings.frames.fps)[0]
-    return lengths
+    # Others' machines need no route to Prefect's server then, and never get its password.
+    submitter = None if address else _ThroughPrefect()
+    return execute(study, steps, lambda: runner.client, submitter, get_run_logger().info, quiet=not call)
 
 
 @task(name="stage", task_run_name="{payload.title}", cache_policy=NO_CACHE, persist_result=False)
@@ -197,7 +163,7 @@ class _ThroughPrefect:
         return future.wrapped_future
 
     def receive(self, step: Step, future: Any) -> bool:
-        state = future.result(timeout=_ANSWER_S)
+        state = future.result(timeout=ANSWER_S)
         del self._futures[step]
         if state.is_crashed():  # As when its worker was told to end.
             return False
@@ -209,23 +175,3 @@ class _ThroughPrefect:
         with suppress(Exception), get_client(sync_client=True) as client:  # It is only for show.
             died: Any = Crashed(message="Its worker died.")
             client.set_task_run_state(self._futures.pop(step).task_run_id, died, force=True)
-
-
-@dataclass
-class _Direct:
-    """Submits steps straight to Dask.
-
-    It is for others' machines, which then need no route to Prefect's server and never get its password.
-    """
-
-    _client: Any
-
-    def send(self, step: Step, payload: TaskPayload, worker: str) -> Any:
-        return self._client.submit(TaskPayload.run, payload, workers=[worker], pure=False)
-
-    def receive(self, step: Step, future: Any) -> bool:
-        future.result(timeout=_ANSWER_S)
-        return True
-
-    def mark_crashed(self, step: Step) -> None:
-        pass

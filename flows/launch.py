@@ -1,9 +1,9 @@
-"""Starts the flow once, from this process."""
+"""Starts a run from this process: through the flow if there is a Prefect server to report to."""
 
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from importlib.machinery import ModuleSpec
@@ -12,6 +12,8 @@ from typing import Any
 from surgtwin.flows.environment import keep_private
 from surgtwin.flows.plan import Plan, make_plan, short_id
 from surgtwin.flows.progress import AWAITS_UPKEEP, console
+from surgtwin.flows.scheduling.dispatch import RunOutcome
+from surgtwin.flows.scheduling.execution import cluster_address, execute
 from surgtwin.flows.scheduling.payload import Failure
 from surgtwin.flows.server.process import Server, settings_from_environment, wait_for
 from surgtwin.inputs.study import StudyFolder
@@ -21,10 +23,10 @@ _KEPT: ContextVar[Callable[[int | None], Any] | None] = ContextVar("kept", defau
 
 
 @contextmanager
-def keeping_workers() -> Iterator[None]:
+def keeping_workers() -> Iterator[Callable[[int | None], Any]]:
     """Let the runs in this block share the local cluster that the first one starts.
 
-    Its workers keep their networks loaded.
+    Its workers keep their networks loaded. The block gets the function that gives that cluster.
     """
 
     @cache
@@ -37,7 +39,7 @@ def keeping_workers() -> Iterator[None]:
         if not _KEPT.get():
             held.enter_context(_script_hidden_from_workers())
             held.callback(_KEPT.reset, _KEPT.set(cluster))
-        yield
+        yield _KEPT.get() or cluster
 
 
 def run(study: StudyFolder, to: Sequence[str] = (), videos: Sequence[str] = ()) -> Plan:
@@ -52,25 +54,47 @@ def run(study: StudyFolder, to: Sequence[str] = (), videos: Sequence[str] = ()) 
     with study.store.in_use(partial(console.print, AWAITS_UPKEEP)):
         plan = make_plan(study, to, videos)  # Results may have been removed while the first was made.
         plan.link(study)
-        failures = _through_flow(study, plan, to, videos) if plan.pending else {}
+        failures = _compute(study, plan, to, videos) if plan.pending else {}
         if study.experiment:  # Some of its results are those that the study's own settings ask for.
             own = study.with_experiment(None)
             make_plan(own, (), videos).link(own)
     return make_plan(study, to, videos).with_failures(failures)
 
 
+def _compute(study: StudyFolder, plan: Plan, to: Sequence[str], videos: Sequence[str]) -> dict[StepId, str]:
+    """Compute the plan's pending steps, and return the reason of each that failed."""
+    with keeping_workers() as kept:
+        cluster = partial(kept, study.settings.cluster.workers)
+        if os.environ.get("PREFECT_API_URL"):
+            outcome = _through_flow(study, plan, cluster, to, videos)
+        else:
+            outcome = _directly(study, plan, cluster)
+    if outcome.stopped:
+        outcome.stopped.add_note(outcome.stopped.reason)
+        raise outcome.stopped
+    return {step.id: failure.reason for step, failure in outcome.failed.items()}
+
+
+def _directly(study: StudyFolder, plan: Plan, cluster: Callable[[], Any]) -> RunOutcome:
+    from distributed import Client
+
+    def connect() -> Client:
+        return held.enter_context(closing(Client(cluster_address(study) or cluster(), set_as_default=False)))
+
+    with ExitStack() as held:
+        return execute(study, plan.pending, connect)
+
+
 def _through_flow(
-    study: StudyFolder, plan: Plan, to: Sequence[str], videos: Sequence[str]
-) -> dict[StepId, str]:
-    """Run the plan through the Prefect flow, and return the reason of each failed step."""
-    server = _server_for_this_process()
+    study: StudyFolder, plan: Plan, cluster: Callable[[], Any], to: Sequence[str], videos: Sequence[str]
+) -> RunOutcome:
+    server = ensure_server()
     from surgtwin.flows.flow import CALL, LocalRun, pipeline
 
     ids = {short_id(step.address.content) for step in plan.pending if step.id.video in videos}
-    cluster = partial(kept, study.settings.cluster.workers) if (kept := _KEPT.get()) else None
     outer = CALL.set(call := LocalRun(study, plan, cluster))
     try:
-        with _script_hidden_from_workers(), settings_from_environment():
+        with settings_from_environment():
             wait_for(server)
             pipeline(str(study.root), list(to), sorted(ids))
     except Exception as error:
@@ -81,10 +105,7 @@ def _through_flow(
     finally:
         CALL.reset(outer)
     assert call.outcome
-    if call.outcome.stopped:
-        call.outcome.stopped.add_note(call.outcome.stopped.reason)
-        raise call.outcome.stopped
-    return {step.id: failure.reason for step, failure in call.outcome.failed.items()}
+    return call.outcome
 
 
 @contextmanager
@@ -99,7 +120,10 @@ def _script_hidden_from_workers() -> Iterator[None]:
 
 
 @cache
-def _server_for_this_process() -> Server | None:
-    """Only PREFECT_API_URL selects another server. A saved profile could point at a cloud."""
+def ensure_server() -> Server | None:
+    """Send this process's runs through the flow, by starting a temporary server if need be.
+
+    Only PREFECT_API_URL names another. A saved profile could point at a cloud.
+    """
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     return None if os.environ.get("PREFECT_API_URL") else Server.temporary()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 Inputs = Mapping[str, "xr.Dataset"]
 """Results of stages, lazily, by the names that their reader knows them under."""
+
+_ROWS_AT_ONCE = 8
 
 
 def timeline_of(result: xr.Dataset) -> Timeline:
@@ -44,3 +46,10 @@ def step_of(result: xr.Dataset) -> float | None:
     """
     steps = np.diff(result["time_s"].to_numpy())
     return float(f"{steps[steps < GAP * np.median(steps)].mean():.2g}") if len(steps) else None
+
+
+def rows_of(array: xr.DataArray, start: int = 0) -> Iterator[np.ndarray]:
+    """Yield an array's rows from `start` on. They are read a few at a time, which costs less than singly."""
+    stored = array.variable
+    for first in range(start, len(stored), _ROWS_AT_ONCE):
+        yield from stored[first : first + _ROWS_AT_ONCE].to_numpy()

@@ -1,6 +1,7 @@
 """Works along the frames of a video: windows, runs and blocks. Spacings are in seconds, at any rate."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 
 import numpy as np
 
@@ -44,3 +45,9 @@ def stack(rows: Iterable[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
     """Stack a mapping for each row into one array for each name, with the rows first."""
     listed = list(rows)
     return {name: np.stack([row[name] for row in listed]) for name in listed[0]}
+
+
+def stacked_blocks(rows: Iterable[Mapping[str, np.ndarray]], length: int) -> Iterator[dict[str, np.ndarray]]:
+    """Yield the rows stacked, `length` at a time. No row is asked for before its block is."""
+    rest = iter(rows)
+    return map(stack, iter(lambda: list(islice(rest, length)), []))

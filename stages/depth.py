@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from surgtwin.inputs.video.source import Size
 from surgtwin.methods.coordinates import Inputs, content_fractions, source_size
 from surgtwin.methods.imaging.colours import restored
 from surgtwin.methods.imaging.content_box import window
-from surgtwin.methods.time_series import spans, stack
+from surgtwin.methods.time_series import stacked_blocks
 from surgtwin.models import ModelError
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.contract import GPU_BLOCK, Block, Cost, Stage, copied_coordinates
+from surgtwin.stages.base.contract import Block, Cost, Stage, copied_coordinates
 from surgtwin.stages.base.weights import Weights
 from surgtwin.stages.frames import CONTENT_BOX, Frames
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
@@ -26,11 +26,22 @@ from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, 
 if TYPE_CHECKING:
     from surgtwin.models.depth import DepthAnything, DepthEstimate
 
-_BLOCK = {"fast": 16, "reference": 8}  # Memory limits these: a block holds its pictures whole.
 
-# Together these hold the twin to its 150 KB a frame, even if a map is noise.
-_PIXELS = 427 * 240
-_LEVELS = 512
+class DepthProfile(NamedTuple):
+    """Says how large the network's image is, and how finely its disparity is computed and kept."""
+
+    short_side: int
+    stride: int
+    pixels: int
+    levels: int
+    block: int
+
+
+DEPTH_PROFILES = {
+    "reference": DepthProfile(518, stride=1, pixels=427 * 240, levels=512, block=8),
+    # The network sees 16 rows of patches, so finer pixels would only fill the disk.
+    "fast": DepthProfile(224, stride=2, pixels=192 * 108, levels=256, block=128),
+}
 
 
 class DepthSettings(ModelSettings):
@@ -58,7 +69,8 @@ class Depth(Stage):
 
     name = "depth"
     uses_gpu = True
-    version = 2
+    version = 3
+    alike_versions = (2,)
     reads = ("frames",)
     settings = DepthSettings
     arrays = (
@@ -67,7 +79,7 @@ class Depth(Stage):
             ("frame", "y", "x"),
             "float32",
             "1 is nearest and 0 farthest in the content box; 0 outside it",
-            pictures_per_file=64,
+            pictures_per_file=512,
         ),
         Array("raw_range", ("frame", "bound"), "float32", "The model's own values that became 0 and 1"),
         Array("encoder_token", ("frame", "level", "encoder_feature"), "float32", "Mean of an encoder stage"),
@@ -91,7 +103,7 @@ class Depth(Stage):
 
     @classmethod
     def typical_cost(cls, context: Context) -> Cost:
-        return Cost(0.2 if context.settings.of(DepthSettings).profile == "fast" else 2, 100e3)
+        return Cost(0.1, 20e3) if context.settings.of(DepthSettings).profile == "fast" else Cost(2, 100e3)
 
     def recipe(self) -> dict[str, Any]:
         return {"weights": self.weights.digest, "profile": self.profile, "precision": self.precision}
@@ -100,41 +112,55 @@ class Depth(Stage):
         frames = inputs["frames"]
         source = source_size(frames)
         bounds = {"bound": np.array(["min", "max"], TEXT)}
-        return copied_coordinates(frames, "content_box", "edge") | _stored_size(source).grid(source) | bounds
+        return (
+            copied_coordinates(frames, "content_box", "edge")
+            | self._stored_size(source).grid(source)
+            | bounds
+        )
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         from surgtwin.models.depth import DepthRequest
 
         frames, network = inputs["frames"], self._network
-        boxes, shape = content_fractions(frames), _stored_size(source_size(frames))[::-1]
-        length = GPU_BLOCK if network.placement.device.type == "cuda" else _BLOCK[self.profile]
-        for span in spans(start, len(boxes), length):
-            rows = slice(span.start, span.stop)
-            disparity = np.zeros((len(span), *shape), np.float32)
-            insides = [each[window(box, shape)] for each, box in zip(disparity, boxes[rows], strict=True)]
-            contents = [
-                (restored(rgb) if self.profile == "fast" else rgb)[window(box, rgb.shape)]
-                for rgb, box in zip(frames["rgb"][rows].to_numpy(), boxes[rows], strict=True)
-            ]
-            estimates = network(
-                [DepthRequest(rgb, inside.shape) for rgb, inside in zip(contents, insides, strict=True)]
-            )
-            values = stack(
-                self._scale(estimate, inside) for estimate, inside in zip(estimates, insides, strict=True)
-            )
-            yield Block(values | {"disparity": disparity})
+        rgb, boxes = frames["rgb"].variable, content_fractions(frames)
+        shape = self._stored_size(source_size(frames))[::-1]
 
-    def _scale(self, estimate: DepthEstimate, out: np.ndarray) -> Values:
+        def estimate(rows: list[int]) -> Iterator[Values]:
+            disparity = np.zeros((len(rows), *shape), np.float32)
+            insides = [each[window(box, shape)] for each, box in zip(disparity, boxes[rows], strict=True)]
+            requests = [
+                DepthRequest(self._colours(each)[window(box, each.shape)], inside.shape)
+                for each, box, inside in zip(
+                    rgb[rows[0] : rows[-1] + 1].to_numpy(), boxes[rows], insides, strict=True
+                )
+            ]
+            for estimate, inside, whole in zip(network(requests), insides, disparity, strict=True):
+                yield self._scale(estimate, inside) | {"disparity": whole}
+
+        length = DEPTH_PROFILES[self.profile].block
+        return map(Block, stacked_blocks(network.batches.ahead(estimate, range(start, len(boxes))), length))
+
+    def _colours(self, rgb: np.ndarray) -> np.ndarray:
+        return restored(rgb) if self.profile == "fast" else rgb
+
+    def _stored_size(self, source: Size) -> Size:
+        return source.scaled(math.sqrt(DEPTH_PROFILES[self.profile].pixels / math.prod(source)))
+
+    def _scale(self, estimate: DepthEstimate, out: np.ndarray) -> dict[str, np.ndarray]:
         """Write the disparity to `out`, from 0 to 1, and return the frame's other arrays."""
-        low, high = estimate.disparity.min(), estimate.disparity.max()
+        low, high, levels = (
+            estimate.disparity.min(),
+            estimate.disparity.max(),
+            DEPTH_PROFILES[self.profile].levels,
+        )
         if not np.isfinite(high - low):
             raise ModelError(f"{self.weights.name} gives values that are not finite. Check its weights.")
         if not np.isclose(low, high):
-            out[:] = np.round((estimate.disparity - low) / (high - low) * _LEVELS) / _LEVELS
+            out[:] = np.round((estimate.disparity - low) / (high - low) * levels) / levels
         return {
             "raw_range": np.array([low, high]),
-            "encoder_token": estimate.encoder_token,
-            "decoder_token": estimate.decoder_token,
+            "encoder_token": _to_8_bits(estimate.encoder_token),
+            "decoder_token": _to_8_bits(estimate.decoder_token),
         }
 
     def attributes(self) -> dict[str, str]:
@@ -148,13 +174,17 @@ class Depth(Stage):
         return _load(self.weights, self.profile, self.precision)
 
 
-def _stored_size(source: Size) -> Size:
-    return source.scaled(math.sqrt(_PIXELS / math.prod(source)))
+def _to_8_bits(token: np.ndarray) -> np.ndarray:
+    """Round a token to the precision of bfloat16, so that it compresses to half the size."""
+    mantissa, exponent = np.frexp(token)
+    return np.ldexp(np.round(mantissa * 256) / 256, exponent)
 
 
 @lru_cache(maxsize=1)
 def _load(weights: Weights, profile: str, precision: str) -> DepthAnything:
-    from surgtwin.models.depth import SHORT_SIDE, DepthAnything
+    from surgtwin.models.depth import DepthAnything
     from surgtwin.models.runtime.device import Placement
 
-    return DepthAnything.load(weights.fetch(), SHORT_SIDE[profile], Placement.choose(precision))
+    short_side, stride, *_ = DEPTH_PROFILES[profile]
+    placement = Placement.choose(precision, allow_int8=profile == "fast")
+    return DepthAnything.load(weights.fetch(), short_side, placement, stride)

@@ -12,7 +12,7 @@ import numpy as np
 from surgtwin.inputs.settings import ModelSettings, Name, Precision
 from surgtwin.methods.coordinates import Inputs, content_fractions
 from surgtwin.methods.imaging.content_box import WHOLE, window
-from surgtwin.methods.time_series import spans
+from surgtwin.methods.time_series import spans, stacked_blocks
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Cost, Stage
 from surgtwin.stages.base.weights import Weights
@@ -75,14 +75,17 @@ class Embeddings(Stage):
         return {"weights": self.weights.digest, "precision": self.precision}
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        rgb, boxes = inputs["frames"]["rgb"], content_fractions(inputs["frames"])
+        rgb, boxes = inputs["frames"]["rgb"].variable, content_fractions(inputs["frames"])
         if self.is_surgical:  # These crop the middle of the whole picture.
             boxes[:] = WHOLE
-        for span in spans(start, len(boxes), _BLOCK):
-            contents = (rgb[row].to_numpy()[window(boxes[row], rgb.shape[1:])] for row in span)
-            yield Block(
-                {"embedding": np.stack([self.encoder.embed_picture(content) for content in contents])}
-            )
+        encoder = self.encoder
+
+        def embed(rows: list[int]) -> Iterator[Values]:
+            pictures = zip(rgb[rows[0] : rows[-1] + 1].to_numpy(), boxes[rows], strict=True)
+            contents = [each[window(box, each.shape)] for each, box in pictures]
+            return ({"embedding": each} for each in encoder.batches.all(encoder.embed_pictures, contents))
+
+        return map(Block, stacked_blocks(encoder.batches.ahead(embed, range(start, len(boxes))), _BLOCK))
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
         """Return (texts, width) unit vectors, in the same space as the frames' embeddings."""

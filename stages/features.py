@@ -19,7 +19,7 @@ from surgtwin.inputs.text import shown
 from surgtwin.methods.coordinates import Inputs, content_fractions
 from surgtwin.methods.imaging.colours import restored
 from surgtwin.methods.imaging.content_box import WHOLE, square
-from surgtwin.methods.time_series import spans
+from surgtwin.methods.time_series import stacked_blocks
 from surgtwin.models import ModelError
 from surgtwin.stages.base import Waiting
 from surgtwin.stages.base.context import Context
@@ -110,23 +110,28 @@ class Features(Stage):
         }
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        rgb, boxes = inputs["frames"]["rgb"], content_fractions(inputs["frames"])
+        rgb, boxes = inputs["frames"]["rgb"].variable, content_fractions(inputs["frames"])
         if isinstance(self.source, PinnedFile):
             yield Block({"vector": read_features(self.source.fetch(), len(boxes))[start:]})
             return
-        backbone, batches, _ = _load(self.source, self.precision)
-        for span in spans(start, len(boxes), _BLOCK):
-            pictures = (rgb[row].to_numpy() for row in span)
+        (backbone, batches, _), name = _load(self.source, self.precision), self.source.name
+
+        def extract(rows: list[int]) -> Iterator[Values]:
+            pictures = rgb[rows[0] : rows[-1] + 1].to_numpy()
             squares = [
-                square(picture, WHOLE if backbone.whole_picture else boxes[row], backbone.side)
-                for row, picture in enumerate(
-                    map(restored, pictures) if self.restores_colours else pictures, span.start
+                square(
+                    restored(each) if self.restores_colours else each,
+                    WHOLE if backbone.whole_picture else box,
+                    backbone.side,
                 )
+                for each, box in zip(pictures, boxes[rows], strict=True)
             ]
-            vectors = list(batches.all(backbone.extract_features, squares))
-            if not np.isfinite(vectors).all():
-                raise ModelError(f"{self.source.name} gives values that are not finite. Check its weights.")
-            yield Block({"vector": np.stack(vectors)})
+            for vector in batches.all(backbone.extract_features, squares):
+                if not np.isfinite(vector).all():
+                    raise ModelError(f"{name} gives values that are not finite. Check its weights.")
+                yield {"vector": vector}
+
+        yield from map(Block, stacked_blocks(batches.ahead(extract, range(start, len(boxes))), _BLOCK))
 
     def attributes(self) -> dict[str, str]:
         return self.source.attributes() if isinstance(self.source, Weights) else {}

@@ -6,14 +6,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.settings import ModelSettings, Name, Precision, Profile
-from surgtwin.methods.coordinates import Inputs, content_fractions, source_size
+from surgtwin.methods.coordinates import Inputs, content_fractions, rows_of, source_size
 from surgtwin.methods.time_series import spans, stack
+from surgtwin.methods.tracking.cropping import cropped, uncropped
 from surgtwin.methods.tracking.identity import IdentityTracker
 from surgtwin.methods.tracking.pose import pose_of
 from surgtwin.methods.tracking.schedule import PromptSchedule
@@ -29,7 +31,7 @@ from surgtwin.storage_schema.keys import fingerprint
 if TYPE_CHECKING:
     from surgtwin.models.sam2.network import Sam2
 
-_BLOCK = {"fast": 16, "reference": 2}
+_BLOCK = {"fast": 32, "reference": 2}
 _POSE_ROWS = 160
 
 _WAYPOINT_S = 120
@@ -69,8 +71,8 @@ class Masks(Stage):
 
     name = "masks"
     uses_gpu = True
-    version = 4
-    alike_versions = (3,)
+    version = 5
+    alike_versions = (3, 4)
     reads = ("frames", "prompts")
     settings = MaskSettings
     arrays = (
@@ -166,13 +168,22 @@ class Masks(Stage):
             if is_stock
             else IdentityTracker(segmenter, kinds, state, tokens_from_masks=self.tokens_from_masks)
         )
-        boxes = content_fractions(frames)
-        length = GPU_BLOCK if network.placement.device.type == "cuda" else _BLOCK[self.profile]
+        boxes, shape, crops = content_fractions(frames), frames["rgb"].shape[1:], network.profile.crops
+        # Only the user's tracks need the pixels.
+        pictures = rows_of(frames["rgb"], start) if schedule.has_marks else repeat(np.zeros(shape, np.uint8))
+        images = (
+            image
+            for row, rgb in zip(range(start, len(boxes)), pictures, strict=False)
+            for image in schedule.images(row, rgb, boxes[row])
+        )
+        tracked = tracker.track(map(cropped, images) if crops else images)
+        length = _BLOCK[self.profile] if network.placement.device.type == "cpu" else GPU_BLOCK
         is_clean = "corruption" not in frames.attrs  # Other waypoints would displace the clean video's.
         for span in spans(start, len(time_s), length):
-            pictures = zip(span, frames["rgb"][span.start : span.stop].to_numpy(), strict=True)
-            images = [image for row, rgb in pictures for image in schedule.images(row, rgb, boxes[row])]
-            values = stack(frame._asdict() for frame in tracker.track(images))
+            values = stack(
+                (uncropped(frame, box, shape) if crops else frame)._asdict()
+                for box, frame in zip(boxes[span], tracked, strict=False)
+            )
             values["proposed_at"] *= size
             values |= stack(
                 _poses(mask, kinds, box, size) for mask, box in zip(values["mask"], boxes[span], strict=True)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from surgtwin.inputs.settings import Flag, ModelSettings, Name
-from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.coordinates import Inputs, rows_of
 from surgtwin.methods.imaging import outside
 from surgtwin.methods.time_series import spans
 from surgtwin.stages.base.context import Context
@@ -79,7 +79,7 @@ class Outside(Stage):
             blocks = (stored[span] for span in spans(start, len(stored), _BLOCK))
         else:
             blocks = (block.values["embedding"] for block in self.embeddings.blocks(inputs, start, state))
-        pictures = (rgb[row].to_numpy() for row in range(start, len(rgb)))
+        pictures = rows_of(rgb, start)
         for embedding in blocks:
             signs = [
                 (outside.probability(each, texts), outside.redness(next(pictures))) for each in embedding

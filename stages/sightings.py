@@ -16,7 +16,7 @@ from surgtwin.methods.coordinates import Inputs, content_fractions
 from surgtwin.methods.detection.spots import PARTS
 from surgtwin.methods.imaging.colours import restored
 from surgtwin.methods.imaging.content_box import window
-from surgtwin.methods.time_series import spans, stack
+from surgtwin.methods.time_series import stacked_blocks
 from surgtwin.methods.tracking.sides import categories
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Cost, Stage, copied_coordinates
@@ -28,7 +28,7 @@ from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, 
 if TYPE_CHECKING:
     from surgtwin.models.prompter.prompter import FoundObjects, Prompter
 
-_BLOCK = 64
+_BLOCK = 128
 _SPARE_OBJECTS = 2
 """A frame has room for one object for each instance, and for this many more."""
 
@@ -112,7 +112,7 @@ class Sightings(Stage):
 
     @classmethod
     def typical_cost(cls, context: Context) -> Cost:
-        return Cost(0.4, 6e3)
+        return Cost(0.2, 6e3)
 
     def recipe(self) -> dict[str, Any]:
         return {
@@ -133,10 +133,19 @@ class Sightings(Stage):
         frames, most_alike = inputs["frames"], spot_shape(self.instances)[1]
         shape, boxes = frames["rgb"].shape[1:3], frames["content_box"].to_numpy()
         windows = [window(box, shape) for box in content_fractions(frames)]
-        for span in spans(start, len(boxes), _BLOCK):
-            images = [restored(frames["rgb"][row].to_numpy())[windows[row]] for row in span]
-            found = zip(span, _load(self).find(images, most_alike, self._most_objects), strict=True)
-            yield Block(stack(self._row(each, shape, windows[row], boxes[row]) for row, each in found))
+        rgb, prompter = frames["rgb"].variable, _load(self)
+
+        def find(rows: list[int]) -> Iterator[Values]:
+            pictures = zip(rows, rgb[rows[0] : rows[-1] + 1].to_numpy(), strict=True)
+            found = prompter.find(
+                [restored(each)[windows[row]] for row, each in pictures], most_alike, self._most_objects
+            )
+            return (
+                self._row(each, shape, windows[row], boxes[row])
+                for row, each in zip(rows, found, strict=True)
+            )
+
+        return map(Block, stacked_blocks(prompter.batches.ahead(find, range(start, len(boxes))), _BLOCK))
 
     @property
     def _most_objects(self) -> int:

@@ -15,7 +15,7 @@ from surgtwin.demo.operation import INSTANCES, Operation
 from surgtwin.demo.phantom import Phantom
 from surgtwin.demo.stand_in import NOTICE, fit_stand_in
 from surgtwin.flows.environment import keep_private
-from surgtwin.flows.launch import run
+from surgtwin.flows.launch import ensure_server, run
 from surgtwin.flows.plan import State
 from surgtwin.flows.progress import ProgressDisplay
 from surgtwin.inputs import InputError, SettingsError
@@ -51,6 +51,7 @@ def run_demo(root: Path, operations: Mapping[str, Operation] = OPERATIONS) -> No
     """
     keep_private()
     make_study(root, operations)
+    ensure_server()
     *trained_on, unseen = operations
     study = load_study(root)
     if not Context(study).has_prompts(unseen):

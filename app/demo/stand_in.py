@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch.nn import functional as F
-from torchvision.transforms.v2 import InterpolationMode
 from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, Dinov2Model
 
 from surgtwin.demo.operation import Operation
@@ -55,9 +54,7 @@ def fit_stand_in(
             view = phantom.view(time_s)
             content = window(content_box(view.rgb), view.rgb.shape)
             with torch.no_grad():
-                stages = model.backbone(
-                    placement.pixels([view.rgb[content]], size, InterpolationMode.BICUBIC)
-                )
+                stages = model.backbone(placement.pixels([view.rgb[content]], size, "bicubic"))
             truth = F.interpolate(torch.tensor(view.disparity[content])[None, None], size, mode="bilinear")
             maps = torch.cat(stages.feature_maps)[:, 1:].unflatten(1, _GRID)
             examples.append((maps, truth[0, 0].to(placement.device)))

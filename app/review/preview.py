@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from surgtwin.inputs.study import StudyFolder
+from surgtwin.methods.imaging.content_box import WHOLE, content_box, window
+from surgtwin.methods.tracking.cropping import cropped_prompt, with_border
 from surgtwin.methods.tracking.schedule import as_prompt
 from surgtwin.review.session import PageMark, ReviewSession
 from surgtwin.stages.base.context import Context
@@ -43,10 +45,17 @@ class Previewer:
                 return nothing
             prompt = replace(prompt, mask=tracked)
         with self._one_at_a_time:
-            return self._network.outline(self._features(session, row), prompt, nothing.shape)
+            features, box = self._features(session, row)
+            inside = nothing[window(box, nothing.shape)].shape
+            return with_border(
+                self._network.outline(features, cropped_prompt(prompt, box), inside), box, nothing.shape
+            )
 
-    def _encode(self, session: ReviewSession, row: int) -> ImageFeatures:
-        return self._network.encode([session.picture(row)])[0]
+    def _encode(self, session: ReviewSession, row: int) -> tuple[ImageFeatures, np.ndarray]:
+        """Return the features of what the tracker sees of a frame, and the box around that."""
+        rgb = session.picture(row)
+        box = content_box(rgb) if self._network.profile.crops else WHOLE
+        return self._network.features([rgb[window(box, rgb.shape)]]), box
 
     @cached_property
     def _network(self) -> Sam2:

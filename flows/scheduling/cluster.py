@@ -1,6 +1,7 @@
 """The local Dask cluster: for each GPU a worker and a helper, or a few that share the cores."""
 
 import asyncio
+import gc
 import logging
 import signal
 from contextlib import suppress
@@ -11,7 +12,7 @@ from dask.system import CPU_COUNT
 from distributed import Nanny, Scheduler, Security, SpecCluster, Worker
 from distributed.system import MEMORY_LIMIT
 
-from surgtwin.flows.environment import ALLOCATOR, LOOPBACK
+from surgtwin.flows.environment import ALLOCATOR, LOOPBACK, SLEEPING_THREADS
 from surgtwin.models.runtime.gpus import visible_gpus
 
 _CORES_PER_WORKER = 4
@@ -42,7 +43,7 @@ def local_cluster(workers: int | None = None) -> SpecCluster:
 
     It listens on loopback, with TLS keys made for this run: whoever can reach a scheduler can run code on it.
     """
-    dask.config.set({"distributed.nanny.pre-spawn-environ": ALLOCATOR})
+    dask.config.set({"distributed.nanny.pre-spawn-environ": ALLOCATOR | SLEEPING_THREADS})
     # Otherwise a worker that is away again 15 s after a death is never started again.
     dask.config.set({"distributed.deploy.lost-worker-timeout": "1000 days"})
     logging.getLogger("distributed").setLevel(logging.ERROR)  # Prefect would print its every move.
@@ -73,6 +74,7 @@ def local_cluster(workers: int | None = None) -> SpecCluster:
 def dask_setup(worker: object) -> None:
     """Let Ctrl-C end a worker at once, and with no traceback. Dask calls this as a worker starts."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    gc.set_threshold(50_000)  # Importing torch makes a million objects, and none of them is garbage.
 
 
 async def dask_teardown(worker: Worker) -> None:
@@ -81,6 +83,7 @@ async def dask_teardown(worker: Worker) -> None:
     It would cut off a heartbeat that is under way, and print the `CommClosedError` as an error.
     """
     worker.periodic_callbacks["heartbeat"].stop()
+    gc.freeze()  # Python would look through all those objects once more as it ends.
     with suppress(TimeoutError):
         async with asyncio.timeout(_LAST_HEARTBEAT_S):
             while worker.rpc.active or worker.rpc._n_connecting:

@@ -115,7 +115,7 @@ def wait_for(server: Server | None) -> None:
         if client.api_healthcheck():
             raise SettingsError(
                 f"No Prefect server answers at PREFECT_API_URL={os.environ['PREFECT_API_URL']}. "
-                "Start it, or unset the variable so that surgtwin starts its own."
+                "Start it, or unset the variable."
             )
 
 

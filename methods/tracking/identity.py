@@ -88,11 +88,10 @@ class IdentityTracker(Tracker):
         super()._end(instance)
         self._objects = [each for each in self._objects if each.name != instance]
 
-    def _needs_encoding(self, image: PromptedImage) -> bool:
-        return bool(self._tracks)
-
     def _step(self, encoding: Encoding | None, image: PromptedImage) -> TrackedFrame:
-        features = None if encoding is None else with_colours(self._segmenter.describe(encoding), image.rgb)
+        # Whether it was encoded must not matter, since a resumed run knows better which tracks have ended.
+        is_needed = any(image.prompts.values()) or (image.is_frame and self._tracks)
+        features = with_colours(self._segmenter.describe(encoding), image.rgb) if is_needed else None
         scene = _Scene(image, features)
         prompted = self._segmented(self._apply_prompts(encoding, image), scene)
         self._take_over(prompted, scene)

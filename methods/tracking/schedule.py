@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _MARK = ("mark_picture", "mark_instance", "mark_kind", "mark_position", "mark_mask")
-_OBJECT = ("logit", "sureness", "token", "point")
-_ROWS = 256
+_OBJECT = ("outline", "logit", "sureness", "token", "point")
+_ROWS = 32
 
 
 class PromptSchedule:
@@ -45,6 +45,11 @@ class PromptSchedule:
                 time_s, known = float(self._marked_s[picture]), tuple(filter(np.isfinite, position))
                 mark = Mark(time_s, instance, kind, known, RunLength.parse(mask) if mask else None)
                 self._marks[int(np.searchsorted(self._time_s, time_s))][picture].append(mark)
+
+    @property
+    def has_marks(self) -> bool:
+        """Say whether the user has marked anything, besides handing over to the prompter."""
+        return bool(self._marks)
 
     def images(self, row: int, rgb: np.ndarray, content: np.ndarray) -> Iterator[PromptedImage]:
         """Yield the prompted images that lie between the frame before and this one, then the frame itself."""
@@ -77,8 +82,9 @@ class PromptSchedule:
     def _detections(self, row: int) -> list[Detection]:
         if self._sightings is None or not self._proposing[row].any():
             return []
-        outline = self._sightings["outline"][row].to_numpy()
-        logit, sureness, token, point = (self._of_block(name, row // _ROWS)[row % _ROWS] for name in _OBJECT)
+        outline, logit, sureness, token, point = (
+            self._of_block(name, row // _ROWS)[row % _ROWS] for name in _OBJECT
+        )
         return [
             Detection(
                 outline == n + 1, token[n], logit[n, self._category], sureness[n], point[n] / self._size

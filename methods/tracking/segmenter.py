@@ -1,6 +1,6 @@
 """What the tracker needs of a video segmentation model. `models/sam2/segmenter.py` is one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -44,8 +44,8 @@ class Segmenter(Protocol):
     patience_s: float
     """An object that has been out of view for this long is looked for only that often."""
 
-    def encode(self, images: Sequence[np.ndarray]) -> Sequence[Encoding]:
-        """Encode the first (height, width, 3) uint8 image, and as many of the next as suit the device."""
+    def encode(self, images: Iterable[np.ndarray]) -> Iterator[Encoding]:
+        """Yield the encoding of each (height, width, 3) uint8 image. It may take a few images ahead."""
 
     def segment(self, image: Encoding, prompt: Prompt, draft: Any = None) -> Segment:
         """Return what a prompt marks. `draft` is a segment that the prompt corrects."""

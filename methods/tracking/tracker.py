@@ -4,9 +4,9 @@ Instances are tracked independently and only compete for pixels in the output. N
 picture or a later prompt. `identity.py` builds the default tracker on this one.
 """
 
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby, repeat, tee
 from typing import NamedTuple
 
 import numpy as np
@@ -71,26 +71,37 @@ class Tracker:
         }
         return {"frame": np.array(self._frame)} | nested("track", tracks)
 
-    def track(self, images: Sequence[PromptedImage]) -> Iterator[TrackedFrame]:
-        """Yield the masks of each of the next images that is a frame. An image is encoded only if needed."""
-        ahead: deque[Encoding] = deque()
-        for position, image in enumerate(images):
+    def track(self, images: Iterable[PromptedImage]) -> Iterator[TrackedFrame]:
+        """Yield the masks of each of the next images that is a frame. After each, `state` is that frame's."""
+        for image, encoding in self._encoded(images):
             for instance in (n for n, prompt in image.prompts.items() if prompt is None):
                 self._end(instance)
-            is_needed = any(image.prompts.values()) or (image.is_frame and self._needs_encoding(image))
-            if is_needed and not ahead:
-                ahead.extend(self._segmenter.encode([later.rgb for later in images[position:]]))
-            encoding = ahead.popleft() if ahead else None
-            frame = self._step(encoding if is_needed else None, image)
+            frame = self._step(encoding, image)
             if image.is_frame:
                 self._frame += 1
                 yield frame
 
+    def _encoded(self, images: Iterable[PromptedImage]) -> Iterator[tuple[PromptedImage, Encoding | None]]:
+        """Yield each image with its encoding; or with None, if the prompts show that nothing can be in it."""
+        prompted = dict.fromkeys(self._tracks, True)
+
+        def is_needed(image: PromptedImage) -> bool:
+            prompted.update({n: prompt is not None for n, prompt in image.prompts.items()})
+            return any(prompted.values()) if image.is_frame else any(image.prompts.values())
+
+        for needed, run in groupby(images, is_needed):
+            yield from self._with_encodings(run, needed)
+
+    def _with_encodings(
+        self, images: Iterable[PromptedImage], needed: bool
+    ) -> Iterator[tuple[PromptedImage, Encoding | None]]:
+        if not needed:
+            return zip(images, repeat(None))
+        now, ahead = tee(images)
+        return zip(now, self._segmenter.encode(image.rgb for image in ahead), strict=True)
+
     def _end(self, instance: int) -> None:
         self._tracks.pop(instance, None)
-
-    def _needs_encoding(self, image: PromptedImage) -> bool:
-        return any(self._is_due(track, image) for track in self._tracks.values())
 
     def _step(self, encoding: Encoding | None, image: PromptedImage) -> TrackedFrame:
         due = [n for n, track in sorted(self._tracks.items()) if self._is_due(track, image)]

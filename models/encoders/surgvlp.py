@@ -16,6 +16,7 @@ from transformers import BertConfig, BertModel, BertTokenizer
 
 from surgtwin.models import ModelError
 from surgtwin.models.runtime import hub
+from surgtwin.models.runtime.batches import AdaptiveBatcher
 from surgtwin.models.runtime.device import Placement, normalised, to_numpy
 from surgtwin.models.runtime.weight_files import read_checkpoint
 
@@ -50,16 +51,16 @@ class SurgVLP:
                 f"{checkpoint.name} is not a SurgVLP, HecVL or PeskaVLP: {error!r:.200}"
             ) from None
         nn.ModuleList([self._bert, self._resnet]).eval().to(placement.device, placement.dtype)
+        self.batches = AdaptiveBatcher(placement.device)
 
     @torch.inference_mode()
-    def embed_picture(self, rgb: np.ndarray) -> np.ndarray:
-        """Return a unit vector for the centre crop of a (height, width, 3) uint8 image."""
-        pixels = center_crop(
-            resize(self.placement.send(torch.tensor(rgb)).permute(2, 0, 1), [360, 640]), [224]
-        )
-        return to_numpy(
-            F.normalize(self._resnet(normalised(pixels)[None].to(self.placement.dtype)).float())[0]
-        )
+    def embed_pictures(self, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Return a unit vector for the centre crop of each (height, width, 3) uint8 image."""
+        crops = [
+            center_crop(resize(torch.tensor(rgb).permute(2, 0, 1), [360, 640]), [224]) for rgb in pictures
+        ]
+        pixels = normalised(self.placement.send(torch.stack(crops))).to(self.placement.dtype)
+        return list(to_numpy(F.normalize(self._resnet(pixels).float())))
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:

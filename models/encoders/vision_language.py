@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 from surgtwin.models import ModelError
+from surgtwin.models.runtime.batches import AdaptiveBatcher
 from surgtwin.models.runtime.device import Placement, to_numpy
 from surgtwin.models.runtime.pretrained import load_pretrained
 
@@ -19,7 +20,7 @@ class VisionLanguage:
     """Embeds images and texts in one space, with a transformers model such as CLIP or SigLIP."""
 
     def __init__(self, folder: Path, placement: Placement) -> None:
-        self.placement = placement
+        self.placement, self.batches = placement, AdaptiveBatcher(placement.device)
         self._folder = folder
         self._model = load_pretrained(AutoModel, folder).to(placement.device, placement.dtype)
         if not hasattr(self._model, "get_text_features"):
@@ -27,12 +28,13 @@ class VisionLanguage:
         self._processor = AutoImageProcessor.from_pretrained(folder)
 
     @torch.inference_mode()
-    def embed_picture(self, rgb: np.ndarray) -> np.ndarray:
-        """Return a unit vector for a (height, width, 3) uint8 image."""
-        pixels = self._processor(torch.tensor(rgb).permute(2, 0, 1), input_data_format="channels_first")
-        batch = torch.stack(list(pixels.pixel_values)).to(self.placement.device, self.placement.dtype)
-        return to_numpy(
-            F.normalize(self._model.get_image_features(pixel_values=batch).pooler_output.float())[0]
+    def embed_pictures(self, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Return a unit vector for each (height, width, 3) uint8 image."""
+        images = [torch.tensor(rgb).permute(2, 0, 1) for rgb in pictures]
+        pixels = self._processor(images, input_data_format="channels_first").pixel_values
+        batch = self.placement.send(torch.stack(list(pixels))).to(self.placement.dtype)
+        return list(
+            to_numpy(F.normalize(self._model.get_image_features(pixel_values=batch).pooler_output.float()))
         )
 
     @torch.inference_mode()

@@ -12,8 +12,9 @@ from surgtwin.methods.detection.spots import GRID
 from surgtwin.models.sam2.encoder import ImageFeatures
 from surgtwin.models.sam2.profile import Profile
 
-PROFILE = Profile(side=448)
-"""How SAM 2 encodes for the prompter. At this side, its windows need no padding."""
+SAM_SIDE = 448
+"""At this side, SAM 2's windows need no padding."""
+PROFILE = Profile((SAM_SIDE, SAM_SIDE))
 
 _SAM_WIDTHS = 256, 64, 32
 _WIDTHS = 96, 32, 16

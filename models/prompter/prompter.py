@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional as F
 
 from surgtwin.inputs.cards import Supervision
@@ -24,12 +24,12 @@ from surgtwin.methods.tracking.pose import box_and_point
 from surgtwin.methods.tracking.prompts import Prompt
 from surgtwin.models.prompter.classifier import PatchClassifier, inner_layers
 from surgtwin.models.prompter.encoder import PatchEncoder
-from surgtwin.models.prompter.outliner import PROFILE, Outliner
+from surgtwin.models.prompter.outliner import PROFILE, SAM_SIDE, Outliner
 from surgtwin.models.runtime.batches import AdaptiveBatcher
 from surgtwin.models.runtime.device import to_numpy
 from surgtwin.models.runtime.weight_files import restore
 from surgtwin.models.sam2.encoder import ImageFeatures
-from surgtwin.models.sam2.network import Sam2, SegmentBatch
+from surgtwin.models.sam2.network import Sam2
 
 _COMMON, _SPOT_DOUBT = 1.6, 1.3
 """A doubtful instrument is most likely of a common type, so its sureness gains this many times that type's
@@ -44,9 +44,9 @@ _SAM_REACH = 4
 class FoundObject(NamedTuple):
     """Holds one object that the prompter has found in an image."""
 
-    cells: Tensor
+    cells: np.ndarray
     """(side / 4, side / 4) logits of its mask."""
-    token: Tensor
+    token: np.ndarray
     logit: np.ndarray
     """(categories,): the log-odds of each; −∞ for what it cannot be."""
     parts: np.ndarray
@@ -71,7 +71,7 @@ class Maps(NamedTuple):
 
     patches: np.ndarray
     """(categories, GRID, GRID): the classifier's logits."""
-    cells: Tensor
+    cells: np.ndarray
     """(outputs, side / 4, side / 4): the outliner's logits."""
     features: ImageFeatures
 
@@ -96,7 +96,7 @@ class Prompter:
         self._outliner = Outliner(width, len(outlined)) if outlined else None
         restore(in_one_file(self._classifier, self._outliner), weights).to(self.placement.device)
         self._handicap = to_numpy(self._outliner.handicap) if self._outliner else np.zeros(0)
-        self._batches = AdaptiveBatcher(self.placement.device)
+        self.batches = AdaptiveBatcher(self.placement.device)
         self._taught, self._outputs = taught, list(outlined)
         self._covers = np.array([[name in each for name in taught] for each in outlined.values()], bool)
         self._is_spotted = np.array([all(name not in each for each in outlined.values()) for name in taught])
@@ -105,7 +105,7 @@ class Prompter:
 
     def find(self, images: Sequence[np.ndarray], most_alike: int, most: int) -> Iterator[FoundObjects]:
         """Yield at most `most` objects for each (height, width, 3) uint8 image, which is all content."""
-        for rgb, maps in zip(images, self._batches.all(self._maps, images), strict=True):
+        for rgb, maps in zip(images, self.batches.all(self._maps, images), strict=True):
             yield self._composed(self._objects(maps, most_alike)[:most], rgb.shape[:2])
 
     @torch.inference_mode()
@@ -114,23 +114,20 @@ class Prompter:
         logits = self._classifier(inner_layers(patches)) - self._classifier.handicap[:, None]
         features = self._sam.features(images)
         cells = self._outliner(patches, features)[0] if self._outliner else features.fine[:, :0]
-        return list(map(Maps, to_numpy(logits.unflatten(2, (GRID, GRID))), cells, features.apart()))
+        return list(map(Maps, to_numpy(logits.unflatten(2, (GRID, GRID))), to_numpy(cells), features.apart()))
 
-    @torch.inference_mode()
     def _objects(self, maps: Maps, most_alike: int) -> list[FoundObject]:
         """Return the instruments, then the spots, then the organs: each lies in front of those after it."""
-        cells, instruments, organs = to_numpy(maps.cells), [], []
+        cells, instruments, organs = maps.cells, [], []
         for n, (output, covers) in enumerate(zip(self._outputs, self._covers, strict=True)):
             mask = (cells[n] > 0) & (cells[n] == cells.max(0))
             if output == TOOL:
-                instruments = [
-                    self._refined(maps, n, region, logit)
-                    for region, logit in self._typed(mask, maps.patches, covers)
-                ]
+                instruments = [_draft(cells[n], *each) for each in self._typed(mask, maps.patches, covers)]
             elif (organ := organ_region(mask)) is not None:
                 logit = np.where(covers, cells[n][organ].mean() - self._handicap[n], -np.inf)
-                organs.append(self._refined(maps, n, organ, logit))
-        return [*instruments, *self._spots(maps, most_alike), *organs]
+                organs.append(_draft(cells[n], organ, logit))
+        refined = self._refined(maps.features, instruments + organs)
+        return [*refined[: len(instruments)], *self._spots(maps, most_alike), *refined[len(instruments) :]]
 
     def _typed(
         self, mask: np.ndarray, maps: np.ndarray, is_type: np.ndarray
@@ -142,17 +139,18 @@ class Prompter:
             if not (self._is_spotted[logit.argmax()] and logit.max() > 0):
                 yield region, np.where(is_type, logit, -np.inf)
 
-    def _refined(self, maps: Maps, output: int, region: np.ndarray, logit: np.ndarray) -> FoundObject:
-        """Prompt SAM 2 with a region, and add up its logits and the outliner's."""
-        parts, inside = box_and_point(region), self.placement.send(torch.tensor(region))
-        near = F.max_pool2d(inside[None].float(), 2 * _SAM_REACH + 1, 1, _SAM_REACH)[0] > 0
-        cells = maps.cells[output].clamp(-_SURE_CELL, _SURE_CELL)
-        cells = cells.where(inside | (near & (cells <= 0)), _OUTSIDE)
-        draft = SegmentBatch(cells[None], cells.new_zeros(1, 0), cells.new_ones(1))
-        segment = self._sam.segment(maps.features, Prompt.at(parts), draft)
-        return FoundObject(
-            cells + segment.logits[0].clamp(_OUTSIDE, -_OUTSIDE), segment.tokens[0], logit, parts
-        )
+    def _refined(self, features: ImageFeatures, drafts: Sequence[FoundObject]) -> list[FoundObject]:
+        """Prompt SAM 2 with all the outliner's objects at once, and add its logits to theirs."""
+        if not drafts:
+            return []
+        cells = self.placement.send(torch.tensor(np.stack([each.cells for each in drafts])))
+        segments = self._sam.refine(features, [Prompt.at(each.parts) for each in drafts], cells)
+        return [
+            draft._replace(cells=draft.cells + logits.clip(_OUTSIDE, -_OUTSIDE), token=token)
+            for draft, logits, token in zip(
+                drafts, to_numpy(segments.logits), to_numpy(segments.tokens), strict=True
+            )
+        ]
 
     def _spots(self, maps: Maps, most_alike: int) -> list[FoundObject]:
         """Have SAM 2 outline the likeliest spots. One that lies on a surer one is a second opinion."""
@@ -165,12 +163,10 @@ class Prompter:
         for probability, parts, category in sorted(spots, key=lambda spot: -spot[0]):
             if probability < _LEAST_SPOT:
                 break
-            x, y = (parts[:2] * (PROFILE.side // 4)).astype(int)
+            x, y = (parts[:2] * (SAM_SIDE // 4)).astype(int)
             if not (under := next((each for each in found if each.cells[y, x] > 0), None)):
-                segment = self._sam.segment(maps.features, Prompt.at(parts))
-                under = FoundObject(
-                    segment.logits[0], segment.tokens[0], np.full(len(kinds), -np.inf), parts, True
-                )
+                (cells,), (token,), _ = map(to_numpy, self._sam.segment(maps.features, Prompt.at(parts)))
+                under = FoundObject(cells, token, np.full(len(kinds), -np.inf), parts, True)
                 found.append(under)
             under.logit[category] = max(under.logit[category], np.log(probability / (1 - probability + 1e-4)))
         return found
@@ -179,18 +175,26 @@ class Prompter:
     def _composed(self, objects: Sequence[FoundObject], shape: tuple[int, ...]) -> FoundObjects:
         label_map = torch.zeros(shape, dtype=torch.uint8, device=self.placement.device)
         for label, each in reversed(list(enumerate(objects, 1))):
-            label_map.masked_fill_(
-                F.interpolate(each.cells[None, None], shape, mode="bilinear")[0, 0] > 0, label
-            )
+            cells = self.placement.send(torch.tensor(each.cells))
+            label_map.masked_fill_(F.interpolate(cells[None, None], shape, mode="bilinear")[0, 0] > 0, label)
         logit = np.reshape([each.logit for each in objects], (-1, len(self._taught)))
         is_spot = np.array([each.is_spot for each in objects], bool)
         return FoundObjects(
             to_numpy(label_map),
-            np.reshape([to_numpy(each.token) for each in objects], (-1, self._sam.token_width)),
+            np.reshape([each.token for each in objects], (-1, self._sam.token_width)),
             logit,
             logit.max(1) + np.where(is_spot, -_SPOT_DOUBT, self._commonness[logit.argmax(1)]),
             np.reshape([each.parts for each in objects], (-1, 6)),
         )
+
+
+def _draft(cells: np.ndarray, region: np.ndarray, logit: np.ndarray) -> FoundObject:
+    """Return an object with the outliner's logits in and around its region, and as yet no token."""
+    from scipy.ndimage import maximum_filter
+
+    near, cells = maximum_filter(region, 2 * _SAM_REACH + 1), cells.clip(-_SURE_CELL, _SURE_CELL)
+    own = np.where(region | (near & (cells <= 0)), cells, _OUTSIDE)
+    return FoundObject(own, np.zeros(0), logit, box_and_point(region))
 
 
 def in_one_file(classifier: PatchClassifier, outliner: Outliner | None) -> nn.Module:

@@ -1,40 +1,75 @@
-"""Runs a network over images in batches that shrink when the GPU runs out of memory."""
+"""Keeps a device busy with images: a GPU with batches of them, and a CPU with one for each core.
 
-from collections.abc import Callable, Iterator, Sequence
+Cores that share one image wait for each other after every layer, and stall when another process takes one.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import chain, islice
+from threading import Barrier
 from typing import TypeVar
 
 import torch
+
+from surgtwin.methods.parallel import ahead
 
 In = TypeVar("In")
 Out = TypeVar("Out")
 
 _CUDA_BATCH = 16
+_CUDA_THREADS = 3
+"""One prepares a batch, one waits for the GPU, and one puts the results away."""
+_AHEAD = 3
+"""Batches for each thread, so that none stands idle while a block is written."""
 
 
 class AdaptiveBatcher:
     """Applies a function in batches, and halves their size whenever the GPU runs out of memory."""
 
     def __init__(self, device: torch.device) -> None:
-        """Start at the device's batch size. One image already keeps a CPU busy."""
         self.size = _CUDA_BATCH if device.type == "cuda" else 1
+        # torch cannot feed Apple's GPU from two threads.
+        self._threads = {"cpu": torch.get_num_threads(), "cuda": _CUDA_THREADS}.get(device.type, 0)
+
+    def ahead(self, function: Callable[[list[In]], Iterable[Out]], items: Iterable[In]) -> Iterator[Out]:
+        """Yield the result for each of `items` in order. Threads work on several batches at once."""
+        rest = iter(items)
+        batches = iter(lambda: list(islice(rest, self.size)), [])
+        if not self._threads:
+            return chain.from_iterable(map(function, batches))
+        pool, most = _pool(self._threads), self._threads * (_AHEAD if self.size == 1 else 1)
+        return chain.from_iterable(ahead(lambda batch: list(function(batch)), batches, pool, most))
 
     def all(self, function: Callable[[list[In]], Sequence[Out]], items: Sequence[In]) -> Iterator[Out]:
-        """Yield the result for each of `items`, in order."""
-        while items:
-            yield from (done := self.first(function, items))
-            items = items[len(done) :]
-
-    def first(self, function: Callable[[list[In]], Sequence[Out]], items: Sequence[In]) -> list[Out]:
-        """Return the results for as many of the first `items` as fit in a batch.
+        """Yield the result for each of `items`, in order, from batches of one size.
 
         A short batch is filled up with copies. Kernels are chosen by shape, so an item's last bits would
         otherwise depend on how many items come after it.
         """
-        while True:
-            batch = list(items[: self.size])
+        while items:
+            batch = list(items[: (size := self.size)])
             try:
-                return list(function(batch + batch[-1:] * (self.size - len(batch)))[: len(batch)])
+                results = function(batch + batch[-1:] * (size - len(batch)))
             except torch.OutOfMemoryError:
-                if self.size == 1:
+                if size == 1:
                     raise
-                self.size //= 2
+                self.size = size // 2
+                continue
+            yield from results[: len(batch)]
+            items = items[len(batch) :]
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """Return threads in each of which torch uses one core. They last, as each keeps its compiled kernels."""
+
+    def use_one_core(_: int) -> None:
+        torch.get_num_threads()  # A thread takes up the default on first use.
+        torch.set_num_threads(1)
+        started.wait()
+
+    default, started, pool = torch.get_num_threads(), Barrier(threads), ThreadPoolExecutor(threads)
+    list(pool.map(use_one_core, range(threads)))
+    torch.set_num_threads(default)  # Each of those calls has also changed the default for new threads.
+    return pool

@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.transforms.v2 import InterpolationMode
-from torchvision.transforms.v2.functional import resize
+from torch.nn import functional as F
 
 from surgtwin.models.runtime.gpus import choose_device
 
@@ -31,6 +30,8 @@ class Placement:
         device = choose_device()
         if precision != "auto":
             return cls(device, getattr(torch, precision))
+        if device.type == "mps":
+            return cls(device, torch.float32)
         if device.type == "cuda":
             native = torch.cuda.is_bf16_supported(including_emulation=False)
             return cls(device, torch.bfloat16 if native else torch.float32)
@@ -40,7 +41,7 @@ class Placement:
 
     def describe(self) -> dict[str, str]:
         """Return the names of the device and the precision, for a result's provenance."""
-        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
+        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type
         return {"device": name, "precision": str(self.dtype).removeprefix("torch.") + "+int8" * self.int8}
 
     def send(self, tensor: Tensor) -> Tensor:
@@ -49,16 +50,18 @@ class Placement:
         It goes by way of pinned memory, so that a copy to a GPU does not wait for the work that is queued
         there.
         """
-        return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(
-            self.device, non_blocking=True
-        )
+        if self.device.type != "cuda":
+            return tensor.to(self.device)
+        return tensor.pin_memory().to(self.device, non_blocking=True)
 
-    def pixels(
-        self, pictures: Sequence[np.ndarray], size: tuple[int, int], mode: InterpolationMode
-    ) -> Tensor:
-        """Return (height, width, 3) uint8 images as (images, 3, *size), with ImageNet's normalisation."""
-        sent = (self.send(torch.tensor(rgb))[None].permute(0, 3, 1, 2) for rgb in pictures)
-        return normalised(torch.cat([resize(each, list(size), mode) for each in sent])).to(self.dtype)
+    def pixels(self, pictures: Sequence[np.ndarray], size: tuple[int, int], mode: str = "bilinear") -> Tensor:
+        """Return (height, width, 3) uint8 images as (images, 3, *size), with ImageNet's normalisation.
+
+        They are resized here, so that every device gets the same pixels, and few of them.
+        """
+        each = (torch.tensor(rgb)[None].permute(0, 3, 1, 2) for rgb in pictures)
+        resized = [F.interpolate(rgb, size, mode=mode, antialias=True) for rgb in each]
+        return normalised(self.send(torch.cat(resized))).to(self.dtype)
 
 
 def normalised(rgb: Tensor, colours: Sequence[Sequence[float]] = IMAGENET) -> Tensor:

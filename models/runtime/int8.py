@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 # Without VNNI, pairs of products are added in 16 bits. With 8-bit inputs, only 7-bit weights cannot overflow.
 _WEIGHT_LEVELS = 127 if torch.cpu.get_capabilities().get("avx512_vnni") else 63
+_WHOLE_NUMBERS = 1.5 * 2**23
+"""Adding this rounds a float32, and leaves the integer in its lowest byte. A conversion takes much longer."""
 
 
 class Int8Linear(nn.Module):
@@ -26,12 +28,12 @@ class Int8Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """Map (..., inputs) floats to (..., outputs) floats of the same type."""
         x = x.contiguous()
-        least, most = map(float, x.aminmax())
-        low, high = min(least, 0.0), max(most, 1e-12)
+        extremes = x.aminmax() if x.dtype == torch.bfloat16 else (x.amin(), x.amax())  # Whichever is quicker.
+        low, high = min(float(extremes[0]), 0.0), max(float(extremes[1]), 1e-12)
         scale = (high - low) / 254
         zero = round(-low / scale)
-        # By way of int16, because torch converts floats straight to uint8 four times more slowly.
-        integers = torch.add(torch.tensor([zero + 0.5]), x, alpha=1 / scale).to(torch.int16).to(torch.uint8)
+        shifted = torch.add(torch.tensor([_WHOLE_NUMBERS + zero]), x, alpha=1 / scale)
+        integers = shifted.view(torch.int32).to(torch.uint8)
         return torch.ops.onednn.qlinear_pointwise(
             integers, scale, zero, *self._layer, 1.0, 0, x.dtype, *self._activation
         )

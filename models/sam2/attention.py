@@ -12,11 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from surgtwin.models.runtime.algebra import merged
 from surgtwin.models.runtime.attend import attend
 from surgtwin.models.runtime.device import Placement
 from surgtwin.models.runtime.feed_forward import FeedForward
 from surgtwin.models.runtime.int8 import quantise
-from surgtwin.models.sam2.algebra import merged
 from surgtwin.models.sam2.bank import MemoryBank
 
 _QUERY_BLOCK = 1024

@@ -1,8 +1,8 @@
 """Lays out the memories of several tracks as one batch for memory attention.
 
 Each track's tokens are its pointers, its prompted frame, then its recent frames from new to old. So a
-token's place gives its position in space and time, and a young track lacks only the end. Once the tracks
-have their full memory, the shapes never change.
+token's place gives its position in space and time, and a young track lacks only the end. What it lacks is
+masked, so the shapes never change.
 """
 
 import math
@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 from transformers.models.sam2_video.modeling_sam2_video import get_1d_sine_pe
 
 from surgtwin.models.runtime.device import Placement
@@ -40,13 +38,13 @@ class BankLayout:
     def __init__(self, model: Any, rotation: Tensor, profile: Profile, placement: Placement) -> None:
         """`rotation` is that of one frame's tokens."""
         self._model, self._placement, self._pooling = model, placement, profile.pooling
-        self._side = profile.side // 16
+        self._grid = profile.grid(16)
         self._pieces = model.hidden_dim // model.mem_dim
         pointer_tokens = (1 + RECENT_POINTERS) * self._pieces
-        sizes = [(self._side // pooling) ** 2 for pooling in profile.pooling]
+        sizes = [math.prod(self._grid) // pooling**2 for pooling in profile.pooling]
         self._ends = list(accumulate(sizes, initial=pointer_tokens))
 
-        grid = (1, 1, self._side, self._side)
+        grid = (1, 1, *self._grid)
         in_space = (
             model.memory_encoder.position_encoding(grid, placement.device, torch.float32)[0].flatten(1).T
         )
@@ -65,40 +63,52 @@ class BankLayout:
         self._bias = placement.send(torch.cat([torch.zeros(pointer_tokens), *weights]))
         self._token = placement.send(torch.arange(self._ends[-1]))
 
-    def __call__(self, tracks: Sequence[TrackMemory], frame: int) -> MemoryBank:
-        pointer_tokens = self._ends[0]
-        memories = pad_sequence([self._pooled(track.memories) for track in tracks], batch_first=True)
-        pointers = torch.stack(
-            [
-                F.pad(torch.stack(each.pointers), (0, 0, 0, 1 + RECENT_POINTERS - len(each.pointers)))
-                for each in tracks
-            ]
+    def stacked(self, tracks: Sequence[TrackMemory], frame: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the tracks' memories, pointers and extents, which `__call__` takes."""
+
+        def filled(lists: Sequence[list[Tensor]], length: int) -> Tensor:
+            each = [tensor for own in lists for tensor in own + own[:1] * (length - len(own))]
+            return torch.stack(each).unflatten(0, (len(lists), length))
+
+        extents = [
+            (len(each.pointers) * self._pieces, self._ends[len(each.memories)], frame - each.prompted_at)
+            for each in tracks
+        ]
+        return (
+            filled([each.memories for each in tracks], len(self._pooling)),
+            filled([each.pointers for each in tracks], 1 + RECENT_POINTERS),
+            self._placement.send(torch.tensor(extents)),
         )
+
+    def __call__(self, frames: Tensor, pointers: Tensor, extents: Tensor) -> MemoryBank:
+        """Lay out (tracks, frames, tokens, 64) memories and (tracks, pointers, 256) pointers.
+
+        `extents` has, for each track, the token at which each kind ends, and the age of its prompt.
+        """
+        memories = self._pooled(frames.unbind(1))
+        pointers_end, memories_end, age = extents.T[..., None]
         # A pointer is cut into pieces as wide as a memory, which share its position in time.
         pieces = pointers.unflatten(2, (self._pieces, -1))
-        piece_keys = pieces + self._pointer_positions(tracks, frame)
+        piece_keys = pieces + self._pointer_positions(age)
         values = torch.cat([pieces.flatten(1, 2), memories], dim=1)
-        keys = torch.cat([piece_keys.flatten(1, 2), memories + self._positions[: memories.shape[1]]], dim=1)
+        keys = torch.cat([piece_keys.flatten(1, 2), memories + self._positions], dim=1)
+        token, dtype = self._token, self._placement.dtype
+        filled = (token < pointers_end) | ((token >= self._ends[0]) & (token < memories_end))
+        bias = self._bias.where(filled, -math.inf)[:, None]
+        return MemoryBank(values.to(dtype), keys.to(dtype), self._rotation, bias.to(dtype))
 
-        ends = [(len(track.pointers) * self._pieces, self._ends[len(track.memories)]) for track in tracks]
-        pointers_end, memories_end = self._placement.send(torch.tensor(ends)).T[..., None, None]
-        token = self._token[: values.shape[1]]
-        filled = (token < pointers_end) | ((token >= pointer_tokens) & (token < memories_end))
-        bias = self._bias[: len(token)].where(filled, -math.inf)
-        dtype = self._placement.dtype
-        return MemoryBank(values.to(dtype), keys.to(dtype), self._rotation[: len(token)], bias.to(dtype))
-
-    def _pointer_positions(self, tracks: Sequence[TrackMemory], frame: int) -> Tensor | float:
+    def _pointer_positions(self, age: Tensor) -> Tensor | float:
         if not self._model.config.enable_temporal_pos_encoding_for_object_pointers:  # As in SAM 2.0.
             return 0.0
-        ages = torch.tensor([[frame - track.prompted_at, *range(1, RECENT_POINTERS + 1)] for track in tracks])
-        waves = get_1d_sine_pe(self._placement.send(ages) / RECENT_POINTERS, self._model.hidden_dim)
+        recent = self._token[: 1 + RECENT_POINTERS]
+        waves = get_1d_sine_pe(recent.where(recent > 0, age) / RECENT_POINTERS, self._model.hidden_dim)
         return self._model.temporal_positional_encoding_projection_layer(waves)[:, :, None]
 
     def _pooled(self, frames: Sequence[Tensor]) -> Tensor:
-        """Pool each (tokens, channels) frame as the profile asks, and join them in float32."""
+        """Pool each (..., tokens, channels) frame as the profile asks, and join them in float32."""
+        rows, columns = self._grid
         squares = (
-            frame.float().reshape(self._side // n, n, self._side // n, n, -1)
+            frame.float().unflatten(-2, (rows // n, n, columns // n, n))
             for frame, n in zip(frames, self._pooling, strict=False)
         )
-        return torch.cat([each.mean((1, 3)).flatten(0, 1) for each in squares])
+        return torch.cat([each.mean((-4, -2)).flatten(-3, -2) for each in squares], dim=-2)

@@ -57,15 +57,15 @@ _RENAMES = {
 }
 
 
-def load_model(path: Path, side: int) -> Any:
-    """Return a frozen `Sam2VideoModel` in float32, for square images of `side` pixels."""
+def load_model(path: Path, shape: tuple[int, int]) -> Any:
+    """Return a frozen `Sam2VideoModel` in float32, for images of this height and width."""
     if path.is_dir():
         return load_pretrained(
-            Sam2VideoModel, path, config=resized(Sam2VideoConfig.from_pretrained(path), side)
+            Sam2VideoModel, path, config=resized(Sam2VideoConfig.from_pretrained(path), shape)
         )
     try:
         weights = _renamed(read_checkpoint(path, "model"))
-        model = Sam2VideoModel(resized(_config_of(weights), side))
+        model = Sam2VideoModel(resized(_config_of(weights), shape))
         model.load_state_dict(weights)
     except (KeyError, RuntimeError) as error:
         raise ModelError(
@@ -74,11 +74,12 @@ def load_model(path: Path, side: int) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def resized(config: Sam2VideoConfig, side: int) -> Sam2VideoConfig:
-    """Set `config` for square images of `side` pixels, and return it. The weights fit any size."""
-    config.image_size = config.prompt_encoder_config.image_size = side
-    config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
-    config.memory_attention_rope_feat_sizes = [side // 16] * 2
+def resized(config: Sam2VideoConfig, shape: tuple[int, int]) -> Sam2VideoConfig:
+    """Set `config` for images of this height and width, and return it. The weights fit any size."""
+    height, width = shape
+    config.image_size = config.prompt_encoder_config.image_size = width
+    config.vision_config.backbone_feature_sizes = [[height // each, width // each] for each in (4, 8, 16)]
+    config.memory_attention_rope_feat_sizes = [width // 16, height // 16]
     return config
 
 

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from surgtwin.models.runtime.algebra import as_linear, merged
 from surgtwin.models.runtime.attend import attend
 from surgtwin.models.runtime.device import Placement
 from surgtwin.models.runtime.feed_forward import FeedForward
 from surgtwin.models.runtime.int8 import quantise
-from surgtwin.models.sam2.algebra import as_linear, merged
+from surgtwin.models.sam2.profile import Profile
 
 
 class ImageFeatures(NamedTuple):
@@ -34,13 +35,11 @@ class ImageFeatures(NamedTuple):
 class Encoder(nn.Module):
     """Encodes images with Hiera and its neck."""
 
-    def __init__(self, model: Any, placement: Placement) -> None:
+    def __init__(self, model: Any, profile: Profile, placement: Placement) -> None:
         """Takes over the encoder of `model`, a `Sam2VideoModel` in float32."""
         super().__init__()
         self.hiera = model.vision_encoder.backbone
-        self.positions = nn.Buffer(
-            self.hiera._get_pos_embed((model.config.image_size // 4,) * 2).contiguous()
-        )
+        self.positions = nn.Buffer(self.hiera._get_pos_embed(profile.grid(4)).contiguous())
         self.top, self.coarse, medium, fine = map(as_linear, model.vision_encoder.neck.convs)
         self.medium = merged(medium, as_linear(model.mask_decoder.conv_s1))
         self.fine = merged(fine, as_linear(model.mask_decoder.conv_s0))
@@ -51,7 +50,7 @@ class Encoder(nn.Module):
         self.to(placement.device, placement.dtype)
 
     def forward(self, pixels: Tensor) -> ImageFeatures:
-        """Map normalised (images, 3, side, side) pixels to their feature maps at three strides."""
+        """Map normalised (images, 3, height, width) pixels to their feature maps at three strides."""
         x = self.hiera.patch_embed(pixels.contiguous(memory_format=torch.channels_last)) + self.positions
         stages = []
         for number, block in enumerate(self.hiera.blocks):
@@ -66,7 +65,7 @@ class Encoder(nn.Module):
 
 
 def _block(block: Any, x: Tensor) -> Tensor:
-    """Apply a Hiera block to (images, side, side, channels). A stage's first block halves the side."""
+    """Apply a Hiera block to (images, rows, columns, channels). A stage's first block halves both."""
     normed = block.layer_norm1(x)
     if block.dim != block.dim_out:
         x = _halve(block.proj(normed))
@@ -75,31 +74,26 @@ def _block(block: Any, x: Tensor) -> Tensor:
 
 
 def _attend_in_windows(block: Any, qkv: Tensor) -> Tensor:
-    pictures, side, _, channels = qkv.shape
-    window = block.window_size or side
-    across = -(-side // window)
-    if across * window > side:
+    pictures, rows, columns, channels = qkv.shape
+    height, width = block.window_size or rows, block.window_size or columns
+    down, across = -(-rows // height), -(-columns // width)
+    if (down * height, across * width) != (rows, columns):
         # SAM 2 pads with zeros before the projection, and attends to them. Projected, they are its bias.
-        padded = block.attn.qkv.bias.expand(pictures, across * window, across * window, channels).clone()
-        padded[:, :side, :side] = qkv
+        padded = block.attn.qkv.bias.expand(pictures, down * height, across * width, channels).clone()
+        padded[:, :rows, :columns] = qkv
         qkv = padded
     queries, keys, values = qkv.chunk(3, dim=-1)
     if block.query_stride:
-        queries, side = _halve(queries), side // 2
+        queries, rows, columns = _halve(queries), rows // 2, columns // 2
 
     def windows(x: Tensor) -> Tensor:
-        grid = x.unflatten(2, (across, -1)).unflatten(1, (across, -1)).transpose(2, 3)
-        return (
-            grid.flatten(3, 4)
-            .flatten(0, 2)
-            .unflatten(2, (block.attn.num_attention_heads, -1))
-            .transpose(1, 2)
-        )
+        grid = x.unflatten(2, (across, -1)).unflatten(1, (down, -1)).transpose(2, 3)
+        heads = grid.flatten(3, 4).flatten(0, 2).unflatten(2, (block.attn.num_attention_heads, -1))
+        return heads.transpose(1, 2)
 
-    attended = attend(windows(queries), windows(keys), windows(values))
-    inner = queries.shape[1] // across
-    grid = attended.transpose(1, 2).reshape(pictures, across, across, inner, inner, -1).transpose(2, 3)
-    return grid.reshape(queries.shape)[:, :side, :side]
+    attended = attend(windows(queries), windows(keys), windows(values)).transpose(1, 2)
+    grid = attended.reshape(pictures, down, across, queries.shape[1] // down, queries.shape[2] // across, -1)
+    return grid.transpose(2, 3).reshape(queries.shape)[:, :rows, :columns]
 
 
 def _halve(x: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """SAM 2 as the tracker's segmenter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,26 +35,23 @@ class Sam2Segmenter:
         self._network = network
         self.token_width, self.patience_s = network.token_width, network.profile.patience_s
 
-    def encode(self, images: Sequence[np.ndarray]) -> list[ImageFeatures]:
-        """Encode the first image, and on a GPU a batch."""
+    def encode(self, images: Iterable[np.ndarray]) -> Iterator[ImageFeatures]:
+        """Yield each image's features, while the next are being encoded."""
         return self._network.encode(images)
 
-    @torch.inference_mode()
     def segment(self, image: ImageFeatures, prompt: Prompt, draft: Sam2Segment | None = None) -> Sam2Segment:
         """Decode a prompt without memory, which would outvote a negative point."""
         tensors = self._network.segment(image, prompt, draft and draft.tensors)
         return Sam2Segment(tensors, bool(tensors.scores > 0))
 
-    @torch.inference_mode()
     def memorise(self, image: ImageFeatures, segment: Sam2Segment, frame: int) -> TrackMemory:
         """Encode a prompted mask as a track's first memory."""
         (memory,), (pointer,) = self._network.memorise(image, segment.tensors, prompted=True)
         return TrackMemory(frame, [memory], [pointer])
 
-    @torch.inference_mode()
     def follow(self, image: ImageFeatures, memories: Sequence[TrackMemory], frame: int) -> list[Sam2Segment]:
         """Decode all tracks in one batch, each in the light of its own memory."""
-        segments = self._network.decode(image, self._network.recall(image, memories, frame))
+        segments = self._network.follow(image, memories, frame)
         return list(map(Sam2Segment, segments.apart(), (segments.scores > 0).tolist()))
 
     @torch.inference_mode()

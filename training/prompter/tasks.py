@@ -15,7 +15,7 @@ from surgtwin.methods.imaging.content_box import WHOLE, square
 from surgtwin.models.phase.network import Batch
 from surgtwin.models.prompter.classifier import PatchClassifier, inner_layers
 from surgtwin.models.prompter.encoder import PatchEncoder
-from surgtwin.models.prompter.outliner import PROFILE, Outliner
+from surgtwin.models.prompter.outliner import SAM_SIDE, Outliner
 from surgtwin.models.sam2.encoder import ImageFeatures
 from surgtwin.models.sam2.network import Sam2
 from surgtwin.training.prompter.categories import LearntCategories
@@ -59,7 +59,7 @@ class OutlinerTask(_ViewTask):
         example: Example, learnt: LearntCategories, encoder: PatchEncoder, sam: Sam2
     ) -> Mapping[str, np.ndarray]:
         """Return the features of a new view, its masks, and how much the pixels outside them count."""
-        view, cells = View.of(example, PROFILE.side), PROFILE.side // 4
+        view, cells = View.of(example, SAM_SIDE), SAM_SIDE // 4
         inside, trust = [], []
         for output, covered in learnt.outlined.items():
             names = {output, *covered}
@@ -70,7 +70,7 @@ class OutlinerTask(_ViewTask):
             is_outlined = shown <= example.outlined or output in example.outlined
             is_complete = output in example.in_view or example.in_view.keys() >= set(covered) != set()
             trust.append(is_outlined * (1 if is_complete else _MAYBE_INCOMPLETE * bool(shown)))
-        (features,) = sam.encode([view.rgb])
+        features = sam.features([view.rgb])
         return _halves(
             patches=encoder([square(view.rgb, WHOLE, SIDE)])[0],
             **{name: maps[0].permute(1, 2, 0) for name, maps in features._asdict().items()},
