@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from surgtwin.inputs.cards import InputShape
+from surgtwin.inputs.card_fields import InputShape
+from surgtwin.models.runtime.device import Placement
 from surgtwin.training.loop import MicroBatch, Trainer
 from surgtwin.training.phase.clip_task import ClipRecipe, ClipTask
 from surgtwin.training.phase.recipes import RECIPES
@@ -42,7 +43,7 @@ def one_step(model: str) -> Step:
         task = ClipTask(network, recipe, _videos(fields, frames=61))
     else:
         task = SequenceTask(network, recipe, _videos([("feature", "f4", (width,))], frames=2000))
-    trainer = Trainer(task.train(), recipe.schedule, ProcessGroup())
+    trainer = Trainer(task.train(), recipe.schedule, ProcessGroup(), Placement.choose())
     before = [parameter.detach().double().sum() for parameter in network.parameters()]
     began = time.perf_counter()
     loss = trainer.step([MicroBatch(task.batch([task.examples - 1]), share=1, seed=0)], recipe.schedule.rate)

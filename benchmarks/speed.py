@@ -1,285 +1,213 @@
-"""Times our tracker and depth beside the stock ones, each in a process of its own.
+"""Times our tracker and depth beside the stock ones: `python benchmarks/speed.py [--without-bfloat16]`
 
-With --random it needs only torch, torchvision and transformers: no network, no data, no Prefect, no Zarr.
-Depth always has seeded random weights of Depth Anything Small's shape, which cost the same as real ones.
+It tracks three objects in hook_a, with full memories. Depth has seeded random weights of Depth Anything
+Small's shape, which cost the same as real ones.
 """
 
 import argparse
 import multiprocessing
 import os
-import resource
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
-from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, Sam2VideoConfig, Sam2VideoModel
+from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation
 
 from stock import StockTracker, iou, stock_disparity
-from surgtwin.flows.environment import ALLOCATOR
+from surgtwin.flows.environment import ALLOCATOR, SLEEPING_THREADS
 from surgtwin.methods.imaging.content_box import content_box, window
+from surgtwin.methods.tracking.cropping import cropped, uncropped
+from surgtwin.methods.tracking.identity import IdentityTracker
 from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
 from surgtwin.methods.tracking.tracker import Tracker
-from surgtwin.models.depth import SHORT_SIDE, DepthAnything, DepthRequest
+from surgtwin.models.depth import DepthAnything, DepthRequest
 from surgtwin.models.runtime import hub
 from surgtwin.models.runtime.device import Placement
-from surgtwin.models.sam2.memory import RECENT_POINTERS, TrackMemory
+from surgtwin.models.sam2.memory import RECENT_POINTERS
 from surgtwin.models.sam2.network import Sam2
 from surgtwin.models.sam2.profile import PROFILES, Profile
 from surgtwin.models.sam2.segmenter import Sam2Segmenter
 
-# Model-labelled clicks on the first frame of hook_a: three instances, then seven patches of tissue.
-_CLICKS = [
-    [(530, 130), (460, 90)], [(150, 350), (340, 410)], [(680, 275), (790, 268)],
-    [(200, 150)], [(370, 40)], [(740, 100)], [(760, 400)], [(560, 400)], [(455, 130)], [(330, 260)],
-]  # fmt: skip
+# Model-labelled clicks on the first frame of hook_a.
+_CLICKS = {
+    "gallbladder": [(530, 130), (460, 90)],
+    "left_grasper": [(150, 350), (340, 410)],
+    "hook": [(680, 275), (790, 268)],
+}
 _FAST, _REFERENCE = PROFILES["fast"], PROFILES["reference"]
+_HALF = replace(_REFERENCE, shape=(512, 512))
+TRACKERS = {
+    "stock, its defaults": (_REFERENCE, "float32", "transformers"),
+    "stock, 1024 px": (_REFERENCE, "auto", "transformers"),
+    "`reference`": (_REFERENCE, "auto", "stock"),
+    "stock, 512 px": (_HALF, "auto", "transformers"),
+    "ours, 512 px, the same sums": (_HALF, "auto", "stock"),
+    '`fast`, `tracker = "stock"`': (_FAST, "auto", "stock"),
+    "`fast`": (_FAST, "auto", "identity"),
+}
+DEPTHS = {"stock, its defaults": None, "`reference`": (518, 1), "`fast`": (224, 2)}
 
 
 class Timing(NamedTuple):
     seconds: float
-    gigabytes: float
+    """For one frame."""
     precision: str
     masks: Any = None
-
-
-def apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    """In a new process, so that its peak memory is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def timed(work: Callable[[], Any], frames: int, placement: Placement) -> Timing:
-    began = time.perf_counter()
-    masks = work()  # Results come back as NumPy arrays, so a GPU has finished too.
-    seconds = (time.perf_counter() - began) / frames
-    on_gpu = placement.device.type == "cuda"
-    peak = (
-        torch.cuda.max_memory_allocated()
-        if on_gpu
-        else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    )
-    return Timing(seconds, peak / 1e9, placement.describe()["precision"], masks)
-
-
-def clicks(objects: int) -> dict[int, Prompt]:
-    return {
-        n: Prompt(tuple((x / 854, y / 480) for x, y in points)) for n, points in enumerate(_CLICKS[:objects])
-    }
-
-
-def stream(pictures: list[np.ndarray], placement: Placement, on_cpu: int) -> list[PromptedImage]:
-    count = 64 if placement.device.type == "cuda" else on_cpu
-    return [PromptedImage(pictures[n % len(pictures)], n) for n in range(1, 1 + count)]
+    """Of the first two frames that were timed."""
+    objects: float = 0
+    """How many were in view, on average."""
 
 
 def time_tracker(
-    weights: Path, pictures: list[np.ndarray], objects: int, profile: Profile, precision: str, stock: bool
+    weights: Path,
+    pictures: list[np.ndarray],
+    profile: Profile,
+    precision: str,
+    kind: str,
+    on_start: Callable[[], Any] = lambda: None,
 ) -> Timing:
-    """Every memory is filled with copies of the prompted frame's, so that each timed frame has a full one."""
-    placement = Placement.choose(precision.replace("int8", "auto"), allow_int8=precision == "int8")
-    first, moments = (
-        [PromptedImage(pictures[0], 0, clicks(objects))],
-        stream(pictures, placement, 2 if profile.side > 512 else 6),
+    placement = Placement.choose(precision, allow_int8=profile == _FAST)
+    prompts = {
+        n: Prompt(tuple((x / 854, y / 480) for x, y in each)) for n, each in enumerate(_CLICKS.values())
+    }
+    box, on_gpu, is_ours = content_box(pictures[0]), placement.device.type != "cpu", kind != "transformers"
+    count = (
+        (1024 if is_ours else 48) if on_gpu else 96 if profile == _FAST else 2 if profile == _REFERENCE else 6
     )
-    network = None if stock else Sam2.load(weights, profile, placement)
+    count //= 4 if on_gpu and is_ours and profile == _REFERENCE else 1
+    there_and_back = cycle(pictures + pictures[-2:0:-1])
+    first, *later = (
+        PromptedImage(rgb, n, {} if n else prompts, content=box)
+        for n, rgb in enumerate(islice(there_and_back, 1 + count))
+    )
+    segmenter = Sam2Segmenter(Sam2.load(weights, profile, placement)) if is_ours else None
 
-    def start() -> Any:
-        tracker = (
-            Tracker(Sam2Segmenter(network), objects)
-            if network
-            else StockTracker(weights, profile.side, placement)
+    def started() -> Callable[[list[PromptedImage]], Any]:
+        if not segmenter:
+            list((stock := StockTracker(weights, profile.shape[0], placement)).track([first]))
+            stock.fill_memory(RECENT_POINTERS)  # Ours costs as much with a short memory as with a full one.
+            return stock.track
+        is_instrument = {name: name != "gallbladder" for name in _CLICKS}
+        ours = (
+            Tracker(segmenter, len(prompts)) if kind == "stock" else IdentityTracker(segmenter, is_instrument)
         )
-        list(tracker.track(first))
-        if isinstance(tracker, StockTracker):
-            tracker.fill_memory(RECENT_POINTERS)
-            return tracker
-        state = tracker.state() | {"frame": np.array(1 + RECENT_POINTERS)}
-        for n in range(objects):
-            for part, count in (("memories", len(profile.pooling)), ("pointers", 1 + RECENT_POINTERS)):
-                state[f"track.{n}.{part}"] = state[f"track.{n}.{part}"].repeat(count, axis=0)
-        return Tracker(Sam2Segmenter(network), objects, state)
 
-    if profile.side <= 512 or placement.device.type == "cuda":  # The first call picks and builds kernels.
-        list(start().track(moments[:1]))
-    tracker = start()
-    return timed(
-        lambda: np.stack([scene.mask for scene in tracker.track(moments)])[:2], len(moments), placement
-    )
+        def track(images: list[PromptedImage]) -> Any:
+            if not profile.crops:
+                return ours.track(images)
+            return (uncropped(frame, box, first.rgb.shape) for frame in ours.track(map(cropped, images)))
 
+        list(track([first]))
+        return track
 
-def time_three_of_ten(weights: Path, pictures: list[np.ndarray]) -> Timing:
-    """Seven more instances are coloured squares, painted on the first frame only. None is marked `gone`."""
-    placement = Placement.choose(allow_int8=True)
-    before, gone = pictures[0].copy(), {}
-    for n in range(7):
-        left, top = 90 + 90 * (n % 3), 20 + 70 * (n // 3)
-        before[top : top + 50, left : left + 50] = (0, 255 - 40 * n, 15 + 40 * n)
-        gone[3 + n] = Prompt(box=((left / 854, top / 480), ((left + 50) / 854, (top + 50) / 480)))
-    tracker, moments = (
-        Tracker(Sam2Segmenter(Sam2.load(weights, _FAST, placement)), 10),
-        stream(pictures, placement, 12),
-    )
-    list(tracker.track([PromptedImage(before, 0, clicks(3) | gone), *moments[:4]]))
-    return timed(
-        lambda: np.array([scene.present for scene in tracker.track(moments[4:])]), len(moments) - 4, placement
-    )
+    if on_gpu or profile != _REFERENCE:  # The first calls pick and build kernels.
+        list(started()(later[: 48 if on_gpu and is_ours else 2]))
+    track, masks, objects = started(), [], 0
+    on_start()
+    began = time.perf_counter()
+    for frame in track(later):  # Results come back as NumPy arrays, so a GPU has finished too.
+        masks += [frame.mask] * (len(masks) < 2)
+        objects += (frame.score > 0.5).sum()
+    seconds = (time.perf_counter() - began) / count
+    return Timing(seconds, placement.describe()["precision"], np.stack(masks), objects / count)
 
 
-def time_depth(weights: Path, pictures: list[np.ndarray], profile: str | None) -> Timing:
-    placement = Placement.choose("auto" if profile else "float32")
-    frames = [moment.rgb for moment in stream(pictures, placement, 12 if profile == "fast" else 3)]
+def time_depth(weights: Path, pictures: list[np.ndarray], profile: tuple[int, int] | None) -> Timing:
+    is_fast = profile == DEPTHS["`fast`"]
+    placement = Placement.choose("auto" if profile else "float32", allow_int8=is_fast)
+    count = (4 if placement.device.type == "cpu" else 64) * (16 if is_fast else 1)
+    frames = list(islice(cycle(pictures), count))
     if profile is None:
-        maps = stock_disparity(weights, frames[:1] + frames, str(placement.device))
-        next(maps)
-        return timed(lambda: len(list(maps)), len(frames), placement)
-    network = DepthAnything.load(weights, SHORT_SIDE[profile], placement)
-    requests = [DepthRequest(rgb[window(content_box(rgb), rgb.shape)], (240, 427)) for rgb in frames]
-    network(requests[:1])
-    return timed(lambda: len(network(requests)), len(frames), placement)
-
-
-def products_per_frame(weights: Path, picture: np.ndarray, objects: int, profile: Profile) -> int:
-    """Multiplications and additions in our matrix products and convolutions, counted without doing them."""
-    network = Sam2.load(weights, profile, Placement(torch.device("meta"), torch.float32))
-    memory, pointer = (
-        torch.empty((profile.side // 16) ** 2, 64, device="meta"),
-        torch.empty(256, device="meta"),
-    )
-    tracks = [TrackMemory(0, 0, 0, [memory] * len(profile.pooling), [pointer])] * objects
-    with FlopCounterMode(display=False) as counter:
-        (features,) = network.encode([picture])
-        network.memorise(
-            features, network.decode(features, network.recall(features, tracks, 1)), prompted=False
-        )
-    return counter.get_total_flops()
-
-
-def product_rate() -> tuple[float, dict[str, str]]:
-    placement = Placement.choose()
-    side = 8192 if placement.device.type == "cuda" else 2048
-    matrix = torch.randn(side, side, device=placement.device, dtype=placement.dtype)
-    best = min(timed(lambda: float((matrix @ matrix)[0, 0]), 1, placement).seconds for _ in range(8))
-    return 2 * side**3 / best, placement.describe()
-
-
-def save_random_weights(folder: Path) -> None:
-    torch.manual_seed(0)
-    sam = Sam2VideoModel(Sam2VideoConfig())
-    torch.nn.init.constant_(sam.mask_decoder.pred_obj_score_head.proj_out.bias, 10)  # Everything is in view.
-    sam.save_pretrained(folder / "sam")
-    DepthAnythingForDepthEstimation(DepthAnythingConfig()).save_pretrained(folder / "depth")
-
-
-def real_pictures() -> list[np.ndarray]:
-    from footage import data
-    from surgtwin.inputs.video.file import VideoFile
-
-    video = VideoFile(data() / "clips/videos/hook_a.mp4")
-    return list(video.pictures(video.timeline.sample(1).tolist(), video.size))
+        next(results := stock_disparity(weights, frames[:1] + frames, str(placement.device)))
+    else:
+        network = DepthAnything.load(weights, profile[0], placement, profile[1])
+        inside = window(content_box(frames[0]), frames[0].shape)
+        requests = [DepthRequest(rgb[inside], (108, 192) if is_fast else (240, 427)) for rgb in frames]
+        list(network.batches.ahead(network, requests[: 3 * network.batches.size]))
+        results = network.batches.ahead(network, requests)
+    began = time.perf_counter()
+    list(results)
+    return Timing((time.perf_counter() - began) / count, placement.describe()["precision"])
 
 
 def row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
-def compare_trackers(
-    weights: Path, pictures: list[np.ndarray], objects: int, rate: float, precision: str
-) -> None:
-    """Prints a row for each step from the stock defaults to `fast`."""
-    steps = {
-        "stock, 1024 px (its defaults)": (_REFERENCE, "float32", True),
-        **({"stock, 1024 px": (_REFERENCE, "auto", True)} if precision != "float32" else {}),
-        "`reference`": (_REFERENCE, "auto", False),
-        "stock, 512 px": (replace(_REFERENCE, side=512), "auto", True),
-        "ours, 512 px, same sums": (replace(_REFERENCE, side=512), "auto", False),
-        "`fast`, in floats": (_FAST, "auto", False),
-        **({} if torch.cuda.is_available() else {"`fast`, by default": (_FAST, "int8", False)}),
-    }
-    stock: list[Timing] = []
-    for name, (profile, wanted, is_stock) in steps.items():
-        timing = apart(time_tracker, weights, pictures, objects, profile, wanted, is_stock)
-        stock += [timing] * is_stock
-        products = 0 if is_stock else apart(products_per_frame, weights, pictures[0], objects, profile)
-        share = "" if is_stock else f"{products / timing.seconds / rate:.0%}"
-        against = [
-            f"{other.seconds / timing.seconds:.1f}× ({iou(other.masks, timing.masks).mean():.3f})"
-            for other in (stock[-1], stock[0])
+def compare(sam: Path, depth: Path, pictures: list[np.ndarray], call: Callable[..., Timing]) -> None:
+    """Print a row for each step from the stock defaults to `fast`. `call` runs each timing."""
+    row(
+        "Tracker",
+        "Precision",
+        "In view",
+        "ms/frame",
+        "To stock at its size",
+        "To stock's defaults",
+        "IoU to those",
+    )
+    stock: dict[tuple[int, int], Timing] = {}
+    defaults = None
+    for name, (profile, precision, kind) in TRACKERS.items():
+        timing = call(kind != "transformers", time_tracker, sam, pictures, profile, precision, kind)
+        defaults = defaults or timing
+        stock |= {profile.shape: timing} if kind == "transformers" else {}
+        gains = [
+            f"{each.seconds / timing.seconds:.1f}×" if each else ""
+            for each in (stock.get(profile.shape), defaults)
         ]
+        agreement = iou(defaults.masks, timing.masks).mean()
         row(
-            objects,
             name,
             timing.precision,
-            f"{timing.seconds:.3g}",
-            f"{timing.gigabytes:.1f}",
-            *against,
-            share,
+            f"{timing.objects:.1f}",
+            f"{timing.seconds * 1e3:.4g}",
+            *gains,
+            f"{agreement:.3f}",
+        )
+    print()
+    row("Depth", "Precision", "ms/frame", "To stock")
+    defaults = None
+    for name, depth_profile in DEPTHS.items():
+        timing = call(bool(depth_profile), time_depth, depth, pictures, depth_profile)
+        defaults = defaults or timing
+        row(
+            name, timing.precision, f"{timing.seconds * 1e3:.4g}", f"{defaults.seconds / timing.seconds:.1f}×"
         )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--random", action="store_true", help="seeded random weights and pictures")
-    parser.add_argument("--objects", type=int, nargs="*", default=[1, 3, 10], choices=range(1, 11))
+    from machine import add_machine_options, use_machine
+
+    from footage import data
+    from surgtwin.inputs.video.file import VideoFile
+
+    add_machine_options(parser := argparse.ArgumentParser(description=__doc__))
     options = parser.parse_args()
-    os.environ.update(ALLOCATOR)  # As on a worker, for the stock models too.
-    multiprocessing.set_forkserver_preload(["surgtwin.models.sam2.segmenter", "surgtwin.models.depth"])
+
+    def apart(is_ours: bool, function: Callable[..., Timing], *arguments: Any) -> Timing:
+        """Each in a new process: ours as on a worker, and stock's with spinning threads, which suit it."""
+        os.environ.update(ALLOCATOR | SLEEPING_THREADS)
+        for name in () if is_ours else SLEEPING_THREADS:
+            del os.environ[name]
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(function, *arguments).result()
+
+    video = VideoFile(data() / "clips/videos/hook_a.mp4")
+    pictures = list(video.pictures(video.timeline.sample(1).tolist(), video.size))
     with tempfile.TemporaryDirectory() as scratch:
-        apart(save_random_weights, random := Path(scratch))
-        if options.random:
-            sam, pictures = (
-                random / "sam",
-                list(np.random.default_rng(0).integers(256, size=(16, 480, 854, 3), dtype="u1")),
-            )
-        else:
-            sam, pictures = hub.download("facebook/sam2.1-hiera-tiny"), apart(real_pictures)
-        rate, where = apart(product_rate)
-        print("Random weights and pictures." if options.random else "SAM 2.1 Hiera-Tiny on hook_a.")
-        print(f"{where['device']}: {rate / 1e9:.0f} GFLOP/s in {where['precision']}.\n")
-
-        row(
-            "Objects",
-            "Tracker",
-            "Precision",
-            "s/frame",
-            "Peak GB",
-            "To stock at its size (IoU)",
-            "To stock defaults (IoU)",
-            "Share of rate",
+        use_machine(options, Path(scratch))
+        torch.manual_seed(0)
+        DepthAnythingForDepthEstimation(DepthAnythingConfig()).save_pretrained(
+            depth := Path(scratch, "depth")
         )
-        row(*["---"] * 8)
-        for objects in options.objects:
-            compare_trackers(sam, pictures, objects, rate, where["precision"])
-        if not options.random:
-            stock = apart(time_tracker, sam, pictures, 10, replace(_REFERENCE, side=512), "auto", True)
-            timing = apart(time_three_of_ten, sam, pictures)
-            print(
-                f"\nTen prompted, {timing.masks.sum(1).mean():.1f} in view: {timing.seconds:.3g} s/frame, ",
-                end="",
-            )
-            print(f"{stock.seconds / timing.seconds:.1f}× stock at 512 px.")
-
-        print()
-        row("Depth", "Precision", "s/frame", "Peak GB", "To stock")
-        row(*["---"] * 5)
-        timings = {
-            name: apart(time_depth, random / "depth", pictures, name) for name in (None, "reference", "fast")
-        }
-        for name, timing in timings.items():
-            gain = f"{timings[None].seconds / timing.seconds:.1f}×"
-            row(
-                f"`{name}`" if name else "stock",
-                timing.precision,
-                f"{timing.seconds:.3g}",
-                f"{timing.gigabytes:.1f}",
-                gain,
-            )
+        compare(hub.download("facebook/sam2.1-hiera-tiny"), depth, pictures, apart)
 
 
 if __name__ == "__main__":

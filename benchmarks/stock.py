@@ -34,7 +34,7 @@ class StockScene(NamedTuple):
 
 class StockTracker:
     def __init__(self, folder: Path, side: int, placement: Placement) -> None:
-        config = resized(Sam2VideoConfig.from_pretrained(folder), side)
+        config = resized(Sam2VideoConfig.from_pretrained(folder), (side, side))
         self._model = Sam2VideoModel.from_pretrained(folder, config=config, dtype=placement.dtype).to(
             placement.device
         )

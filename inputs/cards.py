@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -11,6 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from surgtwin.inputs import InputError, SettingsError
+from surgtwin.inputs.card_fields import InputShape, Supervision, TrainingHistory
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import first_problem, plain, read_text, shown, unknown
 from surgtwin.storage_schema.digests import Digests
@@ -25,59 +25,12 @@ DIGITS = 12
 FPS, LONGEST_SIDE = "[frames] fps", "[frames] longest_side"
 """Two keys of a card's `inputs`."""
 
-Supervision = Literal["masks", "boxes", "labels"]
-"""What a category was mostly learnt from. Boxes are taken to be of tips, as the public ones are."""
-
 _FORMAT = 2
 _VERSIONS_OF_FORMAT_1 = {"frames": 2, "masks": 3, "depth": 2, "scene": 1, "relief": 1, "features": 1}
 
 
 class NewerCard(InputError):
     """A later release of surgtwin has written the model."""
-
-
-@dataclass(frozen=True)
-class InputShape:
-    """Holds the sizes that a network takes from its data. A width is 0 for what it does not read."""
-
-    phases: int
-    step_s: float = 1.0
-    """The time from one frame to the next."""
-    feature: int = 0
-    instances: int = 0
-    mask_token: int = 0
-    encoder_token: int = 0
-    decoder_token: int = 0
-    unit_s: float = 1.0
-    """The shortest dilation."""
-
-    def dilations(self, layers: int) -> list[int]:
-        """Return dilations of 1 s, 2 s, 4 s and so on (if `unit_s` is 1), in frames.
-
-        A model then looks equally far back at any frame rate.
-        """
-        return [max(1, round(2**layer * self.unit_s / self.step_s)) for layer in range(layers)]
-
-
-class Epoch(BaseModel):
-    """Holds one epoch's training loss and validation accuracy."""
-
-    loss: float
-    val_accuracy: float | None
-
-
-class TrainingHistory(BaseModel):
-    """Records one optimisation: how it was set, and how it went."""
-
-    recipe: dict[str, Any]
-    curve: tuple[Epoch, ...]
-    kept_epoch: int
-    """Counted from 1."""
-
-    @property
-    def val_accuracy(self) -> float | None:
-        """Return the kept epoch's validation accuracy, or None if there were no validation videos."""
-        return self.curve[self.kept_epoch - 1].val_accuracy
 
 
 class ModelCard(BaseModel):

@@ -1,5 +1,7 @@
 """Text files and the names in them, as people type them."""
 
+from __future__ import annotations
+
 import difflib
 import os
 import re
@@ -8,11 +10,13 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.limits import MOST_BYTES
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 SETTINGS_FILE = "surgtwin.toml"
 

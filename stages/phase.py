@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.cards import InputShape, PhaseCard
+from surgtwin.inputs.card_fields import InputShape
+from surgtwin.inputs.cards import PhaseCard
 from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.model_inputs.base import stages_to_open
 from surgtwin.methods.surgx import equations as surgx
@@ -129,5 +130,5 @@ def _load(architecture: Architecture, shape: InputShape, weights: PinnedFile, _c
     from surgtwin.models.runtime.device import Placement
     from surgtwin.models.runtime.weight_files import restore
 
-    placement = Placement.choose(architecture.precision)
+    placement = Placement.choose(architecture.precision, allow_apple=False)
     return restore(architecture.build(shape), weights.fetch()).to(placement.device, placement.dtype)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.cards import PROMPTER, Supervision
+from surgtwin.inputs.card_fields import Supervision
+from surgtwin.inputs.cards import PROMPTER
 from surgtwin.inputs.settings import ModelSettings, Name, Precision
 from surgtwin.methods.coordinates import Inputs, content_fractions
 from surgtwin.methods.detection.spots import PARTS
@@ -221,6 +222,14 @@ def spot_labels(instances: tuple[str, ...]) -> dict[str, np.ndarray]:
 @lru_cache(maxsize=1)
 def _load(stage: Sightings) -> Prompter:
     from surgtwin.models.prompter.prompter import Prompter
+    from surgtwin.models.runtime.device import Placement
 
     dinov2, sam, weights = stage.encoder.fetch(), stage.segmenter.fetch(), stage.weights.fetch()
-    return Prompter(dinov2, sam, stage.precision, weights, dict(stage.taught), dict(stage.outlined))
+    return Prompter(
+        dinov2,
+        sam,
+        Placement.choose(stage.precision, allow_int8=True),
+        weights,
+        dict(stage.taught),
+        dict(stage.outlined),
+    )

@@ -3,13 +3,14 @@
 import json
 import time
 from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
 
 import safetensors
 import torch
 from torch import Tensor, nn
 
-from surgtwin.inputs.cards import Epoch
+from surgtwin.inputs.card_fields import Epoch
 from surgtwin.models.runtime.weight_files import serialised
 from surgtwin.storage_schema.durable import replace_file
 from surgtwin.training.process_group import ProcessGroup
@@ -74,7 +75,7 @@ class Checkpoint:
             progress = {
                 "step": self.step,
                 "losses": self.losses,
-                "curve": [each.model_dump() for each in self.curve],
+                "curve": [asdict(each) for each in self.curve],
             }
             replace_file(self._file, serialised(tensors, {"progress": json.dumps(progress)}))
         self._due = began + max(_EVERY_S, (time.monotonic() - began) / _MOST_OF_THE_TIME)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from surgtwin.inputs.cards import Epoch, TrainingHistory
+from surgtwin.inputs.card_fields import Epoch, TrainingHistory
 from surgtwin.models import ModelError
 from surgtwin.models.phase.network import Batch
 from surgtwin.models.runtime.device import Placement
@@ -39,7 +39,7 @@ def fit(
 
     It carries on from the checkpoint in `file`, if there is one.
     """
-    trainer = Trainer(task, schedule, processes)
+    trainer = Trainer(task, schedule, processes, Placement.choose(allow_apple=False))
     state = Checkpoint(file, task, trainer.optimiser, processes)
     per_epoch = math.ceil(min(task.examples, schedule.most_per_epoch or task.examples) / schedule.batch)
     steps = schedule.epochs * per_epoch
@@ -74,8 +74,9 @@ class MicroBatch:
 class Trainer:
     """Takes optimiser steps, with the gradients summed over all chunks and all processes."""
 
-    def __init__(self, task: TrainingTask, schedule: TrainingSchedule, processes: ProcessGroup) -> None:
-        placement = Placement.choose()
+    def __init__(
+        self, task: TrainingTask, schedule: TrainingSchedule, processes: ProcessGroup, placement: Placement
+    ) -> None:
         self.device = placement.device
         self._task, self._processes = task.to(self.device), processes
         # A GPU without bfloat16 has float16, whose narrow range needs the loss scaled.

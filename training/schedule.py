@@ -1,12 +1,16 @@
 """How a network is optimised: the optimiser, its learning rate at each step, and when to stop."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from surgtwin.inputs.cards import Epoch
-from surgtwin.inputs.settings import ModelRecipeSettings
+from surgtwin.inputs.card_fields import Epoch
+
+if TYPE_CHECKING:
+    from surgtwin.inputs.settings import ModelRecipeSettings
 
 _PATIENCE = 3
 

@@ -33,7 +33,7 @@ def fit_stand_in(
 ) -> None:
     """Fit a depth decoder on phantoms over a frozen DINOv2, and save the whole model to `folder`."""
     torch.manual_seed(0)
-    placement = Placement.choose("float32")
+    placement = Placement.choose("float32", allow_apple=False)
     model = DepthAnythingForDepthEstimation(DepthAnythingConfig(stand_in=NOTICE))
     encoder = load_pretrained(Dinov2Model, hub.cached(_ENCODER) or hub.download(_ENCODER))
     model.backbone.load_state_dict(encoder.state_dict())

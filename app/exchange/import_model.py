@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.cards import FPS, LONGEST_SIDE, InputShape, PhaseCard
+from surgtwin.inputs.card_fields import InputShape
+from surgtwin.inputs.cards import FPS, LONGEST_SIDE, PhaseCard
 from surgtwin.inputs.study import Experiment, StudyFolder
 from surgtwin.models import ModelError, published
 from surgtwin.models.encoders.backbone import Backbone

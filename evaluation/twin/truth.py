@@ -13,8 +13,8 @@ from surgtwin.inputs.annotated_video import AnnotatedVideo, annotations_in
 from surgtwin.inputs.annotations.files import relabelled
 from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape
 from surgtwin.inputs.annotations.sources import video_of
+from surgtwin.inputs.card_fields import TOOL
 from surgtwin.inputs.datasets.class_names import default_names
-from surgtwin.inputs.datasets.labelled_image import TOOL
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.methods.tracking.sides import category_of
 

@@ -141,7 +141,7 @@ def worker_problem(wanted: dict[str, Any], token: str, needs_gpu: bool) -> str |
     if not os.access(os.path.dirname(token), os.W_OK):  # noqa: PTH120
         return "cannot write to the store"
     try:
-        if needs_gpu and choose_device().type != "cuda":
+        if needs_gpu and choose_device().type == "cpu":
             return "offers the resource GPU, but torch finds none there"
     except GpuError as error:
         return f"reports that {error}".removesuffix(".")

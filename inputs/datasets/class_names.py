@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 from surgtwin.inputs.annotations.files import matched_names, renamed_shapes
-from surgtwin.inputs.datasets.labelled_image import TOOL, Contents, LabelledImage, UnknownClass
+from surgtwin.inputs.card_fields import TOOL
+from surgtwin.inputs.datasets.labelled_image import Contents, LabelledImage, UnknownClass
 from surgtwin.inputs.text import plain
 
 _WORDS_FOR_TOOL = ("instrument", "instruments", "tools")

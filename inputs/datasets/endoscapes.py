@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from surgtwin.inputs.annotations.files import reading
+from surgtwin.inputs.card_fields import TOOL
 from surgtwin.inputs.datasets.annotation_file import read_annotation_file
 from surgtwin.inputs.datasets.folders import Tree
-from surgtwin.inputs.datasets.labelled_image import TOOL, Contents, LabelledImage
+from surgtwin.inputs.datasets.labelled_image import Contents, LabelledImage
 from surgtwin.inputs.datasets.splits import part_of
 from surgtwin.inputs.text import read_text
 

@@ -7,8 +7,6 @@ from typing import Literal, NamedTuple
 
 from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation
 
-TOOL = "tool"
-"""The class of an instrument of no stated type."""
 UnknownClass = Literal["refuse", "leave out", "tool"]
 """What becomes of a class that the study has no name for."""
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surgtwin.inputs.cards import Supervision
+from surgtwin.inputs.card_fields import Supervision
 
 GRID = 20
 """Patches along each side of the content box, which is squashed to a square."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surgtwin.inputs.cards import InputShape
+from surgtwin.inputs.card_fields import InputShape
 from surgtwin.methods.coordinates import Inputs, step_of
 
 Fields = Mapping[str, np.ndarray]

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from PIL import Image
 
-from surgtwin.inputs.cards import InputShape
+from surgtwin.inputs.card_fields import InputShape
 from surgtwin.methods.coordinates import Inputs, content_fractions
 from surgtwin.methods.imaging.content_box import square, window
 from surgtwin.methods.model_inputs.base import Fields, ModelInput, Prediction, Predictor

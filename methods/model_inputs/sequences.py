@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.cards import InputShape
+from surgtwin.inputs.card_fields import InputShape
 from surgtwin.inputs.limits import MOST_FEATURES
 from surgtwin.methods.coordinates import Inputs, content_fractions
 from surgtwin.methods.model_inputs import twin

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from surgtwin.inputs.cards import InputShape
+from surgtwin.inputs.card_fields import InputShape
 
 MEASURES = ("present", "size", "x", "y", "disparity", "distance", "motion")
 """All are 0 for an instance that is absent."""

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from surgtwin.inputs.cards import InputShape
+from surgtwin.inputs.card_fields import InputShape
 from surgtwin.models.phase.network import Batch, NetworkOutput, PhaseNetwork
 from surgtwin.models.phase.surgformer import Surgformer, SurgformerSizes
 from surgtwin.models.runtime.device import normalised

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from surgtwin.inputs.cards import InputShape
+from surgtwin.inputs.card_fields import InputShape
 from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.model_inputs.base import ModelInput, Prediction
 from surgtwin.methods.model_inputs.clips import ClipFormat, ClipInput

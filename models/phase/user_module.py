@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from surgtwin.inputs.cards import InputShape
+from surgtwin.inputs.card_fields import InputShape
 from surgtwin.inputs.user_code import load, user_fault
 from surgtwin.methods.model_inputs import twin
 from surgtwin.models import ModelError

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from surgtwin.inputs.datasets.labelled_image import TOOL
+from surgtwin.inputs.card_fields import TOOL
 from surgtwin.models.prompter.encoder import TAPS
 
 _HIDDEN = 128

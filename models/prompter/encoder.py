@@ -20,10 +20,10 @@ TAPS = (8 / 12, 10 / 12, 1)
 class PatchEncoder(nn.Module):
     """Encodes the patches of an image with three late layers of a frozen DINOv2."""
 
-    def __init__(self, path: Path, precision: str) -> None:
+    def __init__(self, path: Path, placement: Placement) -> None:
         super().__init__()
         model = load_dinov2(path)
-        self.placement = Placement.choose(precision, allow_int8=True)
+        self.placement = placement
         self.width: int = len(TAPS) * model.config.hidden_size
         self.dinov2 = Dinov2(
             model, [round(depth * len(model.encoder.layer)) for depth in TAPS], self.placement

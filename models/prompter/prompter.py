@@ -9,8 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from surgtwin.inputs.cards import Supervision
-from surgtwin.inputs.datasets.labelled_image import TOOL
+from surgtwin.inputs.card_fields import TOOL, Supervision
 from surgtwin.methods.detection.regions import (
     apart_by_type,
     instrument_regions,
@@ -26,7 +25,7 @@ from surgtwin.models.prompter.classifier import PatchClassifier, inner_layers
 from surgtwin.models.prompter.encoder import PatchEncoder
 from surgtwin.models.prompter.outliner import PROFILE, SAM_SIDE, Outliner
 from surgtwin.models.runtime.batches import AdaptiveBatcher
-from surgtwin.models.runtime.device import to_numpy
+from surgtwin.models.runtime.device import Placement, to_numpy
 from surgtwin.models.runtime.weight_files import restore
 from surgtwin.models.sam2.encoder import ImageFeatures
 from surgtwin.models.sam2.network import Sam2
@@ -83,14 +82,14 @@ class Prompter:
         self,
         dinov2: Path,
         sam: Path,
-        precision: str,
+        placement: Placement,
         weights: Path,
         taught: Mapping[str, Supervision],
         outlined: Mapping[str, Sequence[str]],
     ) -> None:
         """`taught` and `outlined` are from the prompter's card."""
-        self._encoder = PatchEncoder(dinov2, precision)
-        self.placement, width = self._encoder.placement, self._encoder.width
+        self._encoder = PatchEncoder(dinov2, placement)
+        self.placement, width = placement, self._encoder.width
         self._sam = Sam2.load(sam, PROFILE, self.placement)
         self._classifier = PatchClassifier(len(inner_layers(torch.empty(width))), taught, outlined)
         self._outliner = Outliner(width, len(outlined)) if outlined else None
@@ -105,11 +104,12 @@ class Prompter:
 
     def find(self, images: Sequence[np.ndarray], most_alike: int, most: int) -> Iterator[FoundObjects]:
         """Yield at most `most` objects for each (height, width, 3) uint8 image, which is all content."""
-        for rgb, maps in zip(images, self.batches.all(self._maps, images), strict=True):
+        for rgb, maps in zip(images, self.batches.all(self.maps, images), strict=True):
             yield self._composed(self._objects(maps, most_alike)[:most], rgb.shape[:2])
 
     @torch.inference_mode()
-    def _maps(self, images: list[np.ndarray]) -> list[Maps]:
+    def maps(self, images: list[np.ndarray]) -> list[Maps]:
+        """Run the encoders, the classifier and the outliner on a batch of images."""
         patches = self._encoder([square(rgb, WHOLE, SIDE) for rgb in images])
         logits = self._classifier(inner_layers(patches)) - self._classifier.handicap[:, None]
         features = self._sam.features(images)

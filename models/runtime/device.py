@@ -25,9 +25,14 @@ class Placement:
     """Whether the large linear layers multiply in 8-bit integers, with the rest in `dtype`."""
 
     @classmethod
-    def choose(cls, precision: str = "auto", *, allow_int8: bool = False) -> Self:
-        """Choose the GPU if there is one. `auto` takes bfloat16 only in hardware: emulated, it is slow."""
+    def choose(cls, precision: str = "auto", *, allow_int8: bool = False, allow_apple: bool = True) -> Self:
+        """Choose the GPU if there is one. `auto` takes bfloat16 only in hardware: emulated, it is slow.
+
+        Apple's GPU has no float64, and is for the pretrained encoders alone.
+        """
         device = choose_device()
+        if device.type == "mps" and not allow_apple:
+            device = torch.device("cpu")
         if precision != "auto":
             return cls(device, getattr(torch, precision))
         if device.type == "mps":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,9 @@ from surgtwin.models import ModelError
 
 if TYPE_CHECKING:
     import torch
+
+APPLE = "mps"
+"""Stands for Apple's GPU in `CUDA_VISIBLE_DEVICES`, so that one variable chooses the device everywhere."""
 
 _DEVICE_FILES = Path("/dev")
 
@@ -22,9 +26,12 @@ def visible_gpus() -> list[str]:
     """Return the GPUs granted to this process, usable or not, as `CUDA_VISIBLE_DEVICES` names them."""
     granted = os.environ.get("CUDA_VISIBLE_DEVICES")
     has_driver = any((_DEVICE_FILES / name).exists() for name in ("nvidiactl", "dxg"))
-    if granted in ("", "-1") or not has_driver:
+    if granted in ("", "-1") or not (has_driver or sys.platform == "darwin"):
         return []  # Importing torch to learn that takes seconds.
     import torch
+
+    if not has_driver:
+        return [APPLE] * torch.backends.mps.is_available()
 
     # torch counts none if it was built without CUDA, or if the driver is broken. The device is still there.
     count = torch.cuda.device_count() or int(
@@ -41,9 +48,9 @@ def choose_device(index: int | None = None) -> torch.device:
     """
     import torch
 
-    if not (visible_gpus() or torch.cuda.is_available()):
+    if not ((visible := visible_gpus()) or torch.cuda.is_available()):
         return torch.device("cpu")
-    device = torch.device("cuda" if index is None else f"cuda:{index}")
+    device = torch.device(APPLE if APPLE in visible else "cuda" if index is None else f"cuda:{index}")
     if kernels := getattr(torch.backends, "python_native", None):  # For a notebook that imported torch first.
         kernels.triton.enabled = False
     try:

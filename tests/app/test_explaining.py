@@ -22,7 +22,8 @@ from surgtwin.evaluation.explanations.explained_model import ExplainedModel
 from surgtwin.evaluation.explanations.sentences import FrameSentences, NeuronSentences
 from surgtwin.exchange.overlay_video import export_overlay_videos
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.cards import InputShape, PhaseCard
+from surgtwin.inputs.card_fields import InputShape
+from surgtwin.inputs.cards import PhaseCard
 from surgtwin.inputs.settings import Procedure
 from surgtwin.inputs.study import Experiment
 from surgtwin.models.phase.user_module import UserNetwork

@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from support import edit, result, scrambled, surgtwin, work_through
 from surgtwin.exchange.import_model import TeCNOOptions, import_model
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.cards import InputShape, PhaseCard
+from surgtwin.inputs.card_fields import InputShape
+from surgtwin.inputs.cards import PhaseCard
 from surgtwin.methods.imaging.content_box import WHOLE, square
 from surgtwin.models import ModelError, published
 from surgtwin.models.phase.dt_former import DTFormerArchitecture

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from surgtwin.inputs.cards import InputShape
+from surgtwin.inputs.card_fields import InputShape
 from surgtwin.methods.model_inputs.twin import MEASURES, describe, instances_of, without
 from surgtwin.methods.time_series import stack
 from surgtwin.stages import scene

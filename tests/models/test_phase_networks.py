@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from support import scrambled
-from surgtwin.inputs.cards import InputShape
+from surgtwin.inputs.card_fields import InputShape
 from surgtwin.methods.surgx import equations as surgx
 from surgtwin.methods.time_series import stack
 from surgtwin.models import ModelError

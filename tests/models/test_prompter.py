@@ -8,7 +8,7 @@ from surgtwin.methods.detection.spots import GRID, SIDE
 from surgtwin.models.prompter.classifier import PatchClassifier
 from surgtwin.models.prompter.encoder import PatchEncoder
 from surgtwin.models.runtime import hub
-from surgtwin.models.runtime.device import normalised
+from surgtwin.models.runtime.device import Placement, normalised
 from surgtwin.stages.sightings import PrompterSettings
 
 
@@ -20,7 +20,9 @@ def assert_patches_match(stock, folder, layers):
     with torch.no_grad():
         stock(normalised(torch.tensor(picture))[None])
     expected = torch.cat([F.layer_norm(each[:, -(GRID**2) :], each.shape[2:]) for each in outputs], dim=2)
-    torch.testing.assert_close(PatchEncoder(folder, "float32")([picture]), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        PatchEncoder(folder, Placement.choose("float32"))([picture]), expected, atol=1e-3, rtol=0
+    )
 
 
 def test_the_patches_are_those_of_transformers_own_dinov2():

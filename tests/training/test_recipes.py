@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional as F
 
 from paper_size import one_step
-from surgtwin.inputs.cards import Epoch, InputShape
+from surgtwin.inputs.card_fields import Epoch, InputShape
 from surgtwin.training.loop import parameter_groups
 from surgtwin.training.phase import augmentation
 from surgtwin.training.phase.clip_task import ClipTask

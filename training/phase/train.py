@@ -14,7 +14,8 @@ from pydantic_core import to_jsonable_python
 from surgtwin.flows.progress import ProgressDisplay, console
 from surgtwin.flows.results import ResultSet
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.cards import InputShape, PhaseCard, TrainingHistory
+from surgtwin.inputs.card_fields import InputShape, TrainingHistory
+from surgtwin.inputs.cards import PhaseCard
 from surgtwin.inputs.labels.rows import PhaseLabels
 from surgtwin.inputs.study import Experiment, StudyFolder
 from surgtwin.inputs.user_code import code_digest
@@ -209,7 +210,7 @@ class _Training:
             file = self.scratch / f"{key}.safetensors"
             fitted = fit(task, schedule, self._processes, file, partial(display.advance, title))
             display.finish(title, "done")
-        return fitted.model_copy(update={"recipe": to_jsonable_python(about | fitted.recipe)})
+        return replace(fitted, recipe=to_jsonable_python(about | fitted.recipe))
 
     def _say(self, notice: str) -> None:
         if self._processes.leads:

@@ -7,8 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from surgtwin.inputs.cards import Supervision
-from surgtwin.inputs.datasets.labelled_image import TOOL
+from surgtwin.inputs.card_fields import TOOL, Supervision
 from surgtwin.inputs.settings import Procedure
 from surgtwin.methods.tracking.sides import categories
 from surgtwin.training.prompter.examples import Example

@@ -11,7 +11,8 @@ import numpy as np
 from surgtwin.inputs import InputError
 from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation
 from surgtwin.inputs.annotations.sources import video_of
-from surgtwin.inputs.datasets.labelled_image import TOOL, LabelledImage
+from surgtwin.inputs.card_fields import TOOL
+from surgtwin.inputs.datasets.labelled_image import LabelledImage
 from surgtwin.inputs.datasets.reader import read_dataset
 from surgtwin.inputs.labels.rows import ToolLabels
 from surgtwin.inputs.study import StudyFolder

@@ -11,10 +11,12 @@ import numpy as np
 import torch
 
 from surgtwin.flows.progress import ProgressDisplay
-from surgtwin.inputs.cards import PROMPTER, TrainingHistory
+from surgtwin.inputs.card_fields import TrainingHistory
+from surgtwin.inputs.cards import PROMPTER
 from surgtwin.models.prompter.encoder import PatchEncoder
 from surgtwin.models.prompter.outliner import PROFILE, Outliner
 from surgtwin.models.prompter.prompter import in_one_file
+from surgtwin.models.runtime.device import Placement
 from surgtwin.models.runtime.weight_files import serialised
 from surgtwin.models.sam2.network import Sam2
 from surgtwin.stages.base.context import Context
@@ -45,7 +47,9 @@ class PrompterFitting:
         self._given, settings = context.settings.training.of(PROMPTER), context.settings.of(PrompterSettings)
         self._dinov2 = context.weights(settings)
         self._sam = context.weights(context.settings.of(MaskSettings)) if learnt.outlined else None
-        self._encoder = PatchEncoder(self._dinov2.fetch(), settings.precision)
+        self._encoder = PatchEncoder(
+            self._dinov2.fetch(), Placement.choose(settings.precision, allow_int8=True, allow_apple=False)
+        )
         self.outliner: Outliner | None = None
         scratch.mkdir(parents=True, exist_ok=True)
 

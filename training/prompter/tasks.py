@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from surgtwin.inputs.datasets.labelled_image import TOOL
+from surgtwin.inputs.card_fields import TOOL
 from surgtwin.methods.detection.regions import LEAST_SHARE
 from surgtwin.methods.detection.spots import GRID, SIDE, STRONGEST
 from surgtwin.methods.imaging.content_box import WHOLE, square

@@ -1,0 +1,56 @@
+"""The parts of a model's card that the networks and the training loop use. They need no pydantic."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+TOOL = "tool"
+"""The class of an instrument of no stated type."""
+
+Supervision = Literal["masks", "boxes", "labels"]
+"""What a category was mostly learnt from. Boxes are taken to be of tips, as the public ones are."""
+
+
+@dataclass(frozen=True)
+class InputShape:
+    """Holds the sizes that a network takes from its data. A width is 0 for what it does not read."""
+
+    phases: int
+    step_s: float = 1.0
+    """The time from one frame to the next."""
+    feature: int = 0
+    instances: int = 0
+    mask_token: int = 0
+    encoder_token: int = 0
+    decoder_token: int = 0
+    unit_s: float = 1.0
+    """The shortest dilation."""
+
+    def dilations(self, layers: int) -> list[int]:
+        """Return dilations of 1 s, 2 s, 4 s and so on (if `unit_s` is 1), in frames.
+
+        A model then looks equally far back at any frame rate.
+        """
+        return [max(1, round(2**layer * self.unit_s / self.step_s)) for layer in range(layers)]
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Holds one epoch's training loss and validation accuracy."""
+
+    loss: float
+    val_accuracy: float | None
+
+
+@dataclass(frozen=True)
+class TrainingHistory:
+    """Records one optimisation: how it was set, and how it went."""
+
+    recipe: dict[str, Any]
+    curve: tuple[Epoch, ...]
+    kept_epoch: int
+    """Counted from 1."""
+
+    @property
+    def val_accuracy(self) -> float | None:
+        """Return the kept epoch's validation accuracy, or None if there were no validation videos."""
+        return self.curve[self.kept_epoch - 1].val_accuracy
