@@ -23,6 +23,8 @@ from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
 from surgtwin.models.runtime.device import Placement, to_numpy
 from surgtwin.models.sam2.checkpoint import resized
 
+_OFFLINE = {"use_kernels": False}
+
 
 class StockScene(NamedTuple):
     mask: np.ndarray
@@ -35,9 +37,9 @@ class StockScene(NamedTuple):
 class StockTracker:
     def __init__(self, folder: Path, side: int, placement: Placement) -> None:
         config = resized(Sam2VideoConfig.from_pretrained(folder), (side, side))
-        self._model = Sam2VideoModel.from_pretrained(folder, config=config, dtype=placement.dtype).to(
-            placement.device
-        )
+        self._model = Sam2VideoModel.from_pretrained(
+            folder, config=config, dtype=placement.dtype, **_OFFLINE
+        ).to(placement.device)
         pictures = Sam2ImageProcessor(size={"height": side, "width": side})
         self._processor = Sam2VideoProcessor(pictures, Sam2VideoVideoProcessor(), target_size=side)
         self._session = self._processor.init_video_session(
@@ -100,7 +102,7 @@ def _stock_marks(prompt: Prompt, size: np.ndarray) -> dict[str, Any]:
 @torch.inference_mode()
 def stock_disparity(folder: Path, frames: Iterable[np.ndarray], device: str = "cpu") -> Iterator[np.ndarray]:
     """In float32, with the preprocessing that Depth Anything is published with, at the network's own size."""
-    model = DepthAnythingForDepthEstimation.from_pretrained(folder).to(device)
+    model = DepthAnythingForDepthEstimation.from_pretrained(folder, **_OFFLINE).to(device)
     processor = DPTImageProcessor(
         size={"height": 518, "width": 518},
         keep_aspect_ratio=True,

@@ -21,7 +21,12 @@ def load_pretrained(architecture: Any, folder: Path, **options: Any) -> Any:
     """
     try:
         model, report = architecture.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **options
+            folder,
+            dtype=torch.float32,
+            use_safetensors=True,
+            use_kernels=False,  # It would fetch compiled layers from the hub, and run them.
+            output_loading_info=True,
+            **options,
         )
     except (OSError, RuntimeError, ValueError, SafetensorError) as error:
         raise ModelError(f"The model in {folder} cannot be loaded: {error}") from error
