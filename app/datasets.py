@@ -2,14 +2,17 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+import xarray as xr
 from torch.utils.data import Dataset
 
 from surgtwin.arguments import Names, as_names, one_of
+from surgtwin.flows.frame_cache import readable_frames
 from surgtwin.flows.staleness import find_stale
 from surgtwin.inputs import SettingsError
 from surgtwin.inputs.labels.reader import LabelReader
@@ -50,21 +53,28 @@ class _StudyDataset(Dataset[dict[str, Any]]):
 
         indexes = {video: study.store.index(video) for video in self.videos}
         stale = find_stale(study, indexes)
+        decodable = readable_frames(study, indexes) if "frames" in stages else {}
+        self._openers: list[dict[str, Callable[[], xr.Dataset]]] = []
         for video, index in indexes.items():
             outdated = index if video in stale.replaced else stale.reasons.get(video, {})
-            if lacking := [stage for stage in stages if stage not in index or stage in outdated]:
+            openers = {
+                s: partial(open_result, study.store.path(at)) for s, at in index.items() if s not in outdated
+            }
+            if (step := decodable.get(video)) and step.job:
+                openers["frames"] = partial(step.job.stage.open_result, study.store, step.address)
+            if lacking := [stage for stage in stages if stage not in openers]:
                 raise StoreError(
                     f"{video} has no current {lacking[0]}. Call study.run(to={list(stages)}) first."
                 )
-        self._paths = [{s: study.store.path(indexes[video][s]) for s in stages} for video in self.videos]
+            self._openers.append({stage: openers[stage] for stage in stages})
 
-        attributes = (open_result(path).attrs for path in self._paths[0].values()) if self._paths else ()
+        attributes = (result.attrs for result in self._open(0).values()) if self._openers else ()
         if stand_in := next(filter(None, (each.get("stand_in") for each in attributes)), None):
             warnings.warn(f"These results rest on a stand-in: {stand_in}", stacklevel=3)
 
         self._phase = []
-        for video, paths in zip(self.videos, self._paths, strict=True):
-            frames = timeline_of(open_result(paths[stages[0]]))
+        for video, own in zip(self.videos, self._openers, strict=True):
+            frames = timeline_of(own[stages[0]]())
             self._phase.append(phase := np.full(len(frames.number), UNLABELLED))
             if (file := study.labels_file(video)).exists():
                 labels = LabelReader.of(study.settings).read_phases(file, frames)
@@ -72,7 +82,7 @@ class _StudyDataset(Dataset[dict[str, Any]]):
                 phase[covered] = labels.phase_at(frames.number[covered])
 
     def _open(self, video: int) -> Inputs:
-        return {stage: open_result(path) for stage, path in self._paths[video].items()}
+        return {stage: opener() for stage, opener in self._openers[video].items()}
 
     def _item(self, video: int, fields: Fields, time_s: Any, phase: Any) -> dict[str, Any]:
         arrays = {**fields, "time_s": time_s, "phase": phase}

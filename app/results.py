@@ -12,12 +12,14 @@ import xarray as xr
 from PIL import Image
 
 from surgtwin.drawing import labelled, overlaid
+from surgtwin.flows.frame_cache import readable_frames
 from surgtwin.flows.staleness import Index, Staleness, find_stale
 from surgtwin.inputs import SettingsError
 from surgtwin.inputs.study import UNDER, Experiment, StudyFolder
 from surgtwin.inputs.text import SETTINGS_FILE, unknown
 from surgtwin.stages.base.registry import STAGES, load_study, settings_class
 from surgtwin.storage_schema import StoreError
+from surgtwin.storage_schema.columns import Columns
 from surgtwin.storage_schema.reader import open_result
 from surgtwin.storage_schema.store import Store
 
@@ -31,7 +33,8 @@ def open(study: str | os.PathLike[str], name: str, experiment: str | None = None
 
     `isel(frame=...)` selects from all stages at once. Within a stage, `sel(time_s=...)` selects by time.
     `experiment` opens what `evaluate` computed instead: `"MODEL"`, or `"MODEL@smoke-3"`.
-    A child that a run would compute again says why in its attribute `stale`.
+    A child that a run would compute again says why in its attribute `stale`. Frames that have been evicted
+    are decoded from the recording as they are read.
     """
     store = _store(study)
     if experiment:
@@ -39,19 +42,25 @@ def open(study: str | os.PathLike[str], name: str, experiment: str | None = None
         if experiment not in stores:
             raise StoreError(unknown("experiment", experiment, stores))
         store = stores[experiment]
-    if name not in (videos := store.videos()):
+    index, stages = store.index(name), {}
+    staleness, folder = _judged(store, {name: index})
+    frames = readable_frames(folder, {name: index}).get(name) if folder else None
+    if name not in (videos := store.videos()) and not frames:
         raise StoreError(f"{unknown('video', name, videos)} A video has results after `surgtwin run`.")
-    if not (index := store.index(name)):
+    if name in videos and not index:
         raise StoreError(f"store/videos/{name}.json is damaged. `surgtwin run` writes it again.")
-    staleness, stages = _staleness(store, {name: index}), {}
     if staleness.replaced:
         raise StoreError(
             f"The recording of {name} has been replaced, and its results are of the one before. "
             "`surgtwin run` makes those of the new one."
         )
     stale = staleness.reasons.get(name, {})
-    for stage, address in index.items():
-        result = open_result(store.path(address), chunked=True)
+    for stage in dict.fromkeys([*["frames"] * bool(frames), *index]):
+        result = (
+            frames.open(store, chunked=True)
+            if frames and stage == "frames"
+            else open_result(store.path(index[stage]), chunked=True)
+        )
         result.attrs |= {"stale": stale[stage]} if stage in stale else {}
         stages[stage] = result.set_xindex("time_s") if "time_s" in result.coords else result
     if stale:
@@ -92,7 +101,7 @@ def table(study: str | os.PathLike[str]) -> pd.DataFrame:
     """
     store = _store(study)
     indexes = {name: store.index(name) for name in store.videos()}
-    staleness = _staleness(store, indexes)
+    staleness, _ = _judged(store, indexes)
     tables = {
         name: rows
         for name, index in indexes.items()
@@ -118,51 +127,56 @@ def table(study: str | os.PathLike[str]) -> pd.DataFrame:
 
 def _rows(store: Store, name: str, index: Index, stale: Mapping[str, str]) -> pd.DataFrame | None:
     own = sorted(stage for stage in index if stage not in STAGES)
-    wanted = [stage for stage in ("frames", "masks", "phase", "explanation", *own) if stage in index]
-    results = {stage: open_result(store.path(index[stage])) for stage in wanted}
+    wanted = [stage for stage in ("frames", "masks", "phase", "explanation") if stage in index]
+    results = {stage: Columns(store.path(index[stage])) for stage in wanted}
     if not (timed := [stage for stage in index if stage not in ("prompts", "concepts")]):
         return None
-    timeline = next(iter(results.values())) if results else open_result(store.path(index[timed[0]]))
-    columns: dict[str, Any] = {"video": name}
-    columns |= {coordinate: timeline[coordinate].to_numpy() for coordinate in ("time_s", "source_frame")}
+    timeline = next(iter(results.values())) if results else Columns(store.path(index[timed[0]]))
+    columns: dict[str, Any] = {"video": name} | {each: timeline[each] for each in ("time_s", "source_frame")}
     if phase := results.get("phase"):
-        columns["phase"] = pd.Categorical.from_codes(
-            phase["predicted"].to_numpy(), pd.Index(phase["phase"].to_numpy().tolist())
-        )
+        columns["phase"] = pd.Categorical.from_codes(phase["predicted"], pd.Index(phase["phase"].tolist()))
     if explanation := results.get("explanation"):
         recipe = store.recipe(index["explanation"])
         is_checked = recipe and recipe.version >= _FIRST_CHECKED_EXPLANATION
-        columns["concept"] = explanation["concept"][:, 0].to_numpy().tolist() if is_checked else ""
+        columns["concept"] = explanation["concept"][:, 0].tolist() if is_checked else ""
     if masks := results.get("masks"):
-        for instance, present in zip(
-            masks["instance"].to_numpy(), masks["present"].to_numpy().T, strict=True
-        ):
-            columns[f"present_{instance}"] = pd.array(present, dtype="boolean")
+        for instance, present in zip(masks["instance"], masks["present"].T, strict=True):
+            columns[f"present_{instance}"] = pd.arrays.BooleanArray(
+                present.copy(), np.zeros(len(present), bool)
+            )
+    attributes = [result.attrs for result in results.values()]
     for stage in own:
-        per_frame = (each for each in results[stage].data_vars.values() if each.dims == ("frame",))
-        columns = columns | {f"{stage}_{each.name}": _column(each) for each in per_frame} | columns
-    columns["stand_in"] = any("stand_in" in result.attrs for result in results.values())
-    columns["stale"] = any(stage in stale for stage in wanted or timed)
+        attributes.append((result := open_result(store.path(index[stage]))).attrs)
+        per_frame = (each for each in result.data_vars.values() if each.dims == ("frame",))
+        columns = columns | {f"{stage}_{each.name}": _column(each.to_numpy()) for each in per_frame} | columns
+    columns["stand_in"] = any("stand_in" in each for each in attributes)
+    columns["stale"] = any(stage in stale for stage in wanted + own or timed)
     return pd.DataFrame(columns)
 
 
-def _column(variable: xr.DataArray) -> Any:
-    values = variable.to_numpy()
+def _column(values: np.ndarray) -> Any:
     return values.tolist() if values.dtype.kind == "T" else values
 
 
-def _staleness(store: Store, indexes: Mapping[str, Index]) -> Staleness:
-    if not (store.root.parent / SETTINGS_FILE).exists():  # A store that was handed over alone.
-        return Staleness()
+def _folder(store: Store) -> StudyFolder | None:
+    """Return the study that a store belongs to, or None if it was handed over alone."""
+    if not (store.root.parent / SETTINGS_FILE).exists():
+        return None
     model, _, corruption = (store.experiment or "").partition(UNDER)
+    return load_study(store.root.parent).with_experiment(
+        Experiment.of(model, corruption or None) if model else None
+    )
+
+
+def _judged(store: Store, indexes: Mapping[str, Index]) -> tuple[Staleness, StudyFolder | None]:
+    """Return which listed results are out of date, and the study if its settings can be read."""
     try:
-        study = load_study(store.root.parent)
+        study = _folder(store)
     except SettingsError as error:
         warnings.warn(f"Whether the results are stale cannot be told. {error}", stacklevel=3)
-        return Staleness(find_stale(StudyFolder(store.root.parent, settings_class()()), indexes).replaced)
-    return find_stale(
-        study.with_experiment(Experiment.of(model, corruption or None) if model else None), indexes
-    )
+        bare = StudyFolder(store.root.parent, settings_class()())
+        return Staleness(find_stale(bare, indexes).replaced), None
+    return find_stale(study, indexes) if study else Staleness(), study
 
 
 def _warn(problem: str) -> None:

@@ -14,7 +14,8 @@ from surgtwin.inputs.study import StudyFolder
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Cost
 from surgtwin.stages.base.registry import STAGES
-from surgtwin.storage_schema.manifest import read_manifest
+from surgtwin.stages.frames import Frames
+from surgtwin.storage_schema.manifest import read_manifest, size_of
 
 _LOOK_AT = 25
 """Recordings and results to open for each stage. More would slow `status` and say little more."""
@@ -47,7 +48,8 @@ def estimate(study: StudyFolder, plan: Plan) -> WorkEstimate | None:
         frames, pixels = (sum(column) * len(videos) / len(sample) for column in zip(*sample, strict=True))
         seconds += frames * cost.seconds
         measured_seconds += frames * cost.seconds if own else 0
-        size += frames * cost.bytes + pixels * cost.bytes_per_pixel
+        own_size = frames * cost.bytes + pixels * cost.bytes_per_pixel
+        size += min(own_size, study.settings.frames.keep_gb * 1e9) if stage == Frames.name else own_size
     if not seconds:
         return None
     return WorkEstimate(
@@ -71,5 +73,5 @@ def _measured(study: StudyFolder, current: Sequence[Step]) -> Cost | None:
         sum(manifest["provenance"][field] for manifest in manifests)
         for field in ("seconds", "rows_timed", "rows")
     )
-    size = sum(file["bytes"] for manifest in manifests for file in manifest["files"].values())
+    size = sum(map(size_of, manifests))
     return Cost(seconds / timed, size / rows) if timed else None

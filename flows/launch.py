@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 from surgtwin.flows.environment import keep_private
+from surgtwin.flows.frame_cache import FrameCache
 from surgtwin.flows.plan import Plan, make_plan, short_id
 from surgtwin.flows.progress import AWAITS_UPKEEP, console
 from surgtwin.flows.scheduling.dispatch import RunOutcome
@@ -42,23 +43,27 @@ def keeping_workers() -> Iterator[Callable[[int | None], Any]]:
         yield _KEPT.get() or cluster
 
 
-def run(study: StudyFolder, to: Sequence[str] = (), videos: Sequence[str] = ()) -> Plan:
+def run(
+    study: StudyFolder, to: Sequence[str] = (), videos: Sequence[str] = (), *, on_demand: bool = False
+) -> Plan:
     """Bring results up to date, and return the plan as it stands afterwards.
 
-    If nothing needs computing, neither Prefect nor Dask is started.
+    If nothing needs computing, neither Prefect nor Dask is started. `on_demand` is as in `make_plan`.
     """
     keep_private()
-    plan = make_plan(study, to, videos, download=True)
-    if not plan.writes:
+    plan = make_plan(study, to, videos, download=True, on_demand=on_demand)
+    if not plan.writes and not (os.access(study.store.root, os.W_OK) and FrameCache(study).is_too_large):
         return plan
     with study.store.in_use(partial(console.print, AWAITS_UPKEEP)):
-        plan = make_plan(study, to, videos)  # Results may have been removed while the first was made.
+        # Results may have been removed while the first plan was made.
+        plan = make_plan(study, to, videos, on_demand=on_demand)
         plan.link(study)
         failures = _compute(study, plan, to, videos) if plan.pending else {}
+        FrameCache(study).trim()
         if study.experiment:  # Some of its results are those that the study's own settings ask for.
             own = study.with_experiment(None)
             make_plan(own, (), videos).link(own)
-    return make_plan(study, to, videos).with_failures(failures)
+    return make_plan(study, to, videos, on_demand=on_demand).with_failures(failures)
 
 
 def _compute(study: StudyFolder, plan: Plan, to: Sequence[str], videos: Sequence[str]) -> dict[StepId, str]:

@@ -1,10 +1,13 @@
 """The plan: the state of each stage of each video, and the job that would make it current."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING
 
 from surgtwin.flows.changes import what_changed
 from surgtwin.inputs import InputError, SettingsError
@@ -21,8 +24,14 @@ from surgtwin.stages.base.runner import Job
 from surgtwin.storage_schema.keys import STUDY, Address, ResultRecipe
 from surgtwin.storage_schema.manifest import damage, read_manifest
 from surgtwin.storage_schema.store import Store
+from surgtwin.storage_schema.survey import surveying
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 NOT_YET = "Not computed yet."
+_MANY_STEPS = 2000
+"""For more, it pays to check the files on another core. The plan is made again only if one is damaged."""
 
 
 class State(StrEnum):
@@ -51,16 +60,25 @@ class Step:
     """None if the step cannot even be tried."""
     computed: bool = False
     """Whether the job's result is in the store, though perhaps not yet in the index."""
-    upstream: tuple["Step", ...] = field(default=(), repr=False)
+    upstream: tuple[Step, ...] = field(default=(), repr=False)
     stand_in: str | None = None
     is_evicted: bool = False
-    """Whether `gc` has freed its result, which then comes back only when something reads it."""
+    """Whether its result has been evicted, and so comes back only when a stage reads it."""
 
     @property
     def address(self) -> Address:
         """Return the address of the step's result in the store. The step must have a job."""
         assert self.job
         return self.job.recipe.address
+
+    def is_readable(self, store: Store) -> bool:
+        """Say whether `open` gives the step's result: it is current, or else decoded on demand."""
+        return self.state == State.CURRENT or (self.is_evicted and bool(store.remains(self.address)))
+
+    def open(self, store: Store, *, chunked: bool = False) -> xr.Dataset:
+        """Open the step's result."""
+        assert self.job
+        return self.job.stage.open_result(store, self.address, chunked=chunked)
 
     def __str__(self) -> str:
         return f"{self.id.video or 'study'}: {self.id.stage}"
@@ -91,8 +109,8 @@ class Plan:
 
     steps: Mapping[StepId, Step]
     """Each after those that it needs."""
-    asked: Collection[str] = ()
-    """The stages that were asked for by name."""
+    restores: Collection[Step] = frozenset()
+    """The evicted steps that were asked for."""
 
     @cached_property
     def stages(self) -> list[str]:
@@ -109,15 +127,13 @@ class Plan:
         """Return the steps to compute. An evicted one is among them only if it is read or was asked for."""
         lacking = [step for step in self.steps.values() if step.job and not step.computed]
         read = {source for step in lacking for source in step.upstream}
-        return [
-            step for step in lacking if not step.is_evicted or step in read or step.id.stage in self.asked
-        ]
+        return [step for step in lacking if not step.is_evicted or step in read or step in self.restores]
 
     def having(self, *states: State) -> list[Step]:
         """Return the steps that are in any of these states."""
         return [step for step in self.steps.values() if step.state in states]
 
-    def with_failures(self, reasons: Mapping[StepId, str]) -> "Plan":
+    def with_failures(self, reasons: Mapping[StepId, str]) -> Plan:
         """Return a copy of the plan in which these steps have failed for these reasons.
 
         A failure is recorded under its key, so a new plan misses it if the input has changed since.
@@ -155,20 +171,30 @@ def make_plan(
     download: bool = False,
     settle_s: float = 0,
     runs_code: bool = True,
+    on_demand: bool = False,
+    checks_files: bool = True,
 ) -> Plan:
     """Return the plan that leads to the stages `to` for `videos`; by default, all for all.
 
     Keys need the digests of weights. With `download`, weights that this machine lacks are fetched for that.
+    With `on_demand`, naming evicted frames does not bring back those that can be decoded as they are read.
+    Without `checks_files`, a damaged result counts as whole.
     """
     check_stages(study.settings, to)
     study.require(videos)
     context = Context(study, download=download, settle_s=settle_s, runs_code=runs_code)
-    planner = _Planner(context)
     stages = to or [name for name in stage_names(study.settings) if _applies(context, name)]
-    for video in videos or study.videos:
-        for name in stages:
-            planner.step(step_id(name, video))
-    return Plan(planner.steps, to)
+    needs = [step_id(name, video) for video in videos or study.videos for name in stages]
+    steps = None
+    if not checks_files:
+        steps = _Planner(context, checks_files=False).plan(needs)
+    elif len(needs) > _MANY_STEPS and 2 * len(videos or study.videos) > len(study.videos):
+        with surveying(study.store.root) as is_whole:
+            hopeful = _Planner(context, checks_files=False).plan(needs)
+            steps = hopeful if is_whole() else None
+    steps = steps or _Planner(context, checks_files=True).plan(needs)
+    asked = (step for step in steps.values() if step.is_evicted and step.id.stage in to)
+    return Plan(steps, {step for step in asked if not (on_demand and step.is_readable(study.store))})
 
 
 def check_stages(settings: Settings, names: Sequence[str]) -> None:
@@ -185,8 +211,9 @@ def _applies(context: Context, name: str) -> bool:
 
 
 class _Planner:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, *, checks_files: bool) -> None:
         self.steps: dict[StepId, Step] = {}
+        self._checks_files = checks_files
         self._context = context
         self._store = context.store
         self._index = cache(context.store.index)
@@ -198,6 +225,11 @@ class _Planner:
         self._noted = {
             path.name for kind in ("failures", "evicted") for path in self._store.work.glob(f"{kind}/*")
         }
+
+    def plan(self, needs: Sequence[StepId]) -> dict[StepId, Step]:
+        for need in needs:
+            self.step(need)
+        return self.steps
 
     def step(self, need: StepId) -> Step:
         if need in self._open:
@@ -238,14 +270,14 @@ class _Planner:
         stand_in = next(filter(None, stand_ins), None)
 
         manifest = read_manifest(path := f"{self._store.root}/{recipe.address.path}")
-        computed = manifest is not None and not damage(path, manifest)
+        computed = manifest is not None and not (self._checks_files and damage(path, manifest))
         listed = self._index(need.video).get(need.stage)
         is_evicted = False
         if not (manifest and computed):
             if obstacle := self._obstacle(need, recipe, upstream):
                 state, reason = obstacle
             elif is_evicted := recipe.content in self._noted and self._store.is_evicted(recipe.address):
-                state, reason = State.MISSING, "Evicted by `gc`. It comes back when something reads it."
+                state, reason = State.MISSING, "Evicted. They are decoded again when something reads them."
             else:
                 state, reason = self._why_not_computed(need, recipe)
         elif listed == recipe.address:
@@ -253,7 +285,8 @@ class _Planner:
             state, reason = State.CURRENT, " ".join(filter(None, remarks))
         else:
             state, reason = State.STALE if listed else State.MISSING, "Computed before; `run` only links it."
-        job = Job(stage, recipe, inputs)
+        sources = ((name, step.job.stage) for name, step in upstream.items() if step.job)
+        job = Job(stage, recipe, inputs, {name: source for name, source in sources if source.is_evictable})
         return Step(need, state, reason, job, computed, tuple(upstream.values()), stand_in, is_evicted)
 
     def _obstacle(

@@ -12,7 +12,6 @@ from surgtwin.inputs import InputError
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.stages.base.contract import StepId
 from surgtwin.storage_schema.keys import Address
-from surgtwin.storage_schema.reader import open_result
 from surgtwin.storage_schema.store import Store
 
 _MOST_REASONS = 10
@@ -30,11 +29,11 @@ class ResultSet:
     @classmethod
     def compute(cls, study: StudyFolder, stages: Sequence[str], videos: Sequence[str]) -> Self:
         """Bring `stages` up to date for `videos`, and return the results of the videos that have them all."""
-        plan = run(study, stages, videos)
+        plan = run(study, stages, videos, on_demand=True)
         addresses = {}
         for video in videos:
             steps = [plan.steps[StepId(stage, video)] for stage in stages]
-            if all(step.state == State.CURRENT for step in steps):
+            if all(step.is_readable(study.store) for step in steps):
                 addresses[video] = {step.id.stage: step.job.recipe.address for step in steps if step.job}
         return cls(study.store, addresses, plan)
 
@@ -73,13 +72,15 @@ class ResultSet:
 
     def open(self, video: str) -> dict[str, xr.Dataset]:
         """Open a video's results, and return them by stage."""
-        return {stage: open_result(self.store.path(at)) for stage, at in self.addresses[video].items()}
+        return {
+            stage: self.plan.steps[StepId(stage, video)].open(self.store) for stage in self.addresses[video]
+        }
 
     def inputs_of(self, need: StepId) -> dict[str, xr.Dataset]:
         """Open the results that a current step was computed from, and return them by name."""
         job = self.plan.steps[need].job
         assert job
-        return {name: open_result(self.store.path(at)) for name, at in job.inputs.items()}
+        return job.open_inputs(self.store)
 
 
 def _reasons(plan: Plan) -> list[str]:

@@ -34,7 +34,7 @@ def find_stale(study: StudyFolder, indexes: Mapping[str, Index]) -> Staleness:
     if stages := [
         name for name in stage_names(study.settings) if any(name in indexes[video] for video in judged)
     ]:
-        steps = make_plan(study, stages, judged, runs_code=False).steps
+        steps = make_plan(study, stages, judged, runs_code=False, checks_files=False).steps
         for video in judged:
             needs = {name: step_id(name, video) for name in stages}
             reasons = {

@@ -116,6 +116,7 @@ class FrameSettings(Section):
     fps: Rate = 1.0
     numbering_fps: Rate | None = None
     longest_side: Annotated[Count, Field(ge=64)] = 1024
+    keep_gb: Annotated[float, Field(ge=0, allow_inf_nan=True)] = 100
     subfolders: Literal["auto", "parts", "operations"] = "auto"
     eye: Eye | None = None
     stereo: tuple[Name, ...] = ("*",)

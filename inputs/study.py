@@ -62,6 +62,9 @@ class StudyFolder:
         """Return the names of the study's videos, sorted."""
         return sorted(self._sources)
 
+    def __contains__(self, video: object) -> bool:
+        return video in self._sources
+
     def require(self, videos: Iterable[str]) -> None:
         """Raise SettingsError unless the study has all of these videos."""
         if problems := [unknown("video", name, self.videos) for name in videos if name not in self._sources]:

@@ -57,7 +57,7 @@ class Counterfactual(Stage):
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         video, shape = self.model.architecture.model_input(inputs), self.model.card.shape
-        for logits in video.predict_without(self.model.network.predict, shape, start):
+        for logits in video.predict_without(self.model.network, shape, start):
             yield Block({"logit_without": logits})
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -22,6 +22,11 @@ from surgtwin.methods.time_series import spans
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Cost, Stage
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
+from surgtwin.storage_schema.keys import Address
+from surgtwin.storage_schema.store import Store
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 PICTURES_PER_BLOCK = 32
 
@@ -108,6 +113,11 @@ class Sampler:
             self.recording.check_unchanged()
             yield block
 
+    def pictures(self, rows: np.ndarray) -> np.ndarray:
+        """Return the frames at some rising rows, as the frames stage stores them."""
+        block = np.concatenate(list(self.blocks(self.samples[rows])))
+        return self.corrupted(block, self.timeline.time_s[rows].tolist())
+
     def corrupted(self, block: np.ndarray, time_s: Sequence[float]) -> np.ndarray:
         """Return a block of images with the corruption applied, or unchanged if there is none."""
         if not (change := self.corruption):
@@ -122,6 +132,7 @@ class Frames(Stage):
     sampler: Sampler
 
     name = "frames"
+    is_evictable = True
     version = 2
     arrays = (
         Array(
@@ -152,6 +163,12 @@ class Frames(Stage):
 
     def recipe(self) -> dict[str, Any]:
         return self.sampler.recipe()
+
+    def open_result(self, store: Store, address: Address, *, chunked: bool = False) -> xr.Dataset:
+        from surgtwin.storage_schema.evicted import open_frames
+
+        # A copy, so that the recording that it opens does not travel with this stage.
+        return open_frames(store, address, replace(self.sampler).pictures, chunked=chunked)
 
     def header(self, inputs: Inputs) -> Values:
         edges = np.array(["left", "top", "right", "bottom"], TEXT)

@@ -31,7 +31,7 @@ from surgtwin.storage_schema.keys import fingerprint
 if TYPE_CHECKING:
     from surgtwin.models.sam2.network import Sam2
 
-_BLOCK = {"fast": 32, "reference": 2}
+_BLOCK = {"fast": 16, "reference": 2}
 _POSE_ROWS = 160
 
 _WAYPOINT_S = 120

@@ -58,7 +58,7 @@ def read_json(path: Path | str, **fields: type) -> dict[str, Any]:
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
             found = json.loads(file.read())
-    except (FileNotFoundError, ValueError, RecursionError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
         return {}
     return found if has_fields(found, **fields) else {}
 

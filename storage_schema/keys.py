@@ -28,6 +28,11 @@ class Address:
     key: str
 
     @property
+    def name(self) -> str:
+        """Return the name of the result's folder without its ending, which is also that of its lock."""
+        return f"{self.stage}-{self.key}"
+
+    @property
     def path(self) -> str:
         """Return where the result lies, relative to the store."""
         return f"results/{self.content}/{self.stage}-{self.key}.zarr"

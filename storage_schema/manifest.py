@@ -76,5 +76,10 @@ def verify(result: Path) -> str | None:
     return None
 
 
+def size_of(manifest: dict[str, Any]) -> int:
+    """Return the bytes of all the files in a manifest."""
+    return sum(file["bytes"] for file in manifest["files"].values())
+
+
 def _write(result: Path, manifest: dict[str, Any]) -> None:
     write_json(result / MANIFEST, {"zarr_format": 3, "node_type": "group", "attributes": manifest})

@@ -15,7 +15,7 @@ from surgtwin.storage_schema.manifest import damage
 
 
 class _StrictStore(LocalStore):
-    """A chunk can also go missing after the result was opened, and must not read as zeros then."""
+    """Raises for a chunk that has gone missing since its result was opened. Zarr would read it as zeros."""
 
     async def get(self, key: str, *arguments: Any, **options: Any) -> Buffer | None:
         return self._checked(key, await super().get(key, *arguments, **options))
@@ -29,10 +29,20 @@ class _StrictStore(LocalStore):
         return content
 
 
-def open_result(result: Path, *, chunked: bool = False) -> xr.Dataset:
-    """Open a result. With `chunked`, the variables are Dask arrays, so a sum over an operation streams."""
+def require_whole(result: Path) -> None:
+    """Raise if a file of a result is missing or cut."""
     if problem := damage(result):
         raise StoreError(f"{result} is damaged: {problem}. `surgtwin run` computes it again.")
+
+
+def open_result(result: Path, *, chunked: bool = False) -> xr.Dataset:
+    """Open a result. With `chunked`, the variables are Dask arrays, so a sum over an operation streams."""
+    require_whole(result)
+    return open_unchecked(result, chunked=chunked)
+
+
+def open_unchecked(result: Path, *, chunked: bool = False) -> xr.Dataset:
+    """Open a result that may lack files. Reading one of those raises."""
     # With xarray's cache, whatever was once read would stay in memory for as long as the result is open.
     options: dict[str, Any] = {"consolidated": True, "zarr_format": 3, "cache": False}
     files: Any = _StrictStore(result, read_only=True)

@@ -15,7 +15,7 @@ from filelock import BaseFileLock, Timeout
 
 from surgtwin.storage_schema import FORMAT_VERSION, StoreError, check_format
 from surgtwin.storage_schema.digests import Digests
-from surgtwin.storage_schema.durable import read_json, remove, replace_file, write_json
+from surgtwin.storage_schema.durable import read_json, remove, rename, write_json
 from surgtwin.storage_schema.keys import STUDY, Address, ResultRecipe, fingerprint
 from surgtwin.storage_schema.locks import file_lock
 from surgtwin.storage_schema.manifest import damage, read_manifest
@@ -23,6 +23,8 @@ from surgtwin.storage_schema.manifest import damage, read_manifest
 NOTES = ("drafts", "waypoints", "failures", "evicted")
 FORMER_NAMES = "-former-names"
 """Indexes that are kept as an experiment's are. No model can have this name."""
+PICTURES = "rgb/c"
+"""The part of a result that eviction deletes."""
 
 _MARKER = "format.json"
 _RESULT = re.compile(r"results/\w+/[\w-]+\.zarr")
@@ -67,9 +69,11 @@ class Store:
         """Return whether a result is committed and whole, judging by its files' sizes."""
         return damage(self.path(address)) is None
 
-    def results(self, content: str = "*") -> list[Address]:
-        """Return the stored results of one content ID or of all, whether or not an index names them."""
-        return [Address.parse(path.as_posix()) for path in self.root.glob(f"results/{content}/[!.]*.zarr")]
+    def results(self, content: str = "*", stage: str = "[!.]*") -> list[Address]:
+        """Return the stored results, listed or not: all, or those of one content ID or stage."""
+        return [
+            Address.parse(path.as_posix()) for path in self.root.glob(f"results/{content}/{stage}-*.zarr")
+        ]
 
     def recipe(self, address: Address) -> ResultRecipe | None:
         """Return the recipe in a result's manifest, or None if that cannot be read."""
@@ -86,19 +90,32 @@ class Store:
         newest = max(results, key=lambda each: each.stat().st_mtime_ns, default=None)
         return Address.parse(newest.path) if newest else None
 
-    def evict(self, results: Set[Address]) -> None:
-        """Delete results, take them out of every index, and note that they were evicted.
+    def evict(self, results: Set[Address], videos: Iterable[str] | None = None) -> None:
+        """Take frames out of the indexes of `videos`, by default all, and delete their pictures.
 
-        They are computed again only when something reads them. A kill leaves every index whole.
+        The rest of each result becomes the note that it was evicted. A kill leaves every index whole.
         """
-        for address in results:
-            replace_file(self.note("evicted", address), b"")
         for each in self.with_experiments():
-            for video in each.videos():
-                if not results.isdisjoint(entries := each.index(video).values()):
-                    each.set_index(video, [entry for entry in entries if entry not in results])
+            for video in each.videos() if videos is None else videos:
+                if not results.isdisjoint(each.index(video).values()):
+                    with each._index_lock(video):
+                        each.set_index(
+                            video, [entry for entry in each.index(video).values() if entry not in results]
+                        )
         for address in results:
-            remove(self.path(address))
+            with self.lock(address.name):
+                if (result := self.path(address)).exists():
+                    remove(note := self.note("evicted", address))
+                    note.parent.mkdir(parents=True, exist_ok=True)
+                    rename(result, note)
+                    remove(note / PICTURES)
+
+    def remains(self, address: Address) -> Path | None:
+        """Return the folder with all that an evicted result held but its pictures. 0.1.0 kept none."""
+        if not (manifest := read_manifest(note := self.note("evicted", address))):
+            return None
+        files = {name: each for name, each in manifest["files"].items() if not name.startswith(PICTURES)}
+        return None if damage(note, manifest | {"files": files}) else note
 
     def is_evicted(self, address: Address) -> bool:
         """Return whether a result was evicted and has not been computed again."""
@@ -106,7 +123,7 @@ class Store:
 
     def note(self, kind: str, address: Address) -> Path:
         """Return where `work/` keeps one of the `NOTES` on a result."""
-        return self.work / kind / address.content / f"{address.stage}-{address.key}"
+        return self.work / kind / address.content / address.name
 
     # Failures
 
@@ -200,7 +217,7 @@ class Store:
         Entries that were computed from other inputs leave the index. Their results stay in the store.
         """
         new = {address.stage: address for address in lineage}
-        with self.lock(f"index-{fingerprint(video)}"):
+        with self._index_lock(video):
             index = self._coherent(self.index(video) | new, new)
             self.set_index(video, [entry for entry in index.values() if not self.is_evicted(entry)])
 
@@ -250,6 +267,9 @@ class Store:
     def name_file(self, video: str) -> Path:
         """Return the path of the file that lists the content IDs that have had this video's name."""
         return self.root / "names" / f"{fingerprint(video)}.json"
+
+    def _index_lock(self, video: str | None) -> BaseFileLock:
+        return self.lock(f"index-{fingerprint(video)}")
 
     def _coherent(self, index: dict[str, Address], new: dict[str, Address]) -> dict[str, Address]:
         """Return `new`, and the other entries of `index` that are of the same recording and inputs."""

@@ -145,11 +145,11 @@ def page(browser):
 
 @pytest.fixture
 def without_prefect(monkeypatch):
-    """A stand-in for the flow, which would point this whole process at a server: the same jobs, run here."""
+    """A stand-in for the Dask cluster, which takes seconds to start: the same jobs, run here."""
 
-    def run(study, to, videos):
-        work_through(study.root, to, videos, study.experiment)
-        return make_plan(study, to, videos)
+    def run(study, to, videos, **options):
+        work_through(study.root, to, videos, study.experiment, **options)
+        return make_plan(study, to, videos, **options)
 
     for module in (launch, results_of):
         monkeypatch.setattr(module, "run", run)

@@ -101,10 +101,10 @@ def edit(path, old, new):
     path.write_text(text.replace(old, new, 1))
 
 
-def work_through(root, to=(), videos=(), experiment=None):
-    """Carry out the plan in this process, without Prefect. Returns the steps that were computed."""
+def work_through(root, to=(), videos=(), experiment=None, **options):
+    """Carry out the plan in this process, without Dask. Returns the steps that were computed."""
     study = load_study(root).with_experiment(experiment)
-    plan = make_plan(study, to, videos, download=True)
+    plan = make_plan(study, to, videos, download=True, **options)
     plan.link(study)
     for step in plan.pending:
         compute(study.store, step.job)

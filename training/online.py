@@ -20,7 +20,7 @@ def check_online(study: StudyFolder, results: ResultSet, video: str) -> None:
     for step in results.plan.of_video(video):
         assert step.job
         if is_own := step.id.stage in study.settings.stages:
-            ResultSet.compute(study, list(step.job.inputs), [video])  # `gc` may have evicted the frames.
+            ResultSet.compute(study, list(step.job.inputs), [video])  # Release 0.1.0 evicted frames whole.
         if step.job.stage.looks_ahead or (is_own and _looks_ahead(study.store, step.job)):
             raise InputError(
                 f"A model cannot read the stage {step.id.stage}: its values depend on later frames, or "
@@ -31,7 +31,7 @@ def check_online(study: StudyFolder, results: ResultSet, video: str) -> None:
 def _looks_ahead(store: Store, job: Job) -> bool:
     """Say whether the first frames get other values when the video ends after them."""
     stored = open_result(store.path(job.recipe.address))
-    inputs = {name: open_result(store.path(address)) for name, address in job.inputs.items()}
+    inputs = job.open_inputs(store)
     for length in _LENGTHS:
         cut = {name: each.isel(frame=slice(length), missing_dims="ignore") for name, each in inputs.items()}
         start = 0

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from surgtwin.flows.frame_cache import FrameCache
 from surgtwin.flows.plan import Plan, make_plan
 from surgtwin.inputs.study import UNDER, StudyFolder
 from surgtwin.maintenance.verify import listings
@@ -12,7 +13,7 @@ from surgtwin.stages.frames import Frames
 from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.durable import PARTIAL, remove
 from surgtwin.storage_schema.keys import Address
-from surgtwin.storage_schema.store import FORMER_NAMES, NOTES, Store
+from surgtwin.storage_schema.store import FORMER_NAMES, NOTES, PICTURES, Store
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ def collect(
             for path in garbage:
                 remove(path)
             store.evict(frames)
+            FrameCache(study).trim()
     return freed
 
 
@@ -95,7 +97,8 @@ def _leftovers(store: Store, wanted: set[str]) -> Iterator[Path]:
             path for path in store.work.glob(f"{kind}/*/*") if path.name.rpartition("-")[2] not in wanted
         )
     yield from store.work.glob("training/*")
-    for place in ("results", "results/*", "videos", "experiments", "work/*"):
+    yield from store.work.glob(f"evicted/*/*/{PICTURES}")
+    for place in ("results", "results/*", "videos", "experiments", "work/*", "work/evicted/*/*/*"):
         yield from store.root.glob(f"{place}/.*{PARTIAL}")
 
 

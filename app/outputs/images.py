@@ -16,7 +16,6 @@ from surgtwin.stages.base.contract import StepId
 from surgtwin.stages.outside import Outside, blanked
 from surgtwin.stages.redaction import Redaction
 from surgtwin.storage_schema.keys import fingerprint
-from surgtwin.storage_schema.reader import open_result
 
 _SHOWN = ("frames", "prompts", "masks", "depth")
 
@@ -96,6 +95,6 @@ class ScreenedVideos:
         """Return a video's redacted images, with its masks and depth if those are current."""
         inputs = self.screened.open(video)
         for step in (self._plan.steps[StepId(stage, video)] for stage in _SHOWN):
-            if step.job and step.state == State.CURRENT:
-                inputs[step.id.stage] = open_result(self._study.store.path(step.job.recipe.address))
+            if step.id.stage not in inputs and step.state == State.CURRENT:
+                inputs[step.id.stage] = step.open(self._study.store)
         return RedactedVideo(inputs)

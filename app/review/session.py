@@ -71,6 +71,7 @@ class ReviewSession:
         if frames.state == State.CURRENT or is_twinned:
             index = study.store.index(name).items()
             stored = {stage: open_result(study.store.path(at)) for stage, at in index if study.store.has(at)}
+            stored |= {"frames": frames.open(study.store)} if frames.is_readable(study.store) else {}
             self._results = {
                 stage: result
                 for stage, result in stored.items()
@@ -136,7 +137,7 @@ class ReviewSession:
         """Return a frame as (height, width, 3) uint8, from the store or else decoded from the recording."""
         if "frames" in self._results:
             return self._results["frames"]["rgb"][self._checked(row)].to_numpy()
-        return next(self.sampler.blocks(self.sampler.samples[[self._checked(row)]]))[0]
+        return self.sampler.pictures(np.array([self._checked(row)]))[0]
 
     def label_map(self, row: int) -> np.ndarray:
         """Return a frame's masks as (height, width) uint8: 1 + the number of the pixel's instance, or 0.

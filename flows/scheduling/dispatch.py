@@ -59,10 +59,11 @@ class Dispatcher:
         submitter: Submitter,
         store: Store,
         displays: dict[ProgressDisplay, Callable[[Step], str]],
+        on_finish: Callable[[Step], None] = lambda step: None,
     ) -> None:
-        """Each display comes with what it calls a step."""
+        """Each display comes with what it calls a step. `on_finish` gets each step that ends."""
         self._queue, self._pool, self._submitter, self._store = queue, pool, submitter, store
-        self._displays = displays
+        self._displays, self._on_finish = displays, on_finish
         self.topic = f"surgtwin-{uuid.uuid4().hex}"
         self._outcome = RunOutcome()
         self._running: dict[Worker, tuple[Step, Any]] = {}
@@ -185,6 +186,8 @@ class Dispatcher:
     def _finish(self, step: Step, how: str) -> None:
         for display, name in self._displays.items():
             display.finish(name(step), how)
+        with suppress(OSError):  # The next step reports a disk that is full or gone.
+            self._on_finish(step)
 
     def _say(self, step: Step, what: str) -> None:
         for display, name in self._displays.items():

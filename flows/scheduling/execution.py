@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from surgtwin.flows.frame_cache import FrameCache
 from surgtwin.flows.plan import Step
 from surgtwin.flows.progress import ProgressDisplay
 from surgtwin.flows.scheduling.dispatch import Dispatcher, RunOutcome, Submitter
@@ -54,7 +55,9 @@ def execute(
         runs_networks = any(step.job and step.job.stage.uses_gpu for step in steps)
         pool = WorkerPool(client, token, runs_networks, study.settings.cluster.wait_s, say)
         displays = {logged: lambda step: step.title, shown: str}
-        dispatch = Dispatcher(queue, pool, submitter or _Direct(client), study.store, displays)
+        dispatch = Dispatcher(
+            queue, pool, submitter or _Direct(client), study.store, displays, FrameCache(study, steps).finish
+        )
         client.subscribe_topic(dispatch.topic, dispatch.on_event)
         return dispatch.run()
 

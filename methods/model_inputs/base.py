@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Prediction(NamedTuple):
 
 
 Predictor = Callable[[Fields], Prediction]
+Continuation = Callable[[int, np.ndarray], np.ndarray]
+"""Gives the (frames, phases) logits of (frames, width) vectors that take over a video at that row."""
 
 
 def stages_to_open(reads: Sequence[str]) -> tuple[str, ...]:
@@ -50,7 +52,7 @@ class ModelInput(ABC):
         """Yield the predictions from row `start` on, a block of frames at a time."""
 
     @abstractmethod
-    def predict_without(self, network: Predictor, shape: InputShape, start: int) -> Iterator[np.ndarray]:
+    def predict_without(self, network: Any, shape: InputShape, start: int) -> Iterator[np.ndarray]:
         """Yield (frames, instances, phases) logits with each instance taken out; NaN if not seen lately."""
 
     def shape(self, phases: int) -> InputShape:

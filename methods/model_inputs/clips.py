@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -94,13 +95,13 @@ class ClipInput(ModelInput):
             each = [network(stack([self.clip(row)])) for row in span]
             yield Prediction(*(np.concatenate(part) for part in zip(*each, strict=True)))
 
-    def predict_without(self, network: Predictor, shape: InputShape, start: int) -> Iterator[np.ndarray]:
+    def predict_without(self, network: Any, shape: InputShape, start: int) -> Iterator[np.ndarray]:
         for span in spans(start, len(self.time_s), self._block):
             logits = np.full((len(span), shape.instances, shape.phases), np.nan, np.float32)
             for logit, clip in zip(logits, map(self.clip, span), strict=True):
                 seen = np.bincount(clip["label_map"].ravel(), minlength=1 + shape.instances)[1:] > 0
                 for instance in np.flatnonzero(seen | clip["present"]).tolist():
-                    logit[instance] = network(stack([without(clip, instance)])).logit[0]
+                    logit[instance] = network.predict(stack([without(clip, instance)])).logit[0]
             yield logits
 
     @cached_property

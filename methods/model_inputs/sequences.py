@@ -7,6 +7,7 @@ The twin always comes first.
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -69,19 +70,20 @@ class SequenceInput(ModelInput):
     def predict(self, network: Predictor, start: int) -> Iterator[Prediction]:
         yield Prediction(*(part[start:] for part in network({"feature": self.vectors})))
 
-    def predict_without(self, network: Predictor, shape: InputShape, start: int) -> Iterator[np.ndarray]:
+    def predict_without(self, network: Any, shape: InputShape, start: int) -> Iterator[np.ndarray]:
         """Yield the logits with each instance taken out, for half a minute of frames at a time.
 
         One pass answers for them all: the instance is taken out of that half minute, and of the one before.
         """
         period, present = self.time_s // _PERIOD_S, twin.instances_of(self.vectors, shape)[..., 0] > 0
+        continuation = network.continuation(self.vectors)
         for number in np.unique(period[start:]):
             gone, first, stop = np.searchsorted(period, number + np.array([-1, 0, 1])).tolist()
             seen = np.logical_or.accumulate(present[gone:stop])[first - gone :]
             logits = np.full((*seen.shape, shape.phases), np.nan, np.float32)
             for instance in np.flatnonzero(seen[-1]).tolist():
-                changed = twin.without(self.vectors[:stop], shape, instance, gone)
-                logits[:, instance] = network({"feature": changed}).logit[first:]
+                changed = twin.without(self.vectors[gone:stop], shape, instance)
+                logits[:, instance] = continuation(gone, changed)[first - gone :]
             yield np.where(seen[..., None], logits, np.nan)
 
     def _twin(self) -> np.ndarray:

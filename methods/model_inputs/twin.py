@@ -42,9 +42,9 @@ def instances_of(vectors: np.ndarray, shape: InputShape) -> np.ndarray:
     return vectors[:, : width(shape)].reshape(len(vectors), shape.instances, -1)
 
 
-def without(vectors: np.ndarray, shape: InputShape, instance: int, start: int) -> np.ndarray:
-    """Return the vectors as they would be if the instance had not been seen from row `start` on."""
-    recent = instances_of(changed := vectors.copy(), shape)[start:]
+def without(vectors: np.ndarray, shape: InputShape, instance: int) -> np.ndarray:
+    """Return the vectors as they would be if the instance had not been seen."""
+    recent = instances_of(changed := vectors.copy(), shape)
     recent[:, instance] = 0
     if instance == 0:  # Distances are to the first.
         recent[:, :, MEASURES.index("distance")] = 0

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from surgtwin.inputs.card_fields import InputShape
 from surgtwin.methods.coordinates import Inputs
-from surgtwin.methods.model_inputs.base import ModelInput, Prediction
+from surgtwin.methods.model_inputs.base import Continuation, ModelInput, Prediction
 from surgtwin.methods.model_inputs.clips import ClipFormat, ClipInput
 from surgtwin.methods.model_inputs.sequences import SequenceInput, stages_of
 from surgtwin.methods.surgx import equations as surgx
@@ -86,6 +86,15 @@ class SequenceNetwork(PhaseNetwork):
     def run(self, features: Tensor) -> NetworkOutput:
         """Map standardised (frames, width) features to logits and units."""
         raise NotImplementedError
+
+    def continuation(self, vectors: np.ndarray) -> Continuation:
+        """Return what gives the logits of other frames that would follow the start of this video.
+
+        This one reads that start anew each time. A network that can take up where it left off does better.
+        """
+        return lambda start, others: self.predict({"feature": np.vstack([vectors[:start], others])}).logit[
+            start:
+        ]
 
 
 @dataclass(frozen=True)
@@ -171,8 +180,16 @@ class CausalConv(nn.Conv1d):
     def __init__(self, inputs: int, outputs: int, taps: int = 1, dilation: int = 1) -> None:
         super().__init__(inputs, outputs, taps, dilation=dilation)
 
-    def forward(self, x: Tensor) -> Tensor:
-        """Map (frames, inputs) to (frames, outputs), with zeros before the first frame."""
+    def forward(self, x: Tensor, before: Tensor | None = None) -> Tensor:
+        """Map (frames, inputs) to (frames, outputs). `before` has any earlier frames, and then come zeros."""
         delays = [tap * self.dilation[0] for tap in reversed(range(self.kernel_size[0]))]
-        delayed = torch.cat([F.pad(x, (0, 0, delay, 0))[: len(x)] for delay in delays], dim=1)
+        delayed = torch.cat(
+            [_delayed(x, x[:0] if before is None else before, each) for each in delays], dim=1
+        )
         return F.linear(delayed, self.weight.mT.flatten(1), self.bias)
+
+
+def _delayed(x: Tensor, before: Tensor, delay: int) -> Tensor:
+    """Return the frame `delay` before each of `x`."""
+    zeros, known = min(len(x), max(0, delay - len(before))), before[max(0, len(before) - delay) :][: len(x)]
+    return torch.cat([x.new_zeros(zeros, x.shape[1]), known, x])[: len(x)]

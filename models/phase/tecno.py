@@ -3,7 +3,9 @@
 Parameters have the names and shapes of the authors' checkpoints. Tensors are (frames, channels).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
@@ -46,9 +48,9 @@ class DilatedResidual(nn.Module):
         self.conv_1x1 = CausalConv(width, width)
         self.dropout = nn.Dropout(0.5)
 
-    def forward(self, x: Tensor) -> Tensor:
-        """Map (frames, width) features to new ones of the same shape."""
-        return x + self.dropout(self.conv_1x1(F.relu(self.conv_dilated(x))))
+    def forward(self, x: Tensor, before: Tensor | None = None) -> Tensor:
+        """Map (frames, width) features to new ones of the same shape. `before` has any earlier frames'."""
+        return x + self.dropout(self.conv_1x1(F.relu(self.conv_dilated(x, before))))
 
 
 class TeCNOStage(nn.Module):
@@ -66,6 +68,17 @@ class TeCNOStage(nn.Module):
         """Map (frames, inputs) to (frames, outputs) logits and the (frames, width) units behind them."""
         units = self.activation(self.layers(self.conv_1x1(x)))
         return self.conv_out_classes(units), units
+
+    def layer_inputs(self, x: Tensor) -> list[Tensor]:
+        """Return the (frames, width) input of each residual layer, for (frames, inputs)."""
+        return list(accumulate(self.layers[:-1], lambda x, layer: layer(x), initial=self.conv_1x1(x)))
+
+    def continued(self, x: Tensor, before: Sequence[Tensor]) -> Tensor:
+        """Return the logits of (frames, inputs) that follow frames whose `layer_inputs` were `before`."""
+        x = self.conv_1x1(x)
+        for layer, earlier in zip(self.layers, before, strict=True):
+            x = layer(x, earlier)
+        return self.conv_out_classes(self.activation(x))
 
 
 class TeCNO(SequenceNetwork):

@@ -6,11 +6,13 @@ The other numbers can tell one patient from another, so the network gets few, an
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from surgtwin.inputs.card_fields import InputShape
+from surgtwin.methods.model_inputs.base import Continuation
 from surgtwin.methods.model_inputs.twin import MEASURES, width
 from surgtwin.models.phase.network import (
     Batch,
@@ -20,6 +22,7 @@ from surgtwin.models.phase.network import (
     SequenceNetwork,
 )
 from surgtwin.models.phase.tecno import TeCNOArchitecture, TeCNOStage
+from surgtwin.models.runtime.device import to_numpy
 
 _TOKEN, _PICTURE = 2, 8
 """How many numbers are kept of a mask token, and of a picture's features."""
@@ -69,15 +72,33 @@ class TwinTCN(SequenceNetwork):
 
     def forward(self, batch: Batch) -> NetworkOutput:
         """Map (frames, width) twin vectors, with any image features after them, to logits and units."""
-        twin, features = batch["feature"].to(self.centre.dtype).split(self._widths, 1)
-        parts = [self._instances(twin.unflatten(1, (self._shape.instances, -1))).flatten(1)]
+        logits, units = self.stage(self._inputs(batch["feature"]))
+        return NetworkOutput(logits[None], units)
+
+    @torch.inference_mode()
+    def continuation(self, vectors: np.ndarray) -> Continuation:
+        whole = torch.tensor(vectors, device=self.centre.device)
+        layer_inputs = self.stage.layer_inputs(self._inputs(whole))
+        present = whole[:, : self._widths[0]].unflatten(1, (self._shape.instances, -1))[..., :1]
+        seen_before = F.pad(present.cumsum(0), (0, 0, 0, 0, 1, 0))
+
+        @torch.inference_mode()
+        def logits(start: int, others: np.ndarray) -> np.ndarray:
+            inputs = self._inputs(torch.tensor(others, device=self.centre.device), seen_before[start])
+            return to_numpy(self.stage.continued(inputs, [each[:start] for each in layer_inputs]))
+
+        return logits
+
+    def _inputs(self, vectors: Tensor, seen_before: Tensor | int = 0) -> Tensor:
+        """Return the stage's inputs. `seen_before` counts the earlier frames that showed each instance."""
+        twin, features = vectors.to(self.centre.dtype).split(self._widths, 1)
+        parts = [self._instances(twin.unflatten(1, (self._shape.instances, -1)), seen_before).flatten(1)]
         if self.picture:
             features = (features - self.centre[self._widths[0] :]) / self.spread[self._widths[0] :]
             parts.append(self.picture(_augmented_features(features) if self.training else features))
-        logits, units = self.stage(torch.cat(parts, 1))
-        return NetworkOutput(logits[None], units)
+        return torch.cat(parts, 1)
 
-    def _instances(self, twin: Tensor) -> Tensor:
+    def _instances(self, twin: Tensor, seen_before: Tensor | int) -> Tensor:
         """Map the (frames, instances, numbers) twin to the stage's inputs, augmented in training."""
         present, measures, token = twin.split([1, len(MEASURES) - 1, self._shape.mask_token], 2)
         mean = self.centre[: self._widths[0]].view(twin.shape[1:])
@@ -95,7 +116,7 @@ class TwinTCN(SequenceNetwork):
                 torch.rand_like(present) < 3 * _FALSE_POSITIVES * torch.rand_like(present[0]) ** 2
             )
             present = present.maximum(false_positive)
-        so_far = torch.log1p(present.cumsum(0) * self._shape.step_s / _TIME_SCALE_S)
+        so_far = torch.log1p((seen_before + present.cumsum(0)) * self._shape.step_s / _TIME_SCALE_S)
         return torch.cat([2 * present, so_far / 2, details], 2)
 
     @property

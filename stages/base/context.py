@@ -119,7 +119,7 @@ class Context:
         Reading the recording takes long, so the answer is kept in the store.
         """
         try:
-            about = [found, self.pinned(path).digest, self.settings.frames.model_dump()]
+            about = [found, self.pinned(path).digest, self.settings.frames.model_dump(exclude={"keep_gb"})]
             note = Address(self.content(video), "prompts", fingerprint(about))
         except InputError:
             return found

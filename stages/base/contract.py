@@ -13,6 +13,8 @@ from surgtwin.inputs.settings import StageSettings
 from surgtwin.methods.coordinates import Inputs
 from surgtwin.stages.base.context import Context
 from surgtwin.storage_schema.arrays import TIMELINE, Array, Values
+from surgtwin.storage_schema.keys import Address
+from surgtwin.storage_schema.store import Store
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -73,6 +75,8 @@ class Stage(ABC):
     """Whether it runs a network. The others are kept off the GPUs' workers."""
     looks_ahead: ClassVar[bool] = False
     """Whether a frame's values depend on later frames. No phase model may then read it."""
+    is_evictable: ClassVar[bool] = False
+    """Whether its results may leave the store at any time, so that only its `open_result` can read them."""
     is_minor: ClassVar[bool] = False
     """Whether the table of `status` leaves it out unless it has failed, so as to fit a terminal."""
 
@@ -110,6 +114,14 @@ class Stage(ABC):
     def attributes(self) -> dict[str, str]:
         """Return what an analyst should see on opening the result."""
         return {}
+
+    # Wherever its result is read.
+
+    def open_result(self, store: Store, address: Address, *, chunked: bool = False) -> xr.Dataset:
+        """Open the result that it has made."""
+        from surgtwin.storage_schema.reader import open_result
+
+        return open_result(store.path(address), chunked=chunked)
 
     # On a worker.
 

@@ -2,15 +2,20 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 from surgtwin.stages.base.contract import INHERITED, Stage
+from surgtwin.storage_schema.durable import remove
 from surgtwin.storage_schema.keys import Address, ResultRecipe
 from surgtwin.storage_schema.store import Store
 from surgtwin.storage_schema.waypoints import Waypoints
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _LIBRARIES = ("surgtwin", "av", "numpy", "pillow", "torch", "transformers", "zarr")
 
@@ -22,6 +27,19 @@ class Job:
     stage: Stage
     recipe: ResultRecipe
     inputs: Mapping[str, Address]
+    evictable: Mapping[str, Stage] = field(default_factory=dict)
+    """The stages of those inputs that may be evicted."""
+
+    def open_inputs(self, store: Store) -> "dict[str, xr.Dataset]":
+        """Open the results that the stage reads."""
+        from surgtwin.storage_schema.reader import open_result
+
+        return {
+            name: self.evictable[name].open_result(store, at)
+            if name in self.evictable
+            else open_result(store.path(at))
+            for name, at in self.inputs.items()
+        }
 
 
 def compute(
@@ -35,13 +53,12 @@ def compute(
     Whoever wants a result that is being computed waits, finds it committed and returns.
     """
     from surgtwin.storage_schema.draft import Draft
-    from surgtwin.storage_schema.reader import open_result
 
     stage, address = job.stage, job.recipe.address
-    with store.waiting_for(f"{address.stage}-{address.key}", on_wait):
+    with store.waiting_for(address.name, on_wait):
         if store.has(address):
             return
-        inputs = {name: open_result(store.path(source)) for name, source in job.inputs.items()}
+        inputs = job.open_inputs(store)
         draft = Draft(store, job.recipe, stage.declared(inputs), stage.header(inputs), stage.along)
         inherited = {
             name: each.attrs[name]
@@ -73,5 +90,5 @@ def compute(
         attributes = inherited | stage.attributes() | stage.findings(inputs)
         draft.commit(attributes, provenance | {"notice": attributes.get("notice")})
         for kind in ("failures", "evicted"):
-            store.note(kind, address).unlink(missing_ok=True)
+            remove(store.note(kind, address))
         waypoints.supersede()

@@ -178,7 +178,7 @@ def test_evicted_frames_come_back_only_when_something_reads_them(copy):
 
     shutil.rmtree(result_path(copy, "seen", "scene"))
     assert work_through(copy) == ["seen: scene"]
-    assert len(package.open(copy, "seen").children) == 12
+    assert len(package.open(copy, "seen").children) == 13
     shutil.rmtree(result_path(copy, "unseen", "redaction"))
     assert work_through(copy) == ["unseen: frames", "unseen: redaction"]
     assert result(copy, "unseen", "frames").identical(before)

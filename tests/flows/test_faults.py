@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 import safetensors
@@ -160,11 +162,22 @@ def test_the_scheduler_killed(root, env, tmp_path):
     assert_resumable(root)
 
 
-def test_the_prefect_server_killed(root, tmp_path):
-    with started("run", root, *FRAMES, log=(log := tmp_path / "log")) as run:
+def test_the_demos_prefect_server_is_private_and_may_be_killed(root, tmp_path):
+    script = (
+        "import surgtwin.cli, surgtwin.flows.launch as launch; launch.ensure_server(); surgtwin.cli.main()"
+    )
+    # A user's own Prefect may be set to report its use.
+    reporting = os.environ | {"PREFECT_SERVER_ANALYTICS_ENABLED": "true", "DO_NOT_TRACK": "0"}
+    options = {"program": [sys.executable, "-P", "-c", script], "env": reporting}
+    with started("run", root, *FRAMES, log=(log := tmp_path / "log"), **options) as run:
         under_way(root)
-        family_members(run, "surgtwin.flows.server.process")[0].kill()
+        (server,) = family_members(run, "surgtwin.flows.server.process")
+        settings = server.environ()
+        assert httpx.post(f"{settings['PREFECT_API_URL']}/flow_runs/filter", json={}).status_code == 401
+        server.kill()
         assert run.wait(120) == 0, log.read_text()
+    assert (settings["PREFECT_SERVER_ANALYTICS_ENABLED"], settings["DO_NOT_TRACK"]) == ("false", "1")
+    wait_until(lambda: not Path(settings["PREFECT_HOME"]).exists(), 30)
     assert "Traceback" not in log.read_text()
     assert_whole(root, "short", "long")
 

@@ -225,3 +225,14 @@ def test_a_mistyped_folder_is_not_sent_to_the_hub(one_video, monkeypatch, name):
     (one_video / "surgtwin.toml").write_text(f"[depth]\nmodel = '{name}'")
     (failed,) = make_plan(load_study(one_video), ["depth"], download=True).having("failed")
     assert "neither a folder nor a hub name" in failed.reason
+
+
+def test_a_large_plan_checks_the_files_on_another_core_and_misses_no_damage(tmp_path, monkeypatch):
+    monkeypatch.setattr("surgtwin.flows.plan._MANY_STEPS", 0)
+    write_video(new_study(tmp_path) / "videos/v.mp4", 30)
+    work_through(tmp_path, ["frames"])
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr("surgtwin.flows.plan.damage", None)
+        assert steps(tmp_path, ["frames"])["v: frames"].state == "current"
+    (result_path(tmp_path, "v", "frames") / "gap_s/c/0").write_bytes(b"cut")
+    assert "gap_s/c/0 has 3 bytes" in steps(tmp_path, ["frames"])["v: frames"].reason

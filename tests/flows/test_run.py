@@ -6,14 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import pytest
 import safetensors
 import xarray as xr
 
-from processes import alive, deployment_run, free_port, listening, started, wait_until
+from processes import alive, deployment_run, family_members, free_port, listening, started, wait_until
 from support import (
     SURGTWIN,
     add_settings,
@@ -53,24 +52,17 @@ def test_a_run_killed_in_mid_tracking_leaves_no_process_and_resumes_offline_to_t
 ):
     expected = result(copy, "seen", "masks")
     shutil.rmtree(result_path(copy, "seen", "masks"))
-    # A user's own Prefect may be set to report its use, or to talk to a cloud.
-    environment = os.environ | {"PREFECT_SERVER_ANALYTICS_ENABLED": "true", "DO_NOT_TRACK": "0"}
-    with started("run", copy, log=tmp_path / "log", env=environment) as run:
+    with started("run", copy, log=tmp_path / "log") as run:
         checkpoint = wait_until(
             lambda: next(copy.glob("store/work/drafts/*/masks-*/checkpoint.safetensors"), None)
         )
         children, sockets = run.children(recursive=True), listening(run)
-        (server,) = (child for child in children if "surgtwin.flows.server.process" in child.cmdline())
-        settings = server.environ()
-        anonymous = httpx.post(f"{settings['PREFECT_API_URL']}/flow_runs/filter", json={})
+        assert not family_members(run, "surgtwin.flows.server.process")
         run.kill()
         wait_until(lambda: not any(map(alive, children)), 30)
 
-    assert len(sockets) >= 4
+    assert len(sockets) >= 3
     assert {address.ip for address in sockets} == {"127.0.0.1"}
-    assert (settings["PREFECT_SERVER_ANALYTICS_ENABLED"], settings["DO_NOT_TRACK"]) == ("false", "1")
-    assert anonymous.status_code == 401
-    assert not Path(settings["PREFECT_HOME"]).exists()
     with safetensors.safe_open(checkpoint, "numpy") as saved:
         position = int(saved.metadata()["position"])
     assert 0 < position < expected.sizes["frame"]
@@ -79,7 +71,7 @@ def test_a_run_killed_in_mid_tracking_leaves_no_process_and_resumes_offline_to_t
         shutil.rmtree(result_path(copy, "unseen", stage))
     (tmp_path / "sitecustomize.py").write_text(WATCHMAN)
     watched = {"PYTHONPATH": str(tmp_path), "HOSTS_LOG": str(tmp_path / "hosts")}
-    unproxied = {name: value for name, value in environment.items() if not name.lower().endswith("_proxy")}
+    unproxied = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     resumed = surgtwin("run", copy, env=unproxied | watched)
     processes, hosts = zip(*map(str.split, (tmp_path / "hosts").read_text().splitlines()), strict=True)
     assert set(hosts) <= {"127.0.0.1", "::1", "localhost"}

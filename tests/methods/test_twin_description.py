@@ -46,7 +46,7 @@ def test_the_measures_are_those_of_the_scene_however_wide_the_black_border(borde
 
 def test_taking_out_the_first_instance_takes_the_distances_to_it_too_and_leaves_the_past():
     before = instances_of(vectors := described(), SHAPE)
-    after = instances_of(without(vectors, SHAPE, 0, start=1), SHAPE)
+    after = instances_of(np.vstack([vectors[:1], without(vectors[1:], SHAPE, 0)]), SHAPE)
     np.testing.assert_array_equal(after[0], before[0])
     assert before[1, 0].any()
     assert not after[1, 0].any()

@@ -23,6 +23,16 @@ def test_the_reference_profile_matches_the_stock_model(depth_folder, real_frames
     assert (ours.encoder_token.shape, ours.decoder_token.shape) == ((4, 384), (4, 64))
 
 
+def test_the_cheaper_head_and_int8_give_nearly_the_same_disparity(depth_folder, real_frames):
+    request = [DepthRequest(real_frames[0], (108, 192))]
+    ((exact, *_),) = DepthAnything.load(depth_folder, 224, Placement.choose("float32"))(request)
+    ((cheap, *_),) = DepthAnything.load(depth_folder, 224, Placement.choose(allow_int8=True), stride=2)(
+        request
+    )
+    assert np.abs(cheap - exact).mean() < 0.03 * np.ptp(exact)
+    assert np.corrcoef(cheap.ravel(), exact.ravel())[0, 1] > 0.99
+
+
 def test_batches_of_pictures_with_different_shapes_give_each_its_own_depth(depth_folder):
     rgb = Phantom(Operation(1)).view(6).rgb
     requests = [DepthRequest(each, (40, 50)) for each in (rgb, rgb[::-1].copy(), rgb[:, :400], rgb)]

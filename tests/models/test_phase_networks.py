@@ -168,3 +168,13 @@ def test_a_users_module_that_looks_ahead_or_does_not_fit_is_refused(tmp_path, bo
     )
     with pytest.raises(ModelError, match=f"own.py:Own .*{message}"):
         UserNetwork(tmp_path / "own.py", "Own", SHAPE)
+
+
+@pytest.mark.parametrize("model", ["twin-tcn", "twin-tcn-features"])
+@pytest.mark.parametrize("start", [0, 3, 170])
+def test_a_continuation_is_what_reading_the_whole_changed_video_gives(model, start):
+    sizes, network = tiny(model)
+    vectors, others = (batch(sizes, video(length, length), ())["feature"] for length in (200, 30))
+    others[:, 0] = 0
+    whole = network.double().predict({"feature": np.vstack([vectors[:start], others])}).logit[start:]
+    np.testing.assert_allclose(network.continuation(vectors)(start, others), whole, rtol=1e-5)

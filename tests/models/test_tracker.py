@@ -1,4 +1,7 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -8,19 +11,21 @@ from footage import box_and_click
 from stock import StockTracker, iou
 from surgtwin.demo.operation import INSTANCES, Operation
 from surgtwin.demo.phantom import Phantom
+from surgtwin.methods.tracking.cropping import cropped, uncropped
 from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
 from surgtwin.methods.tracking.tracker import Tracker
 from surgtwin.models.runtime.attend import attend
 from surgtwin.models.runtime.batches import AdaptiveBatcher
 from surgtwin.models.runtime.device import Placement
 from surgtwin.models.sam2.attention import attend_fused, attend_in_blocks
+from surgtwin.models.sam2.checkpoint import load_model
 from surgtwin.models.sam2.memory import TrackMemory
 from surgtwin.models.sam2.network import Sam2
 from surgtwin.models.sam2.profile import PROFILES, Profile
 from surgtwin.models.sam2.segmenter import Sam2Segmenter
 
 FLOAT32 = Placement.choose("float32")
-SMALL = Profile(side=256)  # The loop is the same at every size, and this one is quick.
+SMALL = Profile((256, 256))  # The loop is the same at every size, and this one is quick.
 
 
 def at(x, y):
@@ -88,7 +93,7 @@ def counted(monkeypatch, network, method):
 def test_masks_scores_and_tokens_match_the_stock_tracker(sam_folder, real_frames, profile, length, prompts):
     frames = real_frames[:length]
     scenes = track(Sam2.load(sam_folder, profile, FLOAT32), frames, {0: prompts}, len(prompts))
-    stock = StockTracker(sam_folder, profile.side, FLOAT32).track(moments(frames, {0: prompts}))
+    stock = StockTracker(sam_folder, profile.shape[0], FLOAT32).track(moments(frames, {0: prompts}))
     for ours, theirs in zip(scenes, stock, strict=True):
         assert ours.mask[0].any()
         assert iou(ours.mask, theirs.mask).min() >= 0.995
@@ -140,7 +145,7 @@ def test_a_negative_point_alone_corrects_the_tracked_mask(fast, views):
 def test_an_instance_long_out_of_view_is_sought_less_often_and_found_when_it_returns(
     fast, phantom, views, monkeypatch
 ):
-    sought = counted(monkeypatch, fast, "recall")
+    sought = counted(monkeypatch, fast, "follow")
     pictures = [*views[:2], *[phantom.view(2)] * 13, *[views[2]] * 5]
     scenes = track(fast, pictures, {0: {0: on(views[0], "hook")}})
     assert [frame for _, _, frame in sought] == [1, 2, 3, 4, 5, 9, 13, 17, 18, 19]
@@ -151,7 +156,7 @@ def test_an_instance_long_out_of_view_is_sought_less_often_and_found_when_it_ret
 def test_no_picture_is_encoded_before_the_first_prompt_or_after_the_last_instance_is_gone(
     small, views, monkeypatch
 ):
-    encoded = counted(monkeypatch, small, "encode")
+    encoded = counted(monkeypatch, small, "features")
     monkeypatch.setattr(small.batches, "size", 1)
     track(small, views * 3, {4: {0: on(views[1], "hook")}, 6: {0: None}})
     assert len(encoded) == 2
@@ -167,7 +172,7 @@ def test_a_tracker_made_from_the_state_carries_on_exactly(fast, views):
 
 
 def test_the_state_is_bounded_however_many_prompts_and_frames_there_are(sam_folder, views):
-    tracker = Tracker(Sam2Segmenter(Sam2.load(sam_folder, Profile(side=64), FLOAT32)), 1)
+    tracker = Tracker(Sam2Segmenter(Sam2.load(sam_folder, Profile((64, 64)), FLOAT32)), 1)
     list(tracker.track(moments(views[:1] * 40, {n: {0: on(views[0], "gallbladder")} for n in range(20)})))
     state = tracker.state()
     assert (len(state["track.0.memories"]), len(state["track.0.pointers"])) == (1 + 6, 1 + 15)
@@ -175,13 +180,54 @@ def test_the_state_is_bounded_however_many_prompts_and_frames_there_are(sam_fold
 
 def test_bfloat16_and_int8_find_the_masks_of_float32(sam_folder, views):
     """At a tiny size, because a processor without bfloat16 emulates it very slowly."""
-    profile, prompts = replace(PROFILES["fast"], side=128), {0: {0: on(views[0], "gallbladder")}}
+    profile, prompts = replace(PROFILES["fast"], shape=(128, 128)), {0: {0: on(views[0], "gallbladder")}}
     exact, *rounded = (
         track(Sam2.load(sam_folder, profile, placement), views[:2], prompts)[1].mask[0]
         for placement in (FLOAT32, Placement.choose("bfloat16"), Placement.choose(allow_int8=True))
     )
     assert exact.any()
     assert iou(exact, np.stack(rounded)).min() > 0.95
+
+
+def test_an_oblong_image_is_encoded_as_the_stock_encoder_would(sam_folder, real_frames):
+    profile, model = Profile((160, 288)), load_model(sam_folder, (160, 288))
+    with torch.inference_mode():
+        maps = model.vision_encoder(FLOAT32.pixels(real_frames[:1], profile.shape)).fpn_hidden_states
+        expected = model.mask_decoder.conv_s0(maps[0]), model.mask_decoder.conv_s1(maps[1]), maps[2]
+    for ours, theirs in zip(
+        Sam2.load(sam_folder, profile, FLOAT32).features(real_frames[:1]), expected, strict=True
+    ):
+        torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
+
+
+def test_a_black_border_changes_nothing_but_where_the_masks_lie(fast, views):
+    gallbladder, box = truth(views[0], "gallbladder"), np.array([0.25, 0, 0.75, 1])
+    border = [(0, 0), (gallbladder.shape[1] // 2,) * 2]
+    expected = track(fast, views, {0: {0: box_and_click(gallbladder)}})
+    wide = moments(
+        [np.pad(each.rgb, [*border, (0, 0)]) for each in views],
+        {0: {0: box_and_click(np.pad(gallbladder, border))}},
+    )
+    frames = Tracker(Sam2Segmenter(fast), 1).track(cropped(replace(each, content=box)) for each in wide)
+    for frame, plain in zip(frames, expected, strict=True):
+        assert plain.mask.any()
+        assert iou(uncropped(frame, box, wide[0].rgb.shape).mask[0], np.pad(plain.mask[0], border)) > 0.99
+
+
+def test_threads_give_results_in_order_and_take_few_items_ahead_and_one_core_each():
+    taken, cores = [], torch.get_num_threads()
+
+    def slow_at_first(batch):
+        time.sleep(0.05 * (batch[0] == 0))
+        return [(batch[0], torch.get_num_threads())]
+
+    results = AdaptiveBatcher(torch.device("cpu")).ahead(
+        slow_at_first, (taken.append(n) or n for n in range(1000))
+    )
+    assert list(islice(results, 5)) == [(n, 1) for n in range(5)]
+    assert len(taken) <= 5 + 3 * cores
+    with ThreadPoolExecutor(1) as fresh:
+        assert (torch.get_num_threads(), fresh.submit(torch.get_num_threads).result()) == (cores, cores)
 
 
 # What follows is the part of the CUDA path that can be checked without a GPU.
@@ -208,12 +254,12 @@ def test_a_batch_shrinks_after_running_out_of_memory_and_stays_small():
         return [2 * item for item in items]
 
     batches, fits = AdaptiveBatcher(torch.device("cuda")), 5
-    assert batches.first(double, range(100)) == [0, 2, 4, 6]
-    assert batches.first(double, [7]) == [14]
-    assert sizes == [16, 8, 4, 4]
+    assert list(batches.all(double, range(6))) == [0, 2, 4, 6, 8, 10]
+    assert list(batches.all(double, [7])) == [14]
+    assert sizes == [16, 8, 4, 4, 4]
     fits = 0
     with pytest.raises(torch.OutOfMemoryError):
-        batches.first(double, [7])
+        list(batches.all(double, [7]))
 
 
 def test_fused_attention_equals_attention_in_blocks():
@@ -231,11 +277,15 @@ def test_the_network_never_reads_a_value_back_from_its_device(sam_folder, views)
     """Tensors on `meta` have no values, so any wait for one raises. So does a tensor left on the CPU."""
     network = Sam2.load(sam_folder, PROFILES["fast"], Placement(torch.device("meta"), torch.bfloat16))
     (features,) = network.encode([views[0].rgb])
-    prompted = network.decode(features, network.without_memory(features), ONE_POINT)
+    prompted = network.segment(features, ONE_POINT)
+    assert network.refine(features, [ONE_POINT] * 2, prompted.logits.expand(2, -1, -1)).tokens.shape == (
+        2,
+        256,
+    )
     (memory,), (pointer,) = network.memorise(features, prompted, prompted=True)
     tracks = [TrackMemory(0, [memory] * age, [pointer] * age) for age in (1, 2, 3)]
-    followed = network.decode(features, network.recall(features, tracks, 3))
-    assert network.memorise(features, followed, prompted=False)[0].shape == (3, 1024, 64)
+    followed = network.follow(features, tracks, 3)
+    assert network.memorise(features, followed, prompted=False)[0].shape == (3, 20 * 28, 64)
 
 
 @pytest.mark.parametrize("shape", [(2, 2, 1500, 8), (700, 3, 49, 8)])

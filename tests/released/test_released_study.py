@@ -45,7 +45,7 @@ def test_every_array_opens_with_the_values_that_were_stored(released):
 
 def test_only_what_has_been_mended_since_needs_computing(released):
     due = {(step.id.stage, step.state) for step in steps(released).values() if step.state != "current"}
-    twin = ("sightings", "prompts", "masks", "scene", "quality", "relief")
+    twin = ("sightings", "prompts", "masks", "depth", "scene", "quality", "relief")
     explained = ("phase", "counterfactual", "concepts", "explanation")
     assert due == {(stage, "stale") for stage in (*twin, *explained)} | {("redaction", "missing")}
 
