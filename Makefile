@@ -27,7 +27,7 @@ benchmark: install
 	$(BIN)/python benchmarks/decoding.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/accuracy.py
-	$(BIN)/python benchmarks/pipeline.py
+	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/fleet.py
 	$(BIN)/python benchmarks/paper_size.py
 	$(BIN)/python benchmarks/twin.py

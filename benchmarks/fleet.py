@@ -1,7 +1,6 @@
-"""Many videos, and many kills, on the real Prefect and Dask: `python benchmarks/fleet.py [PART]...`"""
+"""Many videos, and many kills, on a real Dask cluster: `python benchmarks/fleet.py [PART]...`"""
 
 import argparse
-import os
 import random
 import shutil
 import subprocess
@@ -18,9 +17,7 @@ import psutil
 import xarray as xr
 
 import surgtwin
-from footage import data
-from pipeline import repeat
-from surgtwin.flows.plan import make_plan
+from footage import clip, data, join
 from surgtwin.maintenance.verify import verify_store
 from surgtwin.stages.base.registry import create_study, load_study
 
@@ -47,38 +44,14 @@ def tiny_videos(root: Path, count: int, frames: int) -> Path:
     return root
 
 
-def orchestration(scratch: Path, options: argparse.Namespace) -> None:
+def orchestration(scratch: Path) -> None:
     for count in (1, 200, 2000):
         root = tiny_videos(scratch / str(count), count, 2)
         print(f"{count} videos to frames: {timed('run', root, '--to', 'frames'):.1f} s", flush=True)
     print(f"status: {timed('status', root):.1f} s; idle run: {timed('run', root, '--to', 'frames'):.1f} s")
 
 
-def idle(scratch: Path, options: argparse.Namespace) -> None:
-    """With every stage of 2,000 videos. Computing those would take a day, so they are links to the demo's."""
-    if not (demo := options.demo):
-        timed("demo", demo := scratch / "demo")
-    root = tiny_videos(shutil.copytree(demo, scratch / "study"), 1996, 1)
-    for video in root.glob("videos/v*.mp4"):
-        shutil.copy(root / "prompts/phantom04.csv", root / f"prompts/{video.stem}.csv")
-    study = load_study(root)
-    time.sleep(2)  # The digests of younger files are not remembered.
-    templates, lineages = study.store.index("phantom04"), dict[str, list]()
-    for step in make_plan(study).pending:
-        shutil.copytree(
-            study.store.path(templates[step.id.stage]),
-            study.store.path(step.address),
-            copy_function=os.link,
-        )
-        lineages.setdefault(step.id.video, [templates["concepts"]]).append(step.address)
-    for video, addresses in lineages.items():
-        study.store.set_index(video, addresses)
-    print(f"{len(make_plan(study).having('current'))} results are current")
-    for command in ("status", "run"):
-        print(f"{command}: {min(timed(command, root) for _ in range(3)):.1f} s", flush=True)
-
-
-def soak(scratch: Path, options: argparse.Namespace) -> None:
+def soak(scratch: Path) -> None:
     """Each kill comes at a random moment within half a second after new work has reached the disk."""
     clean = tiny_videos(scratch / "clean", 120, 200)
     root = shutil.copytree(clean, scratch / "killed")
@@ -95,7 +68,7 @@ def soak(scratch: Path, options: argparse.Namespace) -> None:
         if run.poll() == 0:
             sys.exit(f"The work ran out after {kills.total()} kills.")
         time.sleep(chance.uniform(0, 0.5))
-        victim = chance.choices(["a worker", "Prefect's server", "the run", "everything"], [7, 1, 1, 1])[0]
+        victim = chance.choices(["a worker", "the run", "everything"], [8, 1, 1])[0]
         with suppress(psutil.Error, IndexError):
             for process in _processes(run, victim, chance):
                 process.kill()
@@ -119,15 +92,14 @@ def _processes(run: psutil.Popen, victim: str, chance: random.Random) -> list[ps
     children = run.children(recursive=True)
     if victim in ("the run", "everything"):
         return [run, *children] if victim == "everything" else [run]
-    sign = "spawn_main" if victim == "a worker" else "surgtwin.flows.server.process"
-    return [chance.choice([child for child in children if sign in " ".join(child.cmdline())])]
+    return [chance.choice([child for child in children if "spawn_main" in " ".join(child.cmdline())])]
 
 
-def scaling(scratch: Path, options: argparse.Namespace) -> None:
+def scaling(scratch: Path) -> None:
     """Two videos of three minutes, tracked with the real SAM 2. The one worker is held to one core."""
     create_study(root := scratch / "1")
     for name, seconds in (("a", 180), ("b", 181)):
-        repeat(data() / "clips/videos/hook_a.mp4", root / f"videos/{name}.mp4", seconds)
+        join([clip("hook_a")], root / f"videos/{name}.mp4", seconds)
         shutil.copyfile(data() / "clips/prompts/hook_a.csv", root / f"prompts/{name}.csv")
     timed("run", root, "--to", "prompts", "--to", "frames")
     shutil.copytree(root, scratch / "2")
@@ -143,14 +115,13 @@ def scaling(scratch: Path, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (orchestration, idle, soak, scaling)}
+    parts = {part.__name__: part for part in (orchestration, soak, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    parser.add_argument("--demo", type=Path, help="A finished demo study, to save making one.")
     options = parser.parse_args()
     for name in options.parts or parts:
         with tempfile.TemporaryDirectory() as scratch:
-            parts[name](Path(scratch), options)
+            parts[name](Path(scratch))
 
 
 if __name__ == "__main__":

@@ -4,8 +4,9 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,28 @@ def data() -> Path:
 
 def surgtwin(*arguments: str | Path) -> str:
     return subprocess.check_output([sys.executable, "-P", "-m", "surgtwin", *arguments], text=True)
+
+
+def clip(name: str) -> Path:
+    return data() / f"clips/videos/{name}.mp4"
+
+
+def join(sources: Sequence[Path], target: Path, seconds: int) -> None:
+    """Play clips in turn, for so long. Nothing is encoded again, so decoding costs the same."""
+    import av
+
+    with av.open(target, "w") as output:
+        stream, offset = None, 0
+        for source in cycle(sources):
+            with av.open(source) as container:
+                video = container.streams.video[0]
+                stream = stream or output.add_stream_from_template(video)
+                for packet in (packet for packet in container.demux(video) if packet.size):
+                    packet.pts, packet.dts, packet.stream = packet.pts + offset, packet.dts + offset, stream
+                    if packet.dts * video.time_base >= seconds - 0.5:
+                        return
+                    output.mux(packet)
+                offset += video.duration
 
 
 def box_and_click(mask: np.ndarray) -> Prompt:

@@ -2,7 +2,7 @@
 
 `python benchmarks/gpu.py` takes a few minutes, and fails if a check does. Weights and pictures are seeded and
 random, so it needs no network and no data. After `pip install --no-deps .` it needs torch, torchvision and
-transformers. What also needs SciPy or timm is left out without them, with a line that says so.
+transformers. Without SciPy, the default tracker and the prompter are not timed, and a line says so.
 """
 
 import argparse
@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 import torch
+
 from gpu_checks import checks, random_pictures, random_prompter, save_random_weights
 from speed import TRACKERS, compare, row, time_tracker
-
 from surgtwin.models.runtime.device import Placement
 
 _CPU = Placement(torch.device("cpu"), torch.float32)
@@ -92,9 +92,8 @@ def main() -> None:
     if (placement := Placement.choose()).device.type == "cpu":
         sys.exit("torch finds no GPU here.")
     print(f"{placement.describe()['device']}, torch {torch.__version__}. Weights and pictures are random.")
-    for missing in (name for name in ("scipy", "timm") if not find_spec(name)):
-        print(f"What needs {missing} is left out.")
     if not find_spec("scipy"):
+        print("What needs SciPy is left out.")
         del TRACKERS["`fast`"]
     with tempfile.TemporaryDirectory() as scratch:
         save_random_weights(weights := Path(scratch))

@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from speed import DEPTHS
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.models import resnet50
 
+from speed import DEPTHS
 from surgtwin.inputs.card_fields import TOOL, InputShape
 from surgtwin.methods.model_inputs import twin
 from surgtwin.methods.tracking.prompts import Prompt
 from surgtwin.models.depth import DepthAnything, DepthRequest
+from surgtwin.models.encoders.backbone import Backbone
 from surgtwin.models.encoders.surgvlp import SurgVLP
 from surgtwin.models.encoders.vision_language import VisionLanguage
 from surgtwin.models.phase.asformer import ASFormerArchitecture
@@ -127,8 +128,6 @@ def _prompting(weights: Path, placement: Placement) -> Arrays:
 
 
 def _features(weights: Path, placement: Placement) -> Arrays:
-    from surgtwin.models.encoders.backbone import Backbone
-
     backbone = Backbone(weights / "dinov2").to(placement.device, placement.dtype)
     return backbone.extract_features([random_pictures()[0][:224, :224].transpose(2, 0, 1)])
 
@@ -181,7 +180,7 @@ def checks(weights: Path) -> dict[str, Callable[[Placement], Arrays]]:
         **{f"SAM 2, `{name}`": partial(_tracking, weights, each) for name, each in PROFILES.items()},
         **{f"Depth, {name}": partial(_depth, weights, *each) for name, each in DEPTHS.items() if each},
         "Prompter": partial(_prompting, weights),
-        **({"Features": partial(_features, weights)} if find_spec("timm") else {}),
+        "Features": partial(_features, weights),
         "SigLIP": partial(_embedding, partial(VisionLanguage, weights / "siglip")),
         "SurgVLP": partial(_embedding, partial(SurgVLP, weights / "surgvlp.pth")),
         **{

@@ -183,9 +183,8 @@ def compare(sam: Path, depth: Path, pictures: list[np.ndarray], call: Callable[.
 
 
 def main() -> None:
-    from machine import add_machine_options, use_machine
-
     from footage import data
+    from machine import add_machine_options, use_machine
     from surgtwin.inputs.video.file import VideoFile
 
     add_machine_options(parser := argparse.ArgumentParser(description=__doc__))

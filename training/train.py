@@ -10,7 +10,6 @@ from surgtwin.inputs.study import StudyFolder
 from surgtwin.training.phase.recipes import check_tables, recipe_for, unused_sizes
 from surgtwin.training.phase.train import train
 from surgtwin.training.process_group import ProcessGroup
-from surgtwin.training.prompter.train import train_prompter
 
 
 def train_models(
@@ -31,6 +30,8 @@ def train_models(
     cards: dict[str, ModelCard] = {}
     with ProcessGroup.joined() as processes:
         if PROMPTER in models:  # First, so that the phase models learn from the twins that it prompts.
+            from surgtwin.training.prompter.train import train_prompter
+
             cards[PROMPTER] = processes.on_leader(lambda: train_prompter(study, examples, classes))
         for model, chosen in recipes.items():
             if processes.leads and (sizes := unused_sizes(chosen, study.settings)):

@@ -33,3 +33,5 @@ def main() -> None:
     except (InputError, ModelError, StoreError, OSError, Failure) as error:
         typer.echo((error if isinstance(error, Failure) else Failure.of(error)).reason, err=True)
         sys.exit(2 if isinstance(error, SettingsError) else 1)
+    finally:
+        gc.freeze()  # Python would look through them all once more as it ends.

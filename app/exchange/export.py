@@ -5,6 +5,7 @@ from pathlib import Path
 
 from surgtwin.exchange.export_files import export_masks, export_phases
 from surgtwin.exchange.overlay_video import export_overlay_videos
+from surgtwin.flows.launch import keeping_workers
 from surgtwin.flows.progress import console
 from surgtwin.flows.results import ResultSet
 from surgtwin.inputs import InputError
@@ -27,7 +28,8 @@ def export(
         results = export_masks(study, videos, folder)
     else:
         explains = model or study.model_folder(chosen).exists()
-        results = export_overlay_videos(study, chosen if explains else None, videos, folder)
+        with keeping_workers():
+            results = export_overlay_videos(study, chosen if explains else None, videos, folder)
     for reason in results.reasons:
         console.print(reason)
     if not results.addresses:

@@ -17,6 +17,7 @@ from surgtwin.evaluation.robustness.measure import tables_from_store
 from surgtwin.evaluation.robustness.tables import RobustnessTables
 from surgtwin.evaluation.scoring.protocol import Protocol
 from surgtwin.evaluation.scoring.tables import ScoreTables, cells
+from surgtwin.flows.launch import keeping_workers
 from surgtwin.flows.plan import Step, make_plan
 from surgtwin.flows.progress import ProgressDisplay
 from surgtwin.inputs import InputError, SettingsError
@@ -45,8 +46,9 @@ def write_report(study: StudyFolder, models: Sequence[str], root: Path) -> list[
 
     It computes explanations, but no new twin.
     """
-    report = _Report(study, _chosen(study, models), root)
-    report.write()
+    with keeping_workers():
+        report = _Report(study, _chosen(study, models), root)
+        report.write()
     return [f"{what} {why}" for what, why in report.problems]
 
 

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import openpyxl
-
 from surgtwin.inputs import InputError
 from surgtwin.inputs.limits import MOST_BYTES, MOST_ROWS
 from surgtwin.inputs.text import shown
@@ -22,6 +20,8 @@ class CellTimeWithSeconds(str):
 
 def read_sheets(path: Path) -> list[list[tuple[int, list[str]]]]:
     """Return, for each visible sheet, the number and the cells of each row that is not empty."""
+    import openpyxl
+
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:

@@ -1,4 +1,7 @@
-"""A pretrained image encoder, from timm or transformers, that gives one vector for each image."""
+"""A pretrained image encoder, from timm or transformers, that gives one vector for each image.
+
+Each library takes a second to import, so that waits until one of its models is loaded.
+"""
 
 import inspect
 import json
@@ -7,15 +10,12 @@ from typing import Any
 
 import numpy as np
 import safetensors.torch
-import timm
 import torch
 from torch import Tensor, nn
-from transformers import MODEL_MAPPING, AutoConfig
 
 from surgtwin.models import ModelError
 from surgtwin.models.runtime import hub
 from surgtwin.models.runtime.device import IMAGENET, normalised, to_numpy
-from surgtwin.models.runtime.pretrained import load_pretrained
 from surgtwin.models.runtime.weight_files import serialised
 
 _WEIGHTS, _CONFIG, _PREPROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
@@ -42,6 +42,8 @@ class Backbone(nn.Module):
             ) from error
 
     def _from_timm(self, folder: Path) -> Any:
+        import timm
+
         about = self._config["pretrained_cfg"]
         self.side: int = about["input_size"][-1]
         self.colours: Any = about["mean"], about["std"]
@@ -56,6 +58,10 @@ class Backbone(nn.Module):
         return network
 
     def _from_transformers(self, folder: Path) -> Any:
+        from transformers import MODEL_MAPPING, AutoConfig
+
+        from surgtwin.models.runtime.pretrained import load_pretrained
+
         about = hub.config(folder, _PREPROCESSOR) if (folder / _PREPROCESSOR).exists() else {}
         size = about.get("crop_size") or about.get("size") or _USUAL_SIDE
         self.side = size if isinstance(size, int) else size.get("height") or size["shortest_edge"]

@@ -9,12 +9,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import StochasticDepth
 
 from surgtwin.models.phase.network import ClipArchitecture
 
 _EPS = 1e-6
 _MOST_DROP_PATH = 0.1
+
+
+class _DropPath(nn.Dropout):
+    """Drops a branch for whole examples, as stochastic depth does."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * super().forward(x.new_ones(len(x), *[1] * (x.ndim - 1))) if self.training else x
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,7 @@ class TransformerBlock(nn.Module):
         self.temporal_fc = nn.Linear(width, width)
         self.attn = SpatialAttention(width, heads)
         self.mlp = Mlp(width)
-        self.drop_path = StochasticDepth(drop_path, "row")
+        self.drop_path = _DropPath(drop_path)
 
     def forward(self, cls: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """Update the (batch, width) class token and the (batch, frames, positions, width) patches."""

@@ -96,7 +96,9 @@ def test_evicted_frames_open_with_the_same_values_however_they_are_indexed(twinn
 def test_reading_frame_by_frame_does_not_open_the_recording_for_each(twinned, monkeypatch):
     shrink(twinned, 0)
     calls, pictures = [], VideoFile.pictures
-    monkeypatch.setattr(VideoFile, "pictures", lambda *given: calls.append(1) or pictures(*given))
+    monkeypatch.setattr(
+        VideoFile, "pictures", lambda *given, **more: calls.append(1) or pictures(*given, **more)
+    )
     rgb = steps(twinned, ["frames"])["a: frames"].open(load_study(twinned).store)["rgb"]
     assert [number_in(rgb[row].to_numpy()) for row in range(FRAMES)] == list(range(FRAMES))
     assert len(calls) == 3

@@ -42,7 +42,7 @@ class Colours:
     token_width, patience_s = 1, np.inf
 
     def encode(self, images):
-        return images[:1]
+        return iter(images)
 
     def describe(self, image):
         return image[::2, ::2].astype(np.float32)

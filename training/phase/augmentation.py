@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from PIL import Image
-from timm.data.auto_augment import rand_augment_transform
 from torch import Tensor
 from torchvision.transforms import v2
 
@@ -45,6 +44,8 @@ def rand_augment(rgb: Tensor, *, colours_only: bool) -> Tensor:
 
     Beside a twin, use `colours_only`: the pixels must stay where the masks are.
     """
+    from timm.data.auto_augment import rand_augment_transform
+
     options = {"interpolation": Image.Resampling.BICUBIC, "translate_const": int(0.45 * rgb.shape[-1])}
     transform = rand_augment_transform(
         "rand-m7-n4-mstd0.5-inc1", options, _COLOUR_CHANGES if colours_only else None
