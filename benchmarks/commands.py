@@ -220,7 +220,7 @@ def main() -> None:
         "twin": twin,
         "contention": contention,
         "small": partial(commands, 4),
-        "large": partial(commands, 120),
+        "large": partial(commands, 80),
     }
     parts = compared | {"length": length, "archive": archive, "demo": demo}
     add_machine_options(parser := argparse.ArgumentParser(description=__doc__))

@@ -11,6 +11,7 @@ from threading import Barrier
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 from surgtwin.methods.parallel import ahead
 
@@ -29,6 +30,7 @@ class AdaptiveBatcher:
 
     def __init__(self, device: torch.device) -> None:
         self.size = _CUDA_BATCH if device.type == "cuda" else 1
+        self._is_cpu = device.type == "cpu"
         # torch cannot feed Apple's GPU from two threads.
         self._threads = {"cpu": torch.get_num_threads(), "cuda": _CUDA_THREADS}.get(device.type, 0)
 
@@ -38,8 +40,17 @@ class AdaptiveBatcher:
         batches = iter(lambda: list(islice(rest, self.size)), [])
         if not self._threads:
             return chain.from_iterable(map(function, batches))
-        pool, most = _pool(self._threads), self._threads * (_AHEAD if self.size == 1 else 1)
+        pool, most = _pool(self._threads, "ahead"), self._threads * (_AHEAD if self.size == 1 else 1)
         return chain.from_iterable(ahead(lambda batch: list(function(batch)), batches, pool, most))
+
+    def apart(self, function: Callable[..., Sequence[Tensor]], *batched: Tensor) -> Sequence[Tensor]:
+        """Return `function(*batched)`. A CPU gives each row a core, without waiting for what runs `ahead`."""
+        if not self._is_cpu:
+            return function(*batched)
+        rows = _pool(self._threads, "apart").map(
+            torch.inference_mode()(function), *(each.split(1) for each in batched)
+        )
+        return [torch.cat(parts) for parts in zip(*rows, strict=True)]
 
     def all(self, function: Callable[[list[In]], Sequence[Out]], items: Sequence[In]) -> Iterator[Out]:
         """Yield the result for each of `items`, in order, from batches of one size.
@@ -61,7 +72,7 @@ class AdaptiveBatcher:
 
 
 @cache
-def _pool(threads: int) -> ThreadPoolExecutor:
+def _pool(threads: int, name: str) -> ThreadPoolExecutor:
     """Return threads in each of which torch uses one core. They last, as each keeps its compiled kernels."""
 
     def use_one_core(_: int) -> None:
@@ -69,7 +80,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
         torch.set_num_threads(1)
         started.wait()
 
-    default, started, pool = torch.get_num_threads(), Barrier(threads), ThreadPoolExecutor(threads)
+    default, started, pool = torch.get_num_threads(), Barrier(threads), ThreadPoolExecutor(threads, name)
     list(pool.map(use_one_core, range(threads)))
     torch.set_num_threads(default)  # Each of those calls has also changed the default for new threads.
     return pool

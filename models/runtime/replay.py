@@ -1,5 +1,7 @@
 """Replays a step's kernels as one CUDA graph. Launching them one by one takes longer than running them."""
 
+import warnings
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from threading import RLock
 from typing import Any, NamedTuple
@@ -22,25 +24,26 @@ class _Recording(NamedTuple):
 class Replayed:
     """Calls a function of tensors and flags, which gives tensors and never reads a value back from them.
 
-    With CUDA it records one graph for each set of shapes and flags. On another device it only calls it.
+    With CUDA it records one graph for each set of shapes and flags, and uses it if its first replay gives
+    what the function did. Otherwise, and on other devices, it only calls the function.
     """
 
-    def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
-        self._function = function
-        self._calls: dict[Hashable, int] = {}
+    def __init__(self, function: Callable[..., Sequence[Tensor]], device: torch.device) -> None:
+        self._function, self._records = function, device.type == "cuda"
+        self._calls = Counter[Hashable]()
         self._recordings: dict[Hashable, _Recording] = {}
 
-    def __call__(self, first: Tensor, *others: Tensor | bool | None) -> Sequence[Tensor]:
-        arguments = [first, *others]
-        if not first.is_cuda:
+    def __call__(self, *arguments: Tensor | bool | None) -> Sequence[Tensor]:
+        if not self._records:
             return self._function(*arguments)
         form = tuple((each.shape, each.dtype) if isinstance(each, Tensor) else each for each in arguments)
         with _ONE_AT_A_TIME:
+            self._calls[form] += 1
             if form not in self._recordings:
-                self._calls[form] = self._calls.get(form, 0) + 1
-                if self._calls[form] <= _CALLS_BEFORE:
-                    return self._function(*arguments)
-                self._recordings[form] = self._record(arguments)
+                outputs = self._function(*arguments)
+                if self._calls[form] == 1 + _CALLS_BEFORE:
+                    self._record(form, arguments, outputs)
+                return outputs
             graph, inputs, outputs = self._recordings[form]
             for place, argument in zip(inputs, arguments, strict=True):
                 if isinstance(argument, Tensor):
@@ -48,12 +51,16 @@ class Replayed:
             graph.replay()
             return [each.clone() for each in outputs]
 
-    def _record(self, arguments: Sequence[Any]) -> _Recording:
+    def _record(self, form: Hashable, arguments: Sequence[Any], expected: Sequence[Tensor]) -> None:
         inputs = [each.clone() if isinstance(each, Tensor) else each for each in arguments]
-        self._function(
-            *inputs
-        )  # cuDNN and cuBLAS set themselves up for each thread, which no graph can hold.
         # Outputs are copied at once, so all of this function's graphs can work in the same memory.
         pool = next((each.graph.pool() for each in self._recordings.values()), None)
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), pool, capture_error_mode="thread_local"):
-            return _Recording(graph, inputs, self._function(*inputs))
+        try:
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), pool, capture_error_mode="thread_local"):
+                outputs = self._function(*inputs)
+            graph.replay()
+            torch.testing.assert_close(list(outputs), list(expected), rtol=0.02, atol=0.02)
+        except (RuntimeError, AssertionError) as error:
+            warnings.warn(f"A step runs without a CUDA graph, and so more slowly: {error}", stacklevel=1)
+        else:
+            self._recordings[form] = _Recording(graph, inputs, outputs)

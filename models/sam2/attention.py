@@ -87,6 +87,8 @@ def attend_in_blocks(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor
 
 def _attend_to_key_blocks(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
     """Attend with the softmax as running sums, which are scaled down whenever a higher score turns up."""
+    if len(keys) <= _KEY_BLOCK:
+        return torch.addmm(bias, queries, keys.T).softmax(1) @ values
     peak = queries.new_full((len(queries), 1), -torch.inf)
     weighted = total = torch.zeros(())
     for start in range(0, len(keys), _KEY_BLOCK):

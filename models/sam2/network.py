@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.models.sam2_video.modeling_sam2_video import NO_OBJ_SCORE
 
@@ -23,6 +23,7 @@ from surgtwin.models.runtime.replay import Replayed
 from surgtwin.models.sam2.attention import MemoryAttention
 from surgtwin.models.sam2.bank import BankLayout
 from surgtwin.models.sam2.checkpoint import load_model
+from surgtwin.models.sam2.decoder import MaskDecoder
 from surgtwin.models.sam2.encoder import Encoder, ImageFeatures
 from surgtwin.models.sam2.memory import TrackMemory
 from surgtwin.models.sam2.profile import Profile
@@ -62,21 +63,23 @@ class Sam2:
         model.prompt_encoder.image_embedding_size = profile.grid(16)
         positions = model.vision_encoder.neck.position_encoding(grid, placement.device, torch.float32)
         self._picture_positions = (0.1 * _tokens(positions)).to(placement.dtype)
-        self._decoder_positions = model.get_image_wide_positional_embeddings().to(placement.dtype)
 
         self._encoder = Encoder(model, profile, placement)
         self._attention = MemoryAttention(model.memory_attention, placement)
         self._bank = BankLayout(model, self._attention.rotation, profile, placement)
-        for part in (model.mask_decoder, model.memory_encoder):
-            part.to(placement.dtype, memory_format=torch.channels_last)
+        self._decoder = MaskDecoder(model, placement)
+        first = model.memory_encoder.mask_downsampler.layers[0]
+        first.conv, first.layer_norm = _NormalisedConvolution(first.conv, first.layer_norm), nn.Identity()
+        model.memory_encoder.to(placement.dtype, memory_format=torch.channels_last)
         self._no_prompt = self._embed(self._points([_NOT_A_POINT]), None)
         for block in model.memory_encoder.memory_fuser.layers:
             block.pointwise_conv1 = FeedForward(
                 block.pointwise_conv1, "gelu", block.pointwise_conv2, int8=placement.int8
             )
-            block.activation = block.pointwise_conv2 = torch.nn.Identity()
-        self._segmenting, self._following = Replayed(self._segment), Replayed(self._follow)
-        self._memorising = Replayed(self._memorise)
+            block.activation = block.pointwise_conv2 = nn.Identity()
+        self._segmenting, self._following, self._memorising = (
+            Replayed(step, placement.device) for step in (self._segment, self._follow, self._memorise)
+        )
 
     @classmethod
     def load(cls, path: Path, profile: Profile, placement: Placement) -> Self:
@@ -127,14 +130,16 @@ class Sam2:
     @torch.inference_mode()
     def follow(self, features: ImageFeatures, tracks: Sequence[TrackMemory], frame: int) -> SegmentBatch:
         """Segment each track's object in one image, in the light of its own memory."""
-        return SegmentBatch(*self._following(*features, *self._bank.stacked(tracks, frame)))
+        return SegmentBatch(
+            *self.batches.apart(partial(self._following, *features), *self._bank.stacked(tracks, frame))
+        )
 
     @torch.inference_mode()
     def memorise(
         self, features: ImageFeatures, segments: SegmentBatch, *, prompted: bool
     ) -> Sequence[Tensor]:
         """Return the instances' memories and their object pointers, as a `TrackMemory` keeps them."""
-        return self._memorising(features.coarse, *segments, prompted)
+        return self.batches.apart(partial(self._memorising, features.coarse, prompted), *segments)
 
     def _from_mask(self, mask: np.ndarray) -> SegmentBatch:
         pixels = torch.tensor(mask).float()[None, None]
@@ -160,18 +165,14 @@ class Sam2:
         drafts: Tensor | None,
         scores: Tensor | None,
     ) -> SegmentBatch:
-        seen = coarse + self._model.no_memory_embedding.view(1, -1, 1, 1).to(coarse.dtype)
+        seen = _tokens(coarse) + self._model.no_memory_embedding.to(coarse.dtype)
         is_ambiguous = points.shape[2] == 1 and drafts is None
         prompt = self._embed(points, drafts)
-        return self._decode(
-            [fine, medium], seen.expand(len(points), -1, -1, -1), prompt, is_ambiguous, scores
-        )
+        return self._decode([fine, medium], seen.expand(len(points), -1, -1), prompt, is_ambiguous, scores)
 
     def _follow(self, fine: Tensor, medium: Tensor, coarse: Tensor, *tracks: Tensor) -> SegmentBatch:
         recalled = self._attention(_tokens(coarse) + self._picture_positions, self._bank(*tracks))
-        return self._decode(
-            [fine, medium], recalled.mT.unflatten(2, coarse.shape[2:]), self._no_prompt, True, None
-        )
+        return self._decode([fine, medium], recalled, self._no_prompt, True, None)
 
     def _decode(
         self,
@@ -181,23 +182,15 @@ class Sam2:
         is_ambiguous: bool,
         scores: Tensor | None,
     ) -> SegmentBatch:
-        """Decode a mask for each row of `seen`. If the prompt is ambiguous, it is the best of three."""
-        count, (sparse, dense) = len(seen), prompt
-        logits, quality, tokens, own_scores = self._model.mask_decoder(
-            image_embeddings=seen,
-            image_positional_embeddings=self._decoder_positions.expand(count, -1, -1, -1),
-            sparse_prompt_embeddings=sparse.expand(count, -1, -1, -1),
-            dense_prompt_embeddings=dense,
-            multimask_output=is_ambiguous,
-            high_resolution_features=finer,
-        )
-        best = torch.arange(count, device=seen.device), 0, quality[:, 0].argmax(-1)
-        scores = own_scores.flatten().float() if scores is None else scores
-        logits = logits[best].float().where(scores[:, None, None] > 0, NO_OBJ_SCORE)
-        return SegmentBatch(logits, tokens[best].float(), scores)
+        """Decode a mask for each row of the (instances, tokens, 256) features that it has `seen`."""
+        sparse, dense = prompt
+        logits, tokens, own_scores = self._decoder(seen + _tokens(dense), sparse, *finer, is_ambiguous)
+        scores = own_scores.float() if scores is None else scores
+        logits = logits.float().where(scores[:, None, None] > 0, NO_OBJ_SCORE)
+        return SegmentBatch(logits, tokens.float(), scores)
 
     def _memorise(
-        self, coarse: Tensor, logits: Tensor, tokens: Tensor, scores: Tensor, prompted: bool
+        self, coarse: Tensor, prompted: bool, logits: Tensor, tokens: Tensor, scores: Tensor
     ) -> tuple[Tensor, Tensor]:
         model, config = self._model, self._model.config
         logits = F.interpolate(logits[:, None], scale_factor=4, mode="bilinear")
@@ -220,6 +213,23 @@ class Sam2:
             points[..., :2] * encoder.input_image_size, points[..., 2].long(), None, masks
         )
         return sparse.to(self.placement.dtype), dense.to(self.placement.dtype)
+
+
+class _NormalisedConvolution(nn.Module):
+    """Computes a convolution and a layer norm of its four channels, for which torch's own is slow."""
+
+    def __init__(self, convolution: nn.Conv2d, norm: nn.LayerNorm) -> None:
+        super().__init__()
+        self.convolution, self.norm = convolution, norm
+        for parameter in convolution.parameters():  # The channels then have a mean of zero.
+            parameter.sub_(parameter.mean(0))
+
+    def forward(self, masks: Tensor) -> Tensor:
+        x = self.convolution(masks).float().contiguous()
+        x = x * (x.square().mean(1, keepdim=True) + self.norm.eps).rsqrt()
+        return torch.addcmul(self.norm.bias[:, None, None], x, self.norm.weight[:, None, None]).to(
+            masks.dtype
+        )
 
 
 def _tokens(maps: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ class Profile:
 PROFILES = {
     "reference": Profile(),
     "fast": Profile(
-        shape=(320, 448),
+        shape=(384, 448),
         crops=True,
         pooling=(2, 2, 2),
         remembers_absence=False,

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
@@ -81,7 +81,7 @@ def compute(
 
         provenance = {
             "committed": datetime.now(UTC).isoformat(timespec="seconds"),
-            "libraries": {name: version(name) for name in _LIBRARIES},
+            "libraries": _versions(),
             "rows": draft.length,
             "rows_timed": draft.length - resumed_at,
             "seconds": round(time.monotonic() - began, 3),
@@ -92,3 +92,8 @@ def compute(
         for kind in ("failures", "evicted"):
             remove(store.note(kind, address))
         waypoints.supersede()
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in _LIBRARIES}

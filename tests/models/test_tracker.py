@@ -179,8 +179,8 @@ def test_the_state_is_bounded_however_many_prompts_and_frames_there_are(sam_fold
 
 
 def test_bfloat16_and_int8_find_the_masks_of_float32(sam_folder, views):
-    """At a tiny size, because a processor without bfloat16 emulates it very slowly."""
-    profile, prompts = replace(PROFILES["fast"], shape=(128, 128)), {0: {0: on(views[0], "gallbladder")}}
+    """At a small size, because a processor without bfloat16 emulates it very slowly."""
+    profile, prompts = replace(PROFILES["fast"], shape=(192, 192)), {0: {0: on(views[0], "gallbladder")}}
     exact, *rounded = (
         track(Sam2.load(sam_folder, profile, placement), views[:2], prompts)[1].mask[0]
         for placement in (FLOAT32, Placement.choose("bfloat16"), Placement.choose(allow_int8=True))
@@ -285,7 +285,14 @@ def test_the_network_never_reads_a_value_back_from_its_device(sam_folder, views)
     (memory,), (pointer,) = network.memorise(features, prompted, prompted=True)
     tracks = [TrackMemory(0, [memory] * age, [pointer] * age) for age in (1, 2, 3)]
     followed = network.follow(features, tracks, 3)
-    assert network.memorise(features, followed, prompted=False)[0].shape == (3, 20 * 28, 64)
+    assert network.memorise(features, followed, prompted=False)[0].shape == (3, 24 * 28, 64)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_attention_in_bfloat16_bears_scores_that_would_overflow_or_vanish(sign):
+    keys = torch.tensor([[100.0], [300.0], [200.0]]).bfloat16()[None, None]
+    attended = attend(torch.full_like(keys, sign), keys, torch.arange(3.0).bfloat16().view(keys.shape))
+    assert attended.flatten().tolist() == [sign > 0] * 3
 
 
 @pytest.mark.parametrize("shape", [(2, 2, 1500, 8), (700, 3, 49, 8)])
