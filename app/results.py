@@ -55,12 +55,13 @@ def open(study: str | os.PathLike[str], name: str, experiment: str | None = None
             "`surgtwin run` makes those of the new one."
         )
     stale = staleness.reasons.get(name, {})
-    for stage in dict.fromkeys([*["frames"] * bool(frames), *index]):
-        result = (
-            frames.open(store, chunked=True)
-            if frames and stage == "frames"
-            else open_result(store.path(index[stage]), chunked=True)
-        )
+    results = {"frames": frames.open(store, chunked=True)} if frames else {}
+    results |= {
+        stage: open_result(store.path(at), chunked=True)
+        for stage, at in index.items()
+        if stage not in results
+    }
+    for stage, result in results.items():
         result.attrs |= {"stale": stale[stage]} if stage in stale else {}
         stages[stage] = result.set_xindex("time_s") if "time_s" in result.coords else result
     if stale:

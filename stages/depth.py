@@ -148,19 +148,16 @@ class Depth(Stage):
 
     def _scale(self, estimate: DepthEstimate, out: np.ndarray) -> dict[str, np.ndarray]:
         """Write the disparity to `out`, from 0 to 1, and return the frame's other arrays."""
-        low, high, levels = (
-            estimate.disparity.min(),
-            estimate.disparity.max(),
-            DEPTH_PROFILES[self.profile].levels,
-        )
+        low, high = estimate.disparity.min(), estimate.disparity.max()
+        levels = DEPTH_PROFILES[self.profile].levels
         if not np.isfinite(high - low):
             raise ModelError(f"{self.weights.name} gives values that are not finite. Check its weights.")
         if not np.isclose(low, high):
             out[:] = np.round((estimate.disparity - low) / (high - low) * levels) / levels
         return {
             "raw_range": np.array([low, high]),
-            "encoder_token": _to_8_bits(estimate.encoder_token),
-            "decoder_token": _to_8_bits(estimate.decoder_token),
+            "encoder_token": _as_bfloat16(estimate.encoder_token),
+            "decoder_token": _as_bfloat16(estimate.decoder_token),
         }
 
     def attributes(self) -> dict[str, str]:
@@ -174,7 +171,7 @@ class Depth(Stage):
         return _load(self.weights, self.profile, self.precision)
 
 
-def _to_8_bits(token: np.ndarray) -> np.ndarray:
+def _as_bfloat16(token: np.ndarray) -> np.ndarray:
     """Round a token to the precision of bfloat16, so that it compresses to half the size."""
     mantissa, exponent = np.frexp(token)
     return np.ldexp(np.round(mantissa * 256) / 256, exponent)

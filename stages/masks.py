@@ -44,7 +44,7 @@ class MaskSettings(ModelSettings):
     section = "masks"
     template = """
     model = "facebook/sam2.1-hiera-tiny"
-    profile = "fast"          # 512 px; or "reference": 1024 px, as published
+    profile = "fast"          # 448×384 px; or "reference": 1024 px, as published
     # tracker = "identity"    # one name for each object; or "stock": each track on its own, as published
     # precision = "auto"      # bfloat16 where the device has it; or "float32", "bfloat16"
     """
@@ -139,7 +139,7 @@ class Masks(Stage):
 
     @classmethod
     def typical_cost(cls, context: Context) -> Cost:
-        return Cost(0.7 if context.settings.of(MaskSettings).profile == "fast" else 11, 7e3)
+        return Cost(0.3 if context.settings.of(MaskSettings).profile == "fast" else 11, 7e3)
 
     def recipe(self) -> dict[str, Any]:
         return {

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from surgtwin.methods.coordinates import Inputs, content_fractions, source_size
+from surgtwin.methods.coordinates import Inputs, content_fractions, rows_of, source_size
 from surgtwin.methods.imaging.content_box import window
 from surgtwin.methods.time_series import runs, spans
 from surgtwin.methods.tracking.sides import categories
@@ -65,11 +66,15 @@ class Quality(Stage):
             _ramp(area / np.prod(boxes[:, 2:] - boxes[:, :2], 1, keepdims=True), 0.6, 0.9),
             _ramp(masks["overlap"].to_numpy(), 0.4, 0.8),
         )
-        disagreement = _Disagreement(inputs)
+        disagreement, unnamed_masks = _Disagreement(inputs, start), rows_of(masks["unnamed"], start)
         for span in spans(start, len(boxes), _BLOCK):
             of_prompter = np.stack([disagreement.at(row) for row in span], axis=1)
             checks = (*(check[span] for check in of_masks), *of_prompter)
-            unnamed = _ramp(np.array([masks["unnamed"][row].to_numpy().mean() for row in span]), 0.005, 0.03)
+            unnamed = _ramp(
+                np.array([np.count_nonzero(each) / each.size for each in islice(unnamed_masks, len(span))]),
+                0.005,
+                0.03,
+            )
             yield Block(
                 {"suspicion": np.stack(checks, axis=2, dtype=np.float32), UNNAMED: unnamed.astype(np.float32)}
             )
@@ -78,9 +83,9 @@ class Quality(Stage):
 class _Disagreement:
     """Rates how far the tracks and the prompter disagree. In a study without one, they never do."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: Inputs, start: int) -> None:
         names = inputs["masks"]["instance"].to_numpy().tolist()
-        self._masks = inputs["masks"]["mask"]
+        self._masks, self._instances = rows_of(inputs["masks"]["mask"], start), len(names)
         self._categories: list[list[int]] = []
         if (sightings := inputs.get("sightings")) is not None:
             self._categories = [[names.index(name) for name in each] for each in categories(names).values()]
@@ -88,8 +93,9 @@ class _Disagreement:
             self._point = sightings["spot"].to_numpy()[..., :2] / source_size(inputs["masks"])
 
     def at(self, row: int) -> np.ndarray:
-        unseen, missed = checks = np.zeros((2, self._masks.sizes["instance"]))
-        mask = self._masks[row].to_numpy() if self._categories else np.empty(0)
+        """Return both checks of each instance. It is asked for each row in turn."""
+        unseen, missed = checks = np.zeros((2, self._instances))
+        mask = next(self._masks) if self._categories else np.empty(0)
         for column, members in enumerate(self._categories):
             tracked = [n for n in members if mask[n].any()]
             unseen[tracked] = _ramp(-self._probability[row, column, 0], -0.2, 0)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from surgtwin.methods.coordinates import Inputs
-from surgtwin.methods.time_series import spans
+from surgtwin.methods.coordinates import Inputs, rows_of
+from surgtwin.methods.time_series import stacked_blocks
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Stage, copied_coordinates
 from surgtwin.storage_schema.arrays import INSTANCE, TIMELINE, Array, Values
@@ -38,10 +38,10 @@ class Relief(Stage):
         return copied_coordinates(inputs["masks"], "instance")
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        mask, disparity = inputs["masks"]["mask"], inputs["depth"]["disparity"]
-        for span in spans(start, len(mask), _BLOCK):
-            means = [mean_within(mask[row].to_numpy(), disparity[row].to_numpy()) for row in span]
-            yield Block({"disparity": np.stack(means)})
+        means = map(
+            mean_within, rows_of(inputs["masks"]["mask"], start), rows_of(inputs["depth"]["disparity"], start)
+        )
+        return map(Block, stacked_blocks(({"disparity": each} for each in means), _BLOCK))
 
 
 def mean_within(masks: np.ndarray, disparity: np.ndarray) -> np.ndarray:

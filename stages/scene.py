@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from surgtwin.methods.coordinates import Inputs
-from surgtwin.methods.time_series import spans, stack
+from surgtwin.methods.coordinates import Inputs, rows_of
+from surgtwin.methods.time_series import stacked_blocks
 from surgtwin.stages.base.contract import Block, Stage, copied_coordinates
 from surgtwin.storage_schema.arrays import INSTANCE, TIMELINE, Array, Values, labels
 
@@ -40,8 +40,8 @@ class Scene(Stage):
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         mask = inputs["masks"]["mask"]
         thinned = slice(None, None, max(1, mask.sizes["y"] // _ROWS))
-        for span in spans(start, len(mask), _BLOCK):
-            yield Block(stack(describe(mask[row].to_numpy()[:, thinned, thinned]) for row in span))
+        rows = (describe(masks[:, thinned, thinned]) for masks in rows_of(mask, start))
+        return map(Block, stacked_blocks(rows, _BLOCK))
 
 
 def describe(masks: np.ndarray) -> dict[str, np.ndarray]:

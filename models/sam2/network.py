@@ -3,6 +3,7 @@
 None of them waits for the device or loops over instances there, so a GPU can replay each as one graph.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,8 @@ from surgtwin.models.sam2.memory import TrackMemory
 from surgtwin.models.sam2.profile import Profile
 
 _NOT_A_POINT = [((0.0, 0.0), -1)]
+_FEW_TOKENS = 1024
+"""With more, one track's memory attention keeps all of a CPU's cores busy."""
 _CERTAIN = 10.0
 """The logit that SAM 2 gives a mask prompt's pixels."""
 
@@ -130,9 +133,9 @@ class Sam2:
     @torch.inference_mode()
     def follow(self, features: ImageFeatures, tracks: Sequence[TrackMemory], frame: int) -> SegmentBatch:
         """Segment each track's object in one image, in the light of its own memory."""
-        return SegmentBatch(
-            *self.batches.apart(partial(self._following, *features), *self._bank.stacked(tracks, frame))
-        )
+        step, stacked = partial(self._following, *features), self._bank.stacked(tracks, frame)
+        is_small = math.prod(self.profile.grid(16)) <= _FEW_TOKENS
+        return SegmentBatch(*(self.batches.apart(step, *stacked) if is_small else step(*stacked)))
 
     @torch.inference_mode()
     def memorise(
@@ -205,13 +208,9 @@ class Sam2:
         return memories.to(torch.bfloat16).contiguous(), pointers
 
     def _embed(self, points: Tensor, drafts: Tensor | None) -> tuple[Tensor, Tensor]:
-        encoder, masks = (
-            self._model.prompt_encoder,
-            None if drafts is None else drafts[:, None].clamp(-32, 32),
-        )
-        sparse, dense = encoder(
-            points[..., :2] * encoder.input_image_size, points[..., 2].long(), None, masks
-        )
+        encoder, labels = self._model.prompt_encoder, points[..., 2].long()
+        masks = None if drafts is None else drafts[:, None].clamp(-32, 32)
+        sparse, dense = encoder(points[..., :2] * encoder.input_image_size, labels, None, masks)
         return sparse.to(self.placement.dtype), dense.to(self.placement.dtype)
 
 
@@ -227,9 +226,8 @@ class _NormalisedConvolution(nn.Module):
     def forward(self, masks: Tensor) -> Tensor:
         x = self.convolution(masks).float().contiguous()
         x = x * (x.square().mean(1, keepdim=True) + self.norm.eps).rsqrt()
-        return torch.addcmul(self.norm.bias[:, None, None], x, self.norm.weight[:, None, None]).to(
-            masks.dtype
-        )
+        bias, weight = self.norm.bias[:, None, None], self.norm.weight[:, None, None]
+        return torch.addcmul(bias, x, weight).to(masks.dtype)
 
 
 def _tokens(maps: Tensor) -> Tensor:
