@@ -42,10 +42,11 @@ def open(study: str | os.PathLike[str], name: str, experiment: str | None = None
         if experiment not in stores:
             raise StoreError(unknown("experiment", experiment, stores))
         store = stores[experiment]
-    index, stages = store.index(name), {}
+    videos, stages = store.videos(), {}
+    index = store.index(name) if name in videos else {}
     staleness, folder = _judged(store, {name: index})
     frames = readable_frames(folder, {name: index}).get(name) if folder else None
-    if name not in (videos := store.videos()) and not frames:
+    if name not in videos and not frames:
         raise StoreError(f"{unknown('video', name, videos)} A video has results after `surgtwin run`.")
     if name in videos and not index:
         raise StoreError(f"store/videos/{name}.json is damaged. `surgtwin run` writes it again.")

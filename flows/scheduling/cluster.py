@@ -1,4 +1,4 @@
-"""The local Dask cluster: for each GPU a worker and a helper, or a few that share the cores."""
+"""The local Dask cluster: workers for the GPUs and a helper for each, or a few that share the cores."""
 
 import asyncio
 import gc
@@ -29,7 +29,7 @@ def worker_environments(
     """
     count = workers or len(gpus) or max(1, min(cores // _CORES_PER_WORKER, memory // _BYTES_PER_WORKER))
     devices = [gpus[n % len(gpus)] if gpus else "" for n in range(count)]
-    devices += [""] * len(gpus)  # A GPU would stand idle while its worker decoded.
+    devices += [""] * (count if gpus else 0)  # A GPU would stand idle while its worker decoded.
     share, spare = divmod(cores, len(devices))
     names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
     return [

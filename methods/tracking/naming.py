@@ -16,6 +16,8 @@ _SURE_ENOUGH = -1.0
 _CERTAIN = 3.0
 _SECOND_CHOICE = 1.5
 """An object whose likeliest name is taken gets another only if that is within these log-odds."""
+_NAME_HABIT = 2.0
+"""In log-odds, for the name that a followed object has. Its looks change whenever another part is in view."""
 _SIDE_WEIGHT, _SIDE_HABIT = 0.5, 0.15
 
 
@@ -60,7 +62,8 @@ def assign_names(objects: Sequence[TrackedObject], instances: Sequence[str]) -> 
 
 def _gains(tracked: TrackedObject, instances: Sequence[str]) -> np.ndarray:
     """Return what giving it each name is worth: zero if it cannot have that name."""
-    evidence, preference = tracked.evidence, np.zeros(len(instances))
+    keeps_name = (np.arange(len(instances)) == tracked.name) & (not tracked.is_detected)
+    evidence, preference = tracked.evidence + _NAME_HABIT * keeps_name, np.zeros(len(instances))
     for members in categories(instances).values():
         if len(members) > 1:
             sided = [instances.index(instance) for instance in members]

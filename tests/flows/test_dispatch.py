@@ -86,6 +86,7 @@ def test_every_step_ends_once_and_after_its_inputs_whatever_fails(most_open, ran
         (2, [], 2, 24, [("", "1"), ("", "1")]),
         (None, [], 15, 9, [("", "8"), ("", "7")]),
         (None, ["3", "5"], 14, 128, [("3", "4"), ("5", "4"), ("", "3"), ("", "3")]),
+        (2, ["0"], 8, 128, [("0", "2"), ("0", "2"), ("", "2"), ("", "2")]),
     ],
 )
 def test_workers_share_the_gpus_and_the_cores(workers, gpus, cores, gigabytes, expected):

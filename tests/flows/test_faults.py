@@ -38,6 +38,7 @@ from support import (
 from surgtwin.maintenance.verify import verify_store
 from surgtwin.stages.base.registry import load_study
 from surgtwin.storage_schema import StoreError
+from surgtwin.storage_schema.reader import open_result
 
 LENGTH = 1000
 FRAMES = ("--to", "frames")
@@ -244,12 +245,14 @@ def test_a_video_replaced_during_its_run(root, env, tmp_path):
 
 def test_a_shard_deleted(root, env):
     (root / "videos/long.mp4").unlink()
-    opened = package.open(root, "short")
+    opened, expected = package.open(root, "short"), package.open(root, "short")["frames/rgb"].load()
+    plain = open_result(result_path(root, "short", "frames"))
     (result_path(root, "short", "frames") / "rgb/c/0/0/0/0").unlink()
     with pytest.raises(StoreError, match="rgb/c/0/0/0/0 is missing"):
         package.open(root, "short")
+    assert opened["frames/rgb"].load().identical(expected)  # It is decoded, and never read as zeros.
     with pytest.raises(StoreError, match="removed since its result was opened"):
-        opened["frames/rgb"].load()
+        plain["rgb"].load()
     assert surgtwin("verify", root).returncode == 1
     assert surgtwin("run", root, *FRAMES, env=env).returncode == 0
     assert_whole(root, "short")

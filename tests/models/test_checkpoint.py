@@ -12,6 +12,7 @@ from surgtwin.models import ModelError
 from surgtwin.models.runtime.device import Placement
 from surgtwin.models.sam2 import checkpoint
 from surgtwin.models.sam2.encoder import Encoder
+from surgtwin.models.sam2.profile import Profile
 
 # The names of the weights in the makers' own SAM 2.1 Hiera-Tiny.
 MAKERS_NAMES = Path(__file__).with_name("sam2_makers_names.txt").read_text().split()
@@ -19,7 +20,7 @@ MAKERS_NAMES = Path(__file__).with_name("sam2_makers_names.txt").read_text().spl
 
 @pytest.fixture(scope="module")
 def makers_weights(sam_folder):
-    weights = checkpoint.load_model(sam_folder, 256).state_dict()
+    weights = checkpoint.load_model(sam_folder, (256, 256)).state_dict()
     for n, row in enumerate(weights["prompt_encoder.point_embed.weight"]):
         weights[f"prompt_encoder.point_embeddings.{n}.weight"] = row[None]
     return {name: weights[checkpoint.translate(name)] for name in MAKERS_NAMES}
@@ -67,7 +68,9 @@ def test_the_encoder_equals_the_stock_one_at_the_larger_sizes(blocks, background
     shapes["vision_encoder.backbone.pos_embed"] = torch.empty(1, 1, background, background)
     torch.manual_seed(0)
     model = (
-        Sam2VideoModel(checkpoint.resized(checkpoint._config_of(shapes), 256)).eval().requires_grad_(False)
+        Sam2VideoModel(checkpoint.resized(checkpoint._config_of(shapes), (256, 256)))
+        .eval()
+        .requires_grad_(False)
     )
     for name, parameter in model.named_parameters():
         if name.endswith("bias"):
@@ -75,6 +78,8 @@ def test_the_encoder_equals_the_stock_one_at_the_larger_sizes(blocks, background
     pixels = torch.randn(1, 3, 256, 256)
     expected = model.get_image_features(pixels).fpn_hidden_states
     for ours, theirs in zip(
-        Encoder(model, Placement(pixels.device, pixels.dtype))(pixels), expected, strict=True
+        Encoder(model, Profile((256, 256)), Placement(pixels.device, pixels.dtype))(pixels),
+        expected,
+        strict=True,
     ):
         np.testing.assert_allclose(ours.flatten(2).permute(2, 0, 1), theirs, atol=1e-3)

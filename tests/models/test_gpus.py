@@ -74,3 +74,16 @@ def test_only_as_many_readers_start_as_shared_memory_has_room_for(monkeypatch, f
     monkeypatch.setattr(shared_memory.shutil, "disk_usage", lambda _: SimpleNamespace(free=free_mb * 10**6))
     step = [torch.empty(25 * 10**6, device="meta")] * 2  # 200 MB.
     assert shared_memory.readers_that_fit(8, step, loaders) == readers
+
+
+def test_apples_gpu_runs_the_encoders_but_nothing_that_needs_float64(tmp_path, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(gpus, "_DEVICE_FILES", tmp_path)
+    monkeypatch.setattr(gpus, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch, "ones", lambda *_, device: torch.zeros(1))
+    assert Placement.choose(allow_int8=True) == Placement(torch.device("mps"), torch.float32)
+    assert Placement.choose("float64", allow_apple=False).device.type == "cpu"
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert Placement.choose().device.type == "cpu"

@@ -105,7 +105,7 @@ def test_a_released_model_of_the_users_own_is_refused_once_its_code_changes(rele
     assert states(released)["twin-tcn"] == (
         "stale",
         "It learnt from twins without the prompter, whose mask tokens differ. "
-        "It learnt from the masks of an earlier release of surgtwin.",
+        "It learnt from the masks, depth of an earlier release of surgtwin.",
     )
     edit(released / "gru.py", "[0]", "[0].relu()")
     assert "The code of gru.py:Gru has changed" in states(released)["gru"][1]
