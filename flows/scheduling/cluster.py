@@ -46,6 +46,7 @@ def local_cluster(workers: int | None = None) -> SpecCluster:
     dask.config.set({"distributed.nanny.pre-spawn-environ": ALLOCATOR | SLEEPING_THREADS})
     # Otherwise a worker that is away again 15 s after a death is never started again.
     dask.config.set({"distributed.deploy.lost-worker-timeout": "1000 days"})
+    dask.config.set({"distributed.worker.profile.enabled": False})  # Nobody would see its samples.
     logging.getLogger("distributed").setLevel(logging.ERROR)  # Prefect would print its every move.
     security = Security.temporary()
     private: dict[str, Any] = {

@@ -47,7 +47,7 @@ def test_a_file_that_would_run_code_is_refused_without_running_it(tmp_path):
 
     torch.save({"model": Payload()}, tmp_path / "tuned.pt")
     with pytest.raises(ModelError, match="could run its code"):
-        checkpoint.load_model(tmp_path / "tuned.pt", 256)
+        checkpoint.load_model(tmp_path / "tuned.pt", (256, 256))
     assert not (tmp_path / "ran").exists()
 
 
@@ -56,7 +56,7 @@ def test_a_file_that_lacks_a_weight_is_refused(makers_weights, tmp_path):
         {name: value for name, value in makers_weights.items() if name != "no_obj_ptr"}, tmp_path / "t.pt"
     )
     with pytest.raises(ModelError, match=r"(?s)does not hold SAM 2.*no_object_pointer"):
-        checkpoint.load_model(tmp_path / "t.pt", 256)
+        checkpoint.load_model(tmp_path / "t.pt", (256, 256))
 
 
 @pytest.mark.parametrize(
