@@ -31,6 +31,7 @@ benchmark: install
 	$(BIN)/python benchmarks/fleet.py
 	$(BIN)/python benchmarks/paper_size.py
 	$(BIN)/python benchmarks/twin.py
+	$(BIN)/python benchmarks/phases.py
 	$(BIN)/python benchmarks/explanations.py
 	$(BIN)/python benchmarks/robustness.py
 	$(BIN)/python benchmarks/redaction.py

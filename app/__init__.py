@@ -1,7 +1,7 @@
 """Digital twins, phases and explanations from a folder of operation videos.
 
-`Study` has a method for each command. `open`, `table` and `show` read the results, and the two datasets give
-them to PyTorch. `stage` and `Stage` add a stage of your own.
+`Study` has a method for each command. `open`, `show`, `table`, `segments` and `cases` read the results,
+and the two datasets give them to PyTorch. `stage` and `Stage` add a stage of your own.
 """
 
 from importlib import import_module
@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from surgtwin.datasets import ClipDataset, OperationDataset
     from surgtwin.inputs import InputError, SettingsError
     from surgtwin.models import ModelError
-    from surgtwin.results import open, show, table
+    from surgtwin.results import open, show
     from surgtwin.stages.base.contract import Block, Stage
     from surgtwin.stages.base.function_stage import stage
     from surgtwin.storage_schema import StoreError
     from surgtwin.storage_schema.arrays import Array
     from surgtwin.study import Study
+    from surgtwin.tables.frames import table
+    from surgtwin.tables.operations import cases, segments
 
     __version__: str
 
@@ -31,7 +33,9 @@ __all__ = [
     "Stage",
     "StoreError",
     "Study",
+    "cases",
     "open",
+    "segments",
     "show",
     "stage",
     "table",
@@ -41,12 +45,14 @@ _MODULES = {
     "datasets": ("ClipDataset", "OperationDataset"),
     "inputs": ("InputError", "SettingsError"),
     "models": ("ModelError",),
-    "results": ("open", "show", "table"),
+    "results": ("open", "show"),
     "stages.base.contract": ("Block", "Stage"),
     "stages.base.function_stage": ("stage",),
     "storage_schema": ("StoreError",),
     "storage_schema.arrays": ("Array",),
     "study": ("Study",),
+    "tables.frames": ("table",),
+    "tables.operations": ("cases", "segments"),
 }
 
 

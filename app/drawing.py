@@ -32,12 +32,6 @@ def phase_colours(count: int) -> list[str]:
     return [f"#{_PHASES[number % len(_PHASES)]}" for number in range(count)]
 
 
-def clock(time_s: float) -> str:
-    """Return a time as `m:ss`, or from one hour on as `h:mm:ss`."""
-    minutes, seconds = divmod(int(time_s + 0.01), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
-
-
 def overlaid(picture: Image.Image, masks: Sequence[np.ndarray] | np.ndarray) -> Image.Image:
     """Return a copy of an image with each instance's (height, width) mask tinted and outlined."""
     painted = picture.copy()

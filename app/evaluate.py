@@ -1,11 +1,13 @@
 """`surgtwin evaluate`: chooses what is measured, and writes its tables."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from surgtwin.arguments import one_of, within
 from surgtwin.evaluation import comparison
 from surgtwin.evaluation.explanations.audit import ExplanationAudits
+from surgtwin.evaluation.folds.tables import FoldTables
 from surgtwin.evaluation.robustness.conditions import grid
 from surgtwin.evaluation.robustness.measure import measure
 from surgtwin.evaluation.robustness.tables import RobustnessTables
@@ -19,7 +21,7 @@ from surgtwin.inputs.study import StudyFolder
 from surgtwin.methods.imaging.corruptions import SEVERITIES
 from surgtwin.outputs.folder import OutputFolder
 
-Evaluation = ScoreTables | RobustnessTables | ExplanationAudits | TwinTables
+Evaluation = ScoreTables | RobustnessTables | ExplanationAudits | TwinTables | FoldTables
 """Each has `figures`, `caption`, `notes`, `problems` and `as_json`."""
 
 
@@ -36,11 +38,21 @@ def evaluate(
     corruptions: Sequence[str],
     severities: Sequence[int],
     first: int | None,
+    folds: Mapping[str, Any] | None,
 ) -> Evaluation:
-    """Score the models, their robustness or explanations, or the twin. Write the tables to `folder`."""
+    """Score the models, their robustness or explanations, or the twin. Write the tables to `folder`.
+
+    `folds` has the fields of a `CrossValidation`.
+    """
     robustness = robustness or bool(corruptions or severities or first)
-    if explanations + robustness + bool(twin) > 1:
-        raise SettingsError("Ask for --explanations, --robustness or --twin, one at a time.")
+    if explanations + robustness + bool(twin) + bool(folds) > 1:
+        raise SettingsError("Ask for --explanations, --robustness, --twin or --folds, one at a time.")
+    if folds:
+        from surgtwin.evaluation.folds.measure import CrossValidation, cross_validate  # It imports torch.
+
+        validated = cross_validate(study, models, CrossValidation(**folds), protocol)
+        OutputFolder(folder, "folds", study.store).replace(validated.files())
+        return validated
     if twin:
         checked = measure_twin(study, split, twin)
         OutputFolder(folder, "twin", study.store).replace(checked.files())

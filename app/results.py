@@ -1,13 +1,11 @@
-"""A study's results as xarray and pandas objects. Nothing here imports torch or Prefect."""
+"""A study's results as xarray objects and images. Nothing here imports torch or Prefect."""
 
 import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from PIL import Image
 
@@ -17,15 +15,10 @@ from surgtwin.flows.staleness import Index, Staleness, find_stale
 from surgtwin.inputs import SettingsError
 from surgtwin.inputs.study import UNDER, Experiment, StudyFolder
 from surgtwin.inputs.text import SETTINGS_FILE, unknown
-from surgtwin.stages.base.registry import STAGES, load_study, settings_class
+from surgtwin.stages.base.registry import load_study, settings_class
 from surgtwin.storage_schema import StoreError
-from surgtwin.storage_schema.columns import Columns
 from surgtwin.storage_schema.reader import open_result
 from surgtwin.storage_schema.store import Store
-
-_FIRST_CHECKED_EXPLANATION = 3
-"""Earlier versions of the stage ranked unchecked concepts too."""
-_MOST_NAMES = 5
 
 
 def open(study: str | os.PathLike[str], name: str, experiment: str | None = None) -> xr.DataTree:
@@ -36,15 +29,10 @@ def open(study: str | os.PathLike[str], name: str, experiment: str | None = None
     A child that a run would compute again says why in its attribute `stale`. Frames that have been evicted
     are decoded from the recording as they are read.
     """
-    store = _store(study)
-    if experiment:
-        stores = {each.experiment: each for each in store.with_experiments() if each.experiment}
-        if experiment not in stores:
-            raise StoreError(unknown("experiment", experiment, stores))
-        store = stores[experiment]
+    store = store_of(study, experiment)
     videos, stages = store.videos(), {}
     index = store.index(name) if name in videos else {}
-    staleness, folder = _judged(store, {name: index})
+    staleness, folder = judged(store, {name: index})
     frames = readable_frames(folder, {name: index}).get(name) if folder else None
     if name not in videos and not frames:
         raise StoreError(f"{unknown('video', name, videos)} A video has results after `surgtwin run`.")
@@ -66,7 +54,7 @@ def open(study: str | os.PathLike[str], name: str, experiment: str | None = None
         result.attrs |= {"stale": stale[stage]} if stage in stale else {}
         stages[stage] = result.set_xindex("time_s") if "time_s" in result.coords else result
     if stale:
-        _warn(f"These results of {name} are stale: {', '.join(stale)}. {next(iter(stale.values()))}")
+        warn(f"These results of {name} are stale: {', '.join(stale)}. {next(iter(stale.values()))}")
     return xr.DataTree.from_dict(stages)
 
 
@@ -93,73 +81,6 @@ def show(case: xr.DataTree, time_s: float = 0, *, names: bool = False) -> Image.
     return labelled(image, masks, case["masks/instance"].to_numpy().tolist()) if names else image
 
 
-def table(study: str | os.PathLike[str]) -> pd.DataFrame:
-    """Return a study's results as a table, with a row for each video and frame.
-
-    The columns are `video`, `time_s` and `source_frame`, then whichever of these have been computed:
-    `phase`, `concept` (the best), and `present_NAME` for each instance. A stage of your own adds
-    `STAGE_VARIABLE` for each variable with one value in a frame. `stand_in` is true where a row
-    rests on a stand-in model, and `stale` where a run would compute it again.
-    """
-    store = _store(study)
-    indexes = {name: store.index(name) for name in store.videos()}
-    staleness, _ = _judged(store, indexes)
-    tables = {
-        name: rows
-        for name, index in indexes.items()
-        if name not in staleness.replaced
-        and (rows := _rows(store, name, index, staleness.reasons.get(name, {}))) is not None
-    }
-    for names, what in (
-        (sorted(staleness.replaced), "are left out, because their recordings have been replaced"),
-        (
-            [name for name, index in indexes.items() if not index],
-            "are left out, because their index is damaged",
-        ),
-        ([name for name, rows in tables.items() if rows["stale"].any()], "have stale rows"),
-    ):
-        if names:
-            _warn(
-                f"These videos {what}: {', '.join(names[:_MOST_NAMES])}{', …' * (len(names) > _MOST_NAMES)}."
-            )
-    if not tables:
-        return pd.DataFrame(columns=["video", "time_s", "source_frame"])
-    return pd.concat(tables.values(), ignore_index=True)
-
-
-def _rows(store: Store, name: str, index: Index, stale: Mapping[str, str]) -> pd.DataFrame | None:
-    own = sorted(stage for stage in index if stage not in STAGES)
-    wanted = [stage for stage in ("frames", "masks", "phase", "explanation") if stage in index]
-    results = {stage: Columns(store.path(index[stage])) for stage in wanted}
-    if not (timed := [stage for stage in index if stage not in ("prompts", "concepts")]):
-        return None
-    timeline = next(iter(results.values())) if results else Columns(store.path(index[timed[0]]))
-    columns: dict[str, Any] = {"video": name} | {each: timeline[each] for each in ("time_s", "source_frame")}
-    if phase := results.get("phase"):
-        columns["phase"] = pd.Categorical.from_codes(phase["predicted"], pd.Index(phase["phase"].tolist()))
-    if explanation := results.get("explanation"):
-        recipe = store.recipe(index["explanation"])
-        is_checked = recipe and recipe.version >= _FIRST_CHECKED_EXPLANATION
-        columns["concept"] = explanation["concept"][:, 0].tolist() if is_checked else ""
-    if masks := results.get("masks"):
-        for instance, present in zip(masks["instance"], masks["present"].T, strict=True):
-            columns[f"present_{instance}"] = pd.arrays.BooleanArray(
-                present.copy(), np.zeros(len(present), bool)
-            )
-    attributes = [result.attrs for result in results.values()]
-    for stage in own:
-        attributes.append((result := open_result(store.path(index[stage]))).attrs)
-        per_frame = (each for each in result.data_vars.values() if each.dims == ("frame",))
-        columns = columns | {f"{stage}_{each.name}": _column(each.to_numpy()) for each in per_frame} | columns
-    columns["stand_in"] = any("stand_in" in each for each in attributes)
-    columns["stale"] = any(stage in stale for stage in wanted + own or timed)
-    return pd.DataFrame(columns)
-
-
-def _column(values: np.ndarray) -> Any:
-    return values.tolist() if values.dtype.kind == "T" else values
-
-
 def _folder(store: Store) -> StudyFolder | None:
     """Return the study that a store belongs to, or None if it was handed over alone."""
     if not (store.root.parent / SETTINGS_FILE).exists():
@@ -170,7 +91,7 @@ def _folder(store: Store) -> StudyFolder | None:
     )
 
 
-def _judged(store: Store, indexes: Mapping[str, Index]) -> tuple[Staleness, StudyFolder | None]:
+def judged(store: Store, indexes: Mapping[str, Index]) -> tuple[Staleness, StudyFolder | None]:
     """Return which listed results are out of date, and the study if its settings can be read."""
     try:
         study = _folder(store)
@@ -181,12 +102,20 @@ def _judged(store: Store, indexes: Mapping[str, Index]) -> tuple[Staleness, Stud
     return find_stale(study, indexes) if study else Staleness(), study
 
 
-def _warn(problem: str) -> None:
+def warn(problem: str) -> None:
+    """Warn of something that a run would mend."""
     warnings.warn(f"{problem} `surgtwin run` brings them up to date.", stacklevel=3)
 
 
-def _store(study: str | os.PathLike[str]) -> Store:
+def store_of(study: str | os.PathLike[str], experiment: str | None = None) -> Store:
+    """Return a study's store, with the indexes of an experiment if one is named."""
     root = Path(study).expanduser().resolve()
     if not (root / "store").is_dir():
         raise StoreError(f"{root} has no store. `surgtwin run` makes one in a study's folder.")
-    return Store(root / "store").checked()
+    store = Store(root / "store").checked()
+    stores = (
+        {each.experiment: each for each in store.with_experiments() if each.experiment} if experiment else {}
+    )
+    if experiment and experiment not in stores:
+        raise StoreError(unknown("experiment", experiment, stores))
+    return stores[experiment] if experiment else store

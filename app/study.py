@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
     from surgtwin.evaluate import Evaluation
     from surgtwin.evaluation.scoring.tables import ScoreTables
+    from surgtwin.inputs.card_fields import Calibration
     from surgtwin.maintenance.forget import Forgotten
 
 
@@ -96,9 +97,21 @@ class Study:
 
     def table(self) -> pd.DataFrame:
         """Return a row for each video and frame, as `surgtwin.table` does."""
-        from surgtwin import results
+        from surgtwin.tables.frames import table
 
-        return results.table(self)
+        return table(self)
+
+    def segments(self, model: str | None = None, *, labels: bool = True) -> pd.DataFrame:
+        """Return a row for each stretch of one phase, as `surgtwin.segments` does."""
+        from surgtwin.tables.operations import segments
+
+        return segments(self, model, labels=labels)
+
+    def cases(self, model: str | None = None, *, labels: bool = True) -> pd.DataFrame:
+        """Return a row for each operation, as `surgtwin.cases` does."""
+        from surgtwin.tables.operations import cases
+
+        return cases(self, model, labels=labels)
 
     def train(
         self,
@@ -108,23 +121,33 @@ class Study:
         name: str | None = None,
         examples: Paths = (),
         map: Mapping[str, str] | None = None,
+        numbering_fps: float | None = None,
     ) -> pd.DataFrame:
         """Train phase models or the `"prompter"` on `[split] train`, first computing what they read.
 
         Return a row for each: `model`, the `epoch` that was kept, its `val_accuracy`, and any `stand_in`.
-        `name` is another folder under `models/`. `examples` and `map` are for the prompter.
+        `name` is another folder under `models/`. `examples` are the prompter's datasets, whose classes `map`
+        renames; or for `twin-tcn` folders of label files, whose frames count in `numbering_fps`.
         """
         wanted, folder = [*as_names("models", models), *more], self._folder
         one_of("recipe", recipe, "light", "paper")
         from surgtwin.training.train import train_models
 
-        cards = train_models(folder, wanted, recipe, name, as_paths(examples), map or {})
+        within("numbering_fps", numbering_fps, LEAST_FPS, MOST_FPS)
+        cards = train_models(folder, wanted, recipe, name, as_paths(examples), map or {}, numbering_fps)
         rows = (
             (model, card.training.kept_epoch, card.training.val_accuracy, getattr(card, "stand_in", None))
             for model, card in cards.items()
             if card.training
         )
         return _table(rows, "model", "epoch", "val_accuracy", "stand_in").astype({"val_accuracy": float})
+
+    def calibrate(self, model: str) -> Calibration | None:
+        """Calibrate a model that was imported, or trained without it, on `[split] val`."""
+        folder = self._folder
+        from surgtwin.training.phase.train import calibrate_on_val
+
+        return calibrate_on_val(folder, model).calibration
 
     def evaluate(self, models: Names | None = None, **options: Any) -> pd.DataFrame:
         """Score trained models on the test videos, first computing their predictions. Return a row for each.
@@ -146,6 +169,10 @@ class Study:
         corruptions: Names | None = None,
         severities: int | Iterable[int] = (),
         first: int | None = None,
+        folds: int | str | None = None,
+        seeds: int = 3,
+        recipe: str = "light",
+        examples: Paths = (),
         twin: bool = False,
         masks: Paths = (),
         map: Mapping[str, str] | None = None,
@@ -160,7 +187,12 @@ class Study:
         from surgtwin.evaluate import evaluate
         from surgtwin.evaluation.twin.truth import DrawnMasks
 
-        files = as_paths(masks)
+        files, label_files = as_paths(masks), as_paths(examples)
+        if label_files and folds is None:
+            raise SettingsError("--examples goes with --folds.")
+        within("seeds", seeds, 1, 100)
+        design = {"folds": folds, "seeds": seeds, "recipe": one_of("recipe", recipe, "light", "paper")}
+        design |= {"examples": label_files, "numbering_fps": numbering_fps}
         return evaluate(
             folder,
             as_names("models", models),
@@ -173,6 +205,7 @@ class Study:
             corruptions=as_names("corruptions", corruptions),
             severities=list(severities) if isinstance(severities, Iterable) else [severities],
             first=first,
+            folds=None if folds is None else design,
         )
 
     @classmethod
@@ -225,18 +258,25 @@ class Study:
         model: str | None = None,
         videos: Names | None = None,
         out: PathLike | None = None,
+        phase: str | None = None,
+        time_s: float | str | None = None,
+        margin_s: float | None = None,
     ) -> pd.DataFrame:
-        """Write results as `"phases"`, `"coco"` or `"mp4"`, first computing them.
+        """Write results as `"phases"`, `"tables"`, `"coco"`, `"mp4"` or `"clips"`, first computing them.
 
-        Return a row for each video: `video`, and whether it was `exported`. `attrs` hold the `folder`.
+        A clip shows a `phase` or the moment `time_s`, and `margin_s` on either side; or else the whole
+        operation. Return a row for each video: `video`, and whether it was `exported`. `attrs` hold the
+        `folder`.
         """
         folder = self._folder
+        from surgtwin.exchange.clips import Excerpt
         from surgtwin.exchange.export import FORMATS, export
 
         wanted = as_names("videos", videos) or folder.videos
-        root, results = export(folder, one_of("format", format, *FORMATS), model, wanted, _path(out))
-        table = _table(((video, video in results.addresses) for video in wanted), "video", "exported")
-        table.attrs = {"folder": root, "stand_in": results.stand_in, "failed": results.failed}
+        excerpt = Excerpt.of(folder, phase, time_s, margin_s)
+        root, done = export(folder, one_of("format", format, *FORMATS), model, wanted, _path(out), excerpt)
+        table = _table(((video, video in done.videos) for video in wanted), "video", "exported")
+        table.attrs = {"folder": root, "stand_in": done.stand_in, "failed": done.failed}
         return table
 
     def review(self, port: int = 0, *, browser: bool = True) -> None:

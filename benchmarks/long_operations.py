@@ -29,10 +29,11 @@ _ENCODERS = ("sightings", "depth", "embeddings")
 
 @dataclass(frozen=True)
 class Repeated(Stage):
-    """Stands in for a stage, with its rows for a shorter video over and over."""
+    """Stands in for a stage, with the rows of another of its results, over and over."""
 
     real: Stage
     short: xr.Dataset
+    notice: str = "A shorter video's rows, repeated."
 
     def declared(self, inputs: Any) -> Any:
         return self.real.declared(inputs)
@@ -41,7 +42,7 @@ class Repeated(Stage):
         return self.real.header(inputs)
 
     def attributes(self) -> dict[str, str]:
-        return {"stand_in": "A shorter video's rows, repeated."}
+        return {"stand_in": self.notice}
 
     def blocks(self, inputs: Any, start: int, state: Any) -> Iterator[Block]:
         names = {array.name for array in self.declared(inputs)} - self.header(inputs).keys()

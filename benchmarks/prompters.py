@@ -8,18 +8,23 @@ so here they share one outliner and one set of views.
 import json
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import surgtwin
 from footage import VIDEOS, data
+from long_operations import Repeated
+from surgtwin.flows.plan import make_plan
 from surgtwin.flows.progress import ProgressDisplay
 from surgtwin.flows.results import ResultSet
 from surgtwin.inputs.cards import PrompterCard
 from surgtwin.inputs.labels.rows import ToolLabels
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.registry import create_study, load_study
+from surgtwin.stages.base.runner import compute
 from surgtwin.training import registry
 from surgtwin.training.prompter.categories import LearntCategories
 from surgtwin.training.prompter.examples import from_dataset, from_video
@@ -49,6 +54,25 @@ def give_prompter(root: Path, scratch: Path, fold: str) -> None:
         _train(scratch)
     shutil.rmtree(root / "models/prompter", ignore_errors=True)
     shutil.copytree(trained, root / "models/prompter")
+
+
+def left_out_study(scratch: Path, settings: Mapping[str, Any] = {}) -> Path:
+    """Return one study of all five videos, in which each has the detections of its own fold's prompter.
+
+    A study has one prompter, so those detections are stored in place of the ones that it would make.
+    """
+    study, own = load_study(root := five_study(scratch / "five", settings)), {}
+    for video in VIDEOS:
+        give_prompter(root, scratch, video)
+        surgtwin.Study(root).run("sightings", video)
+        own[video] = ResultSet.compute(study, ["sightings"], [video]).open(video)["sightings"]
+    give_prompter(root, scratch, "all")
+    (plan := make_plan(study, ["sightings"])).link(study)
+    for step in plan.pending:
+        notice = "Each video's detections are those of a prompter that has not seen it."
+        compute(study.store, replace(step.job, stage=Repeated(step.job.stage, own[step.id.video], notice)))
+        step.publish(study.store)
+    return root
 
 
 def _train(scratch: Path) -> None:

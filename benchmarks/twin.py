@@ -16,7 +16,7 @@ import xarray as xr
 
 import surgtwin
 from footage import VIDEOS, data
-from prompters import configure, five_study, give_prompter
+from prompters import configure, give_prompter, left_out_study
 from surgtwin.evaluation.twin.tables import TwinTables
 from surgtwin.stages.base.registry import create_study
 
@@ -48,11 +48,8 @@ def endoscapes(scratch: Path) -> None:
 
 
 def five(scratch: Path) -> None:
-    counts = []
-    for video in VIDEOS:
-        give_prompter(root := five_study(scratch / video, {"split.test": [video]}), scratch, video)
-        counts += surgtwin.Study(root).evaluation_tables(twin=True).counts
-    print(TwinTables(counts, [], []).presence.round(3), flush=True)
+    root = left_out_study(scratch, {"split.test": VIDEOS})
+    print(surgtwin.Study(root).evaluation_tables(twin=True).presence.round(3), flush=True)
 
 
 def stretch_study(root: Path, video: str, tracker: str, has_boxes: bool) -> Path:
@@ -112,9 +109,7 @@ def tips(scratch: Path) -> None:
     """It reads the twins of `endoscapes` and `five`."""
     table = labels("tips.csv")
     for row in table.itertuples():
-        masks = surgtwin.open(scratch / (row.video if row.video in VIDEOS else "endoscapes"), row.video)[
-            "masks"
-        ]
+        masks = surgtwin.open(scratch / ("five" if row.video in VIDEOS else "endoscapes"), row.video)["masks"]
         frame = masks.to_dataset().swap_dims(frame="source_frame").sel(source_frame=row.frame).load()
         table.loc[row.Index, ["found", "error"]] = nearest(frame, row.x, row.y)
     print(pd.crosstab(table["instance"], table["found"]).to_string())

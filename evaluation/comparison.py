@@ -1,25 +1,30 @@
 """`surgtwin evaluate`: a study's models side by side, on videos that none of them has learnt from."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from surgtwin.evaluation.explanations.audit import ExplanationAudit, ExplanationAudits
 from surgtwin.evaluation.explanations.explained_model import ExplainedModel
 from surgtwin.evaluation.scoring.protocol import Protocol
-from surgtwin.evaluation.scoring.scores import PhasePair, Scores
+from surgtwin.evaluation.scoring.scores import Scores
 from surgtwin.evaluation.scoring.tables import ScoreTables
+from surgtwin.evaluation.scoring.timing import CoursePair, TimingScores
 from surgtwin.flows.launch import keeping_workers
 from surgtwin.flows.results import ResultSet
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.cards import PhaseCard, trained_models
 from surgtwin.inputs.labels.rows import PhaseLabels
 from surgtwin.inputs.study import Experiment, StudyFolder
-from surgtwin.methods.coordinates import step_of
+from surgtwin.methods.phases.course import PredictedCourse
 from surgtwin.stages.base import Waiting
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.model_checks import reads_masks, why_out_of_date
+from surgtwin.stages.features import FeatureSettings
 from surgtwin.training.leaks import part_of_training
 from surgtwin.training.split import check_split, read_labels
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 Part = Literal["test", "val"]
 
@@ -39,7 +44,8 @@ def evaluate(
     context = Context(study)
     videos = videos or videos_of(context, part)
     labels = read_labels(context, videos)
-    scores, notes, problems = {}, [], []
+    scores, timing, cards, notes, problems = {}, {}, {}, [], []
+    phases = study.settings.procedure.phases
     for model in trained_models(study, models):
         try:
             card = PhaseCard.read(study.model_folder(model))
@@ -48,7 +54,9 @@ def evaluate(
             results = ResultSet.compute(experiment, ["phase"], videos).require_complete(
                 "It lacks predictions."
             )
-            scores[model] = Scores(_pairs(results, labels), study.settings.procedure.phases, protocol)
+            pairs = {video: _pair(results.open(video)["phase"], labels[video]) for video in videos}
+            scores[model] = Scores({video: each.frames for video, each in pairs.items()}, phases, protocol)
+            timing[model], cards[model] = TimingScores(list(pairs.values()), phases), card
         except SettingsError:
             raise
         except (InputError, Waiting) as error:
@@ -61,13 +69,59 @@ def evaluate(
             notes.append(f"{model} reads masks. {prompting_note(context, videos)}")
         if why_out_of_date(context, card):
             notes.append(f"{model} is out of date. `surgtwin status` says why.")
+        if not card.calibration:
+            notes.append(f"{model} is not calibrated, so it gives no probabilities and no intervals.")
         if card.imported:
             notes.append(f"{model} was imported, so it may have been trained on these videos.")
     if not scores:
         raise InputError("\n".join(problems))
     if part == "val":
-        notes.append("These videos chose the models' epochs, so the figures are development figures.")
-    return ScoreTables(scores, notes, problems)
+        notes.append(
+            "These videos chose the models' epochs and calibrated them, so the figures are development "
+            "figures."
+        )
+    notes += fairness_notes(
+        context,
+        {
+            model: ModelKind(card.architecture, card.reads, bool(card.backbone))
+            for model, card in cards.items()
+        },
+    )
+    return ScoreTables(scores, notes, problems, timing, {model: card.mode for model, card in cards.items()})
+
+
+class ModelKind(NamedTuple):
+    """Says what of a model matters for a fair comparison."""
+
+    architecture: Mapping[str, Any]
+    reads: Sequence[str]
+    has_backbone: bool
+
+
+def fairness_notes(context: Context, models: Mapping[str, ModelKind]) -> list[str]:
+    """Return a note for each advantage that some of the models have over the others."""
+    settings, notes = context.settings.of(FeatureSettings), []
+    offline = [model for model, kind in models.items() if kind.architecture.get("offline")]
+    if online := offline and [model for model in models if model not in offline]:
+        notes.append(
+            f"Offline, with later frames known: {', '.join(offline)}. Online, without them: "
+            f"{', '.join(online)}."
+        )
+    as_shot = [
+        model
+        for model, (architecture, reads, has_backbone) in models.items()
+        if ("frames" in reads and not architecture.get("restores_colours"))
+        or ("features" in reads and not settings.folder and (has_backbone or not settings.restore_colours))
+    ]
+    if as_shot and any(
+        reads_masks(context, kind.reads) for model, kind in models.items() if model not in as_shot
+    ):
+        notes.append(
+            f"The twin's colours are restored, and those of {', '.join(as_shot)} are not. For a fair "
+            "control, "
+            "train a light recipe with [features] restore_colours = true."
+        )
+    return notes
 
 
 def audit(study: StudyFolder, models: Sequence[str], part: Part) -> ExplanationAudits:
@@ -118,12 +172,6 @@ def prompting_note(context: Context, videos: Sequence[str]) -> str:
     return "None of these videos had users' prompts: all were proposed."
 
 
-def _pairs(results: ResultSet, labels: Mapping[str, PhaseLabels]) -> dict[str, PhasePair]:
-    pairs = {}
-    for video, truth in labels.items():
-        inputs = results.open(video)
-        frames, predicted = (inputs["phase"][name].to_numpy() for name in ("source_frame", "predicted"))
-        labelled = truth.covers(frames)
-        step_s = step_of(inputs["phase"]) or 1.0
-        pairs[video] = PhasePair(truth.phase_at(frames[labelled]), predicted[labelled], step_s)
-    return pairs
+def _pair(result: "xr.Dataset", labels: PhaseLabels) -> CoursePair:
+    labelled = labels.covers(frames := result["source_frame"].to_numpy())
+    return CoursePair(PredictedCourse.stored(result), labelled, labels.phase_at(frames[labelled]))

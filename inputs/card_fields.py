@@ -54,3 +54,38 @@ class TrainingHistory:
     def val_accuracy(self) -> float | None:
         """Return the kept epoch's validation accuracy, or None if there were no validation videos."""
         return self.curve[self.kept_epoch - 1].val_accuracy
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """Records the course of the training operations, from which predictions are decoded into segments."""
+
+    counts: tuple[tuple[int, ...], ...]
+    """How often each phase (row) was followed by each other."""
+    segment_frames: float
+    """The mean length of a segment."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Records what makes a model's probabilities and intervals true on videos that it has not learnt from."""
+
+    temperature: float
+    """The logits are divided by it."""
+    margin_s: float
+    """It widens the interval of each start."""
+    method: str
+    videos: int
+
+
+@dataclass(frozen=True)
+class TrainingRange:
+    """Records the least and the most of each trait among the training operations."""
+
+    length_s: tuple[float, float]
+    in_view: dict[str, tuple[float, float]]
+    """The share of the frames that show each category."""
+    appearance: tuple[float, ...] = ()
+    """The mean of their images' vectors."""
+    radius: float = 0
+    """How far the most distant operation lies from it."""

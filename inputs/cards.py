@@ -3,22 +3,32 @@
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.card_fields import InputShape, Supervision, TrainingHistory
+from surgtwin.inputs.card_fields import (
+    Calibration,
+    InputShape,
+    Supervision,
+    TrainingHistory,
+    TrainingRange,
+    Transitions,
+)
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import first_problem, plain, read_text, shown, unknown
 from surgtwin.storage_schema.digests import Digests
 from surgtwin.storage_schema.durable import read_json
+from surgtwin.storage_schema.keys import fingerprint
 
 PROMPTER = "prompter"
 PREVIOUS = "-previous"
 """Ends the name of the model that a new one replaced."""
+OFFLINE = "-offline"
+"""Ends the name of every model that reads later frames too."""
 DIGITS = 12
 """Of the digest that ends the name of a model's weights, and of its backbone."""
 
@@ -138,6 +148,9 @@ class PhaseCard(ModelCard):
     code: str | None = None
     """The digest of a user's own module."""
     fine_tuning: TrainingHistory | None = None
+    transitions: Transitions | None = None
+    calibration: Calibration | None = None
+    training_range: TrainingRange | None = None
     imported: str | None = None
     """The SHA-256 of the checkpoint that it came from. Its training videos are then unknown."""
 
@@ -157,10 +170,35 @@ class PhaseCard(ModelCard):
         versions = {stage: n for stage, n in _VERSIONS_OF_FORMAT_1.items() if stage in ("frames", *reads)}
         return card | {"reads": reads, "stage_versions": versions}
 
+    @model_validator(mode="after")
+    def _can_be_decoded(self) -> Self:
+        if self.calibration and not (self.calibration.temperature > 0 and self.calibration.margin_s >= 0):
+            raise ValueError("its calibration needs a temperature above 0, and a margin from 0")
+        if counts := self.transitions and self.transitions.counts:
+            is_square = {len(counts), *map(len, counts)} == {len(self.phases)}
+            if not (is_square and min(map(min, counts)) >= 0 and self.transitions.segment_frames > 0):
+                raise ValueError("its transitions need a count for each pair of phases, and a length above 0")
+        return self
+
     @property
     def user_module(self) -> str | None:
         """Return its key under `[models]`, if it is the user's. Only the settings say which code to run."""
         return str(self.architecture.get("name")) if self.architecture.get("network") == "own" else None
+
+    @property
+    def is_offline(self) -> bool:
+        """Return whether the model reads the whole operation, and not only what came before a frame."""
+        return bool(self.architecture.get("offline"))
+
+    @property
+    def mode(self) -> str:
+        """Return `offline` or `online`, as tables say it."""
+        return "offline" if self.is_offline else "online"
+
+    @cached_property
+    def calibration_digest(self) -> str:
+        """Return a fingerprint of all that turns its logits into segments, probabilities and flags."""
+        return fingerprint(self.model_dump(include={"transitions", "calibration", "training_range"}))
 
     def knows(self, phases: Sequence[str]) -> bool:
         """Return whether the model's outputs are these phases, in this order."""

@@ -1,10 +1,10 @@
 """`cases.csv`: what the user knows of each operation, in a row for each video."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from surgtwin.inputs.tables.reader import read_table
+from surgtwin.inputs.tables.reader import Row, read_table
 from surgtwin.inputs.text import Problems, folded
 
 CASES_FILE = "cases.csv"
@@ -15,14 +15,12 @@ def read_aliases(path: Path, videos: Collection[str]) -> dict[str, str]:
     """Return the aliases by video. A row of a video that is not among `videos` keeps its name as typed."""
     if not path.exists():
         return {}
-    problems, known = Problems(path), {folded(video): video for video in videos}
+    problems, known = Problems(path), _by_folded_name(videos)
     aliases, owners = dict[str, str](), dict[str, str]()
     for row in read_table(path, ["video"], ["alias"], problems).rows:
         if not (alias := row.text("alias")):
             continue
-        typed = row.text("video")
-        video = known.get(folded(typed)) or known.get(folded(Path(typed).stem), typed)
-        if not video:
+        if not (video := _video(row, known)):
             problems.add(row.line, f"the alias {alias!r} has no video.")
         elif not file_stem(alias) or len(alias) > _LONGEST_ALIAS:
             problems.add(
@@ -34,6 +32,40 @@ def read_aliases(path: Path, videos: Collection[str]) -> dict[str, str]:
             problems.add(row.line, f"{alias!r} cannot be told from the alias of {owner}. Change one.")
     problems.raise_if_any()
     return aliases
+
+
+def read_cases(path: Path, videos: Collection[str]) -> dict[str, dict[str, str | float]]:
+    """Return each column's values by video, without the empty ones. A column of numbers gives floats."""
+    if not path.exists():
+        return {}
+    problems, known = Problems(path), _by_folded_name(videos)
+    table, columns = read_table(path, ["video"], ["alias"], problems), {}
+    for name in (name for name in table.header if name and name != "video"):
+        if name in columns:
+            problems.add(table.header_line, f"there are two columns called {name}.")
+        rows = [row for row in table.rows if row.text(name) and row.text("video")]
+        # A record number such as 00417 is no quantity.
+        is_numeric = name != "alias" and all(
+            row.is_number(name) and not re.match(r"0\d|\d{16}", row.text(name)) for row in rows
+        )
+        values = columns[name] = dict[str, str | float]()
+        for row in rows:
+            with problems.at(row.line):
+                value = row.number(name) if is_numeric else row.text(name)
+                if values.setdefault(video := _video(row, known), value) != value:
+                    raise ValueError(f"{video} has another {name} in an earlier row.")
+    problems.raise_if_any()
+    return columns
+
+
+def _by_folded_name(videos: Collection[str]) -> dict[str, str]:
+    return {folded(video): video for video in videos}
+
+
+def _video(row: Row, known: Mapping[str, str]) -> str:
+    """Return the video that a row names, with or without its file's ending; or else the name as typed."""
+    typed = row.text("video")
+    return known.get(folded(typed)) or known.get(folded(Path(typed).stem), typed)
 
 
 def file_stem(title: str) -> str:

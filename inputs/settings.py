@@ -181,6 +181,7 @@ class RecipeSettings(Section):
     epochs: Count | None = None
     backbone: Name | None = None
     chunk: Count | None = None
+    calibration_folds: Annotated[int, Field(ge=0, le=100, strict=True)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
 
 

@@ -53,6 +53,10 @@ class SidecarFiles:
         """Return all the files that belong to a video."""
         return [path for paths in self._files.values() for path in paths]
 
+    def names(self, kind: str) -> list[str]:
+        """Return the names of the videos that the `strays` of one kind would be of."""
+        return sorted({name for path in self.strays for found, name in self._readings(path) if found == kind})
+
     def why_unused(self, stray: Path) -> str:
         """Return a sentence that says why one of the `strays` is not read."""
         if not (readings := self._readings(stray)):

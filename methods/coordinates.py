@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from surgtwin.inputs.video.source import GAP, Size, Timeline
+from surgtwin.inputs.video.source import Size, Timeline
+from surgtwin.methods.time_series import usual_step_s
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -44,8 +45,7 @@ def step_of(result: xr.Dataset) -> float | None:
 
     It is longer than 1/fps for a sparse source.
     """
-    steps = np.diff(result["time_s"].to_numpy())
-    return float(f"{steps[steps < GAP * np.median(steps)].mean():.2g}") if len(steps) else None
+    return usual_step_s(result["time_s"].to_numpy())
 
 
 def rows_of(array: xr.DataArray, start: int = 0) -> Iterator[np.ndarray]:

@@ -5,6 +5,8 @@ from itertools import islice
 
 import numpy as np
 
+from surgtwin.inputs.video.source import GAP
+
 # Sampled times wander by up to a source frame, which must not cost a window its oldest entry.
 _JITTER_S = 0.1
 
@@ -26,9 +28,32 @@ def look_back(
     return np.where(wanted - time_s[before] < time_s[after] - wanted, before, after), steps <= available
 
 
+def usual_step_s(time_s: np.ndarray) -> float | None:
+    """Return the time from one frame to the next, apart from gaps; or None if there is only one frame."""
+    steps = np.diff(time_s)
+    return float(f"{steps[steps < GAP * np.median(steps)].mean():.2g}") if len(steps) else None
+
+
+def lasts_s(time_s: np.ndarray) -> np.ndarray:
+    """Return how long each frame lasts: until the next, or one usual step at the end and before a gap."""
+    step_s, until_next = usual_step_s(time_s) or 1.0, np.diff(time_s, append=np.inf)
+    return np.where(until_next < GAP * step_s, until_next, step_s)
+
+
 def runs(flags: np.ndarray) -> list[list[int]]:
     """Return the start and the exclusive stop of each run of true values."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
+
+
+def spells(flags: np.ndarray, time_s: np.ndarray, away_s: float, least_s: float) -> list[list[int]]:
+    """Return the start and the exclusive stop of each spell of true values.
+
+    A spell goes on over breaks of up to `away_s`. It has two frames or more, which span at least `least_s`.
+    """
+    rows = np.flatnonzero(flags)
+    is_break = (np.diff(rows) > 1) & (np.diff(time_s[rows]) > away_s + _JITTER_S)
+    first, last = rows[np.r_[True, is_break][: len(rows)]], rows[np.r_[is_break, True][: len(rows)]]
+    return np.c_[first, last + 1][time_s[last] - time_s[first] >= least_s - _JITTER_S].tolist()
 
 
 def segments(phases: np.ndarray) -> np.ndarray:
@@ -51,3 +76,9 @@ def stacked_blocks(rows: Iterable[Mapping[str, np.ndarray]], length: int) -> Ite
     """Yield the rows stacked, `length` at a time. No row is asked for before its block is."""
     rest = iter(rows)
     return map(stack, iter(lambda: list(islice(rest, length)), []))
+
+
+def clock(time_s: float) -> str:
+    """Return a time as `m:ss`, or from one hour on as `h:mm:ss`."""
+    minutes, seconds = divmod(int(time_s + 0.01), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"

@@ -45,7 +45,7 @@ class FeatureSettings(ModelSettings):
     # model = "facebook/dinov2-small"   # for TeCNO and ASFormer; any timm or transformers encoder
     # precision = "auto"
     # folder = "features"     # for example; your own NAME.npy files, in place of the model
-    # restore_colours = false # whether dim or tinted images are first made ordinary, as for the twin
+    restore_colours = true    # for example; mends dim or tinted images, as for the twin. Default: false
     """
 
     model: Name = "facebook/dinov2-small"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +14,9 @@ from surgtwin.inputs.card_fields import InputShape
 from surgtwin.inputs.cards import PhaseCard
 from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.model_inputs.base import stages_to_open
+from surgtwin.methods.phases.course import PredictedCourse
+from surgtwin.methods.phases.decoding import change_costs
+from surgtwin.methods.phases.familiarity import differences, traits_of
 from surgtwin.methods.surgx import equations as surgx
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Cost, Stage, StepId, copied_coordinates
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 
 PHASE = labels("phase", "Surgical phase")
 NEURON = Array("neuron", ("neuron",), "int64", "Input of the model's last classifier", coordinate=True)
+UNLIKE = "It is unlike the operations that the model has learnt from. `surgtwin.cases` says how."
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,14 @@ class Phase(Stage):
 
     name = "phase"
     uses_gpu = True
-    version = 2
+    version = 3
     arrays = (
         Array("logit", ("frame", "phase"), "float32", "The classifier's output"),
-        Array("predicted", ("frame",), "int64", "Position along phase of the largest logit"),
+        Array("probability", ("frame", "phase"), "float32", "Calibrated; NaN if the model is not"),
+        Array(
+            "predicted", ("frame",), "int64", "Position along phase: of the largest logit, or offline decoded"
+        ),
+        Array("change_cost", ("phase", "next_phase"), "float32", "Of each transition, for decoding"),
         Array("activation", ("frame", "neuron"), "float32", "Input of the classifier; never negative"),
         Array("contribution", ("frame", "neuron"), "float32", "What the neuron adds to the predicted logit"),
         Array("weight", ("phase", "neuron"), "float32", "The classifier, without its bias"),
@@ -74,6 +82,7 @@ class Phase(Stage):
             "weights": self.weights.digest,
             "phases": list(self.card.phases),
             "architecture": self.card.architecture | code | {"step_s": self.card.shape.step_s},
+            "calibration": self.card.calibration_digest,
         }
 
     def header(self, inputs: Inputs) -> Values:
@@ -81,20 +90,24 @@ class Phase(Stage):
         if mismatch := video.mismatch(self.card.shape):
             raise InputError(f"This video has {mismatch} as models/{self._model} was trained on.")
         weight = self.network.classifier
+        costs = change_costs(self.card.transitions, len(weight), len(video.time_s))
         names = {"phase": np.array(self.card.phases, TEXT), "neuron": np.arange(weight.shape[1])}
-        return copied_coordinates(video.timeline) | names | {"weight": weight}
+        return copied_coordinates(video.timeline) | names | {"weight": weight, "change_cost": costs}
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        network = self.network
-        for logit, activation in self.architecture.model_input(inputs).predict(network.predict, start):
-            predicted = logit.argmax(1)
-            contribution = surgx.contributions(activation, network.classifier, predicted)
+        network, card, video = self.network, self.card, self.architecture.model_input(inputs)
+        for logit, activation in video.predict(network.predict, start):  # A sequence model gives one block.
+            time_s = video.time_s[start : (start := start + len(logit))]
+            course = PredictedCourse.of_logits(
+                time_s, logit, card.transitions, card.calibration, offline=card.is_offline
+            )
             yield Block(
                 {
                     "logit": logit,
-                    "predicted": predicted,
+                    "probability": course.shown_probability,
+                    "predicted": course.predicted,
                     "activation": activation,
-                    "contribution": contribution,
+                    "contribution": surgx.contributions(activation, network.classifier, course.predicted),
                 }
             )
 
@@ -111,7 +124,15 @@ class Phase(Stage):
         return _load(self.architecture, self.card.shape, self.weights, self.code)
 
     def attributes(self) -> dict[str, str]:
-        return {"model": self._model}
+        fitted = asdict(self.card.calibration) if self.card.calibration else {}
+        numbers = {name: str(fitted[name]) for name in ("temperature", "margin_s") if fitted}
+        return {"model": self._model, "mode": self.card.mode} | numbers
+
+    def findings(self, inputs: Inputs) -> dict[str, str]:
+        known = self.card.training_range
+        if not (found := " ".join(differences(traits_of(inputs), known)) if known else ""):
+            return {}
+        return {"unlike_training": found, "notice": UNLIKE}
 
     def provenance(self) -> dict[str, str]:
         from surgtwin.models.runtime.device import Placement

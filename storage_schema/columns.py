@@ -20,6 +20,9 @@ class Columns:
         group, self._result = read_json(result / "zarr.json"), result
         self.attrs, self._arrays = group["attributes"], group["consolidated_metadata"]["metadata"]
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._arrays
+
     def __getitem__(self, name: str) -> np.ndarray:
         about = self._arrays[name]
         (rows, *others), (per_chunk, *_) = about["shape"], about["chunk_grid"]["configuration"]["chunk_shape"]

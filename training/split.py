@@ -1,6 +1,7 @@
-"""Checks of a study's split and labels. They come before any model runs, so that a typo costs seconds."""
+"""A study's split, folds and labels. They are checked before any model runs, so that a typo costs seconds."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,18 +15,46 @@ from surgtwin.stages.frames import Sampler
 from surgtwin.training.leaks import operation_of
 
 
+class Fold(NamedTuple):
+    """Names the videos that one model learns from, those that choose its epoch, and those that test it."""
+
+    train: Sequence[str]
+    val: Sequence[str] = ()
+    test: Sequence[str] = ()
+
+
+def folds_of(videos: Sequence[str], count: int, seed: int = 0) -> list[Fold]:
+    """Deal the videos at random into `count` folds, or fewer if there are fewer videos.
+
+    Each tests one model.
+    """
+    dealt = [videos[n] for n in np.random.default_rng(seed).permutation(len(videos))]
+    return [fold_without(videos, dealt[n::count]) for n in range(min(count, len(videos)))]
+
+
+def fold_without(videos: Sequence[str], test: Collection[str]) -> Fold:
+    """Return the fold that is tested on some of the videos, and learns from the others."""
+    return Fold([each for each in videos if each not in test], (), [each for each in videos if each in test])
+
+
 def check_split(context: Context, needed: Sequence[str]) -> None:
     """Raise unless the `needed` videos are there, and no operation is in the split under two names."""
     split, study = context.settings.split, context.study
     study.require(needed)
+    listed = [name for name in split.train + split.val + split.test if name in study]
+    check_distinct(context, listed, "surgtwin.toml: [split] lists")
+
+
+def check_distinct(context: Context, videos: Sequence[str], where: str) -> None:
+    """Raise if two of the videos are one operation. `where` begins the message."""
     first_name: dict[str, str] = {}
-    for name in (name for name in split.train + split.val + split.test if name in study.videos):
+    for name in videos:
         if (first := first_name.setdefault(context.content(name), name)) != name:
-            raise SettingsError(f"surgtwin.toml: [split] lists {first} and {name}, which are one recording.")
+            raise SettingsError(f"{where} {first} and {name}, which are one recording.")
         if (first := first_name.setdefault(operation_of(name), name)) != name:
             raise SettingsError(
-                f"surgtwin.toml: [split] lists {first} and {name}, which in Cholec80 and CholecT50 are one "
-                "operation. Leave one out, or rename it if it is another."
+                f"{where} {first} and {name}, which in Cholec80 and CholecT50 are one operation. "
+                "Leave one out, or rename it if it is another."
             )
 
 

@@ -2,12 +2,16 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 StudyArgument = Annotated[Path, typer.Argument(metavar="STUDY", help="The study's folder.", file_okay=False)]
 Videos = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this video; repeatable.")]
+RecipeOption = Annotated[
+    Literal["light", "paper"],
+    typer.Option(help="light fits a laptop; paper is the published size and schedule."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -19,7 +23,11 @@ def rate(fps: float | None) -> float | None:
 
 
 NumberingFps = Annotated[
-    float | None, typer.Option(callback=rate, help="What the numbers in pictures' names count in.")
+    float | None,
+    typer.Option(
+        callback=rate,
+        help="What the numbers in pictures' names, or in label files without a video, count in.",
+    ),
 ]
 ClassNames = Annotated[
     list[str] | None,

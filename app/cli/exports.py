@@ -27,11 +27,13 @@ def report(
 def export(
     study: StudyArgument,
     form: Annotated[
-        Literal["phases", "coco", "mp4"],
+        Literal["phases", "tables", "coco", "mp4", "clips"],
         typer.Option(
             "--format",
-            help="phases: Cholec80's format, and durations as CSV. coco: the masks. "
-            "mp4: the frames with their masks and explanations.",
+            help="phases: Cholec80's format, and durations as CSV. tables: segments and cases, as CSV and "
+            "XLSX. "
+            "coco: the masks. mp4: the frames with their masks and explanations. "
+            "clips: de-identified video at the recording's own rate.",
         ),
     ] = "phases",
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Default: [phase] model.")] = None,
@@ -40,9 +42,20 @@ def export(
         Path | None,
         typer.Option(file_okay=False, help="Default: STUDY/export/MODEL, or STUDY/export/FORMAT."),
     ] = None,
+    phase: Annotated[str | None, typer.Option(metavar="NAME", help="Clips: of this phase.")] = None,
+    time: Annotated[
+        str | None,
+        typer.Option(metavar="12:30", help="Clips: around this time. With neither, the whole operation."),
+    ] = None,
+    margin: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Clips: on either side. Default: 5 for a phase, 30 for a time."),
+    ] = None,
 ) -> None:
     """Write results in other tools' formats, first computing them."""
-    videos = Study(study).export(form, model=model, videos=video, out=out)
+    videos = Study(study).export(
+        form, model=model, videos=video, out=out, phase=phase, time_s=time, margin_s=margin
+    )
     from surgtwin.exchange.export import FORMATS
 
     count, about = f"{videos['exported'].sum()} of {len(videos)}", videos.attrs

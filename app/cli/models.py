@@ -2,12 +2,13 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from surgtwin.cli.arguments import ClassNames, StudyArgument, class_names, rate
-from surgtwin.inputs.cards import PROMPTER, PrompterCard
+from surgtwin.cli.arguments import ClassNames, NumberingFps, RecipeOption, StudyArgument, class_names, rate
+from surgtwin.inputs.card_fields import Calibration
+from surgtwin.inputs.cards import PROMPTER, PhaseCard, PrompterCard
 from surgtwin.stages.base.registry import load_study
 from surgtwin.study import Study
 
@@ -23,26 +24,33 @@ def train(
         list[str],
         typer.Argument(
             metavar="MODEL...",
-            help=f"Such as twin-tcn, tecno or dt-former; a name from [models]; or {PROMPTER}.",
+            help=f"Such as twin-tcn-offline, tecno or dt-former; a name from [models]; or {PROMPTER}.",
         ),
     ],
-    recipe: Annotated[
-        Literal["light", "paper"],
-        typer.Option(help="light fits a laptop; paper is the published size and schedule."),
-    ] = "light",
+    recipe: RecipeOption = "light",
     name: Name = None,
     examples: Annotated[
         list[Path] | None,
-        typer.Option(exists=True, help="For the prompter: a COCO file, or a dataset's folder; repeatable."),
+        typer.Option(
+            exists=True,
+            help="For the prompter: a COCO file, or a dataset's folder. For twin-tcn: a folder of phase and "
+            "tool labels. Repeatable.",
+        ),
     ] = None,
     mapping: ClassNames = None,
+    numbering_fps: NumberingFps = None,
 ) -> None:
     """Train phase models or the prompter on the videos of [split] train, first computing what they read.
 
     A phase model's training that was killed carries on where it stopped.
     """
     trained = Study(study).train(
-        models, recipe=recipe, name=name, examples=examples or (), map=class_names(mapping)
+        models,
+        recipe=recipe,
+        name=name,
+        examples=examples or (),
+        map=class_names(mapping),
+        numbering_fps=numbering_fps,
     )
     for model, epoch, score, stand_in in trained.itertuples(index=False):
         if model == PROMPTER:
@@ -56,11 +64,28 @@ def train(
             else f"validation accuracy {score:.1%}"
         )
         typer.echo(f"Wrote {study / 'models' / model} from epoch {epoch} ({why}).")
+        typer.echo(_calibration(model, PhaseCard.read(study / "models" / model).calibration))
         if isinstance(stand_in, str):
             typer.echo(f"It was trained on the output of a stand-in: {stand_in}")
     phase_models = set(trained["model"]) - {PROMPTER}
     if phase_models and (in_use := load_study(study).settings.phase.model) not in phase_models:
         typer.echo(f"`surgtwin run` uses [phase] model, which is still {in_use}.")
+
+
+@commands.command()
+def calibrate(study: StudyArgument, model: Annotated[str, typer.Argument(metavar="MODEL")]) -> None:
+    """Calibrate a model's probabilities on [split] val. `train` does that itself where it can."""
+    typer.echo(_calibration(model, Study(study).calibrate(model)))
+
+
+def _calibration(model: str, fitted: Calibration | None) -> str:
+    if not fitted:
+        return (
+            "It is not calibrated, so it gives no probabilities. List labelled videos under [split] val, "
+            f"and run `surgtwin calibrate STUDY {model}`."
+        )
+    how = "[split] val" if fitted.method == "val" else f"{fitted.method} within [split] train"
+    return f"It is calibrated on {fitted.videos} video{'s' * (fitted.videos > 1)}, by {how}."
 
 
 @commands.command()

@@ -6,7 +6,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from surgtwin.cli.arguments import AsJson, ClassNames, NumberingFps, StudyArgument, class_names, rate
+from surgtwin.cli.arguments import (
+    AsJson,
+    ClassNames,
+    NumberingFps,
+    RecipeOption,
+    StudyArgument,
+    class_names,
+    rate,
+)
 from surgtwin.evaluation.scoring.protocol import ABSENT, AVERAGES, Absent, Average, Relaxed
 from surgtwin.inputs import InputError
 from surgtwin.methods.imaging.corruptions import CHOLEC80_C, KINDS
@@ -97,6 +105,20 @@ def evaluate(
     first: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Only the first N videos. The paper takes 10.")
     ] = None,
+    folds: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N|loo|COLUMN",
+            help="Cross-validate on all labelled videos: in N folds, leaving out each, or by a column of "
+            "cases.csv.",
+        ),
+    ] = None,
+    seeds: Annotated[int, typer.Option(metavar="N", min=1, help="With --folds: trainings of each fold.")] = 3,
+    recipe: RecipeOption = "light",
+    examples: Annotated[
+        list[Path] | None,
+        typer.Option(exists=True, help="With --folds: a folder of label files, as for train."),
+    ] = None,
     twin: Annotated[
         bool, typer.Option("--twin", help="Score the twin itself, against tool labels and --masks.")
     ] = False,
@@ -124,6 +146,10 @@ def evaluate(
         corruptions=corruption,
         severities=severity or (),
         first=first,
+        folds=int(folds) if folds and folds.isdecimal() else folds,
+        seeds=seeds,
+        recipe=recipe,
+        examples=examples or (),
         twin=twin,
         masks=masks or (),
         map=class_names(mapping),

@@ -110,6 +110,7 @@ def make_study(root: Path, operations: Mapping[str, Operation]) -> None:
 
     # The settings come last: they mark the study as complete.
     settings = settings_template().replace(DepthSettings().model, depth_model)
+    settings = settings.replace('"twin-tcn-offline"', json.dumps(_MODEL))
     settings = settings.replace("train = []", f"train = {json.dumps(trained_on)}")
     settings = settings.replace("test = []", f"test = {json.dumps([unseen])}")
     replace_file(root / SETTINGS_FILE, settings.encode())

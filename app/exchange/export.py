@@ -3,37 +3,49 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from surgtwin.exchange.export_files import export_masks, export_phases
+from surgtwin.exchange.clips import Excerpt, export_clips
+from surgtwin.exchange.export_files import Exported, export_masks, export_phases, export_tables
 from surgtwin.exchange.overlay_video import export_overlay_videos
 from surgtwin.flows.launch import keeping_workers
 from surgtwin.flows.progress import console
-from surgtwin.flows.results import ResultSet
-from surgtwin.inputs import InputError
+from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.outputs.pseudonyms import say_where_the_key_is
 
-FORMATS = {"phases": "phases", "coco": "masks", "mp4": "overlay videos"}
+FORMATS = {"phases": "phases", "tables": "tables", "coco": "masks", "mp4": "overlay videos", "clips": "clips"}
 """What each format holds."""
 
 
+@keeping_workers()
 def export(
-    study: StudyFolder, form: str, model: str | None, videos: Sequence[str], folder: Path | None
-) -> tuple[Path, ResultSet]:
-    """Write the videos' results in one of `FORMATS`. Return the folder, and the results that went into it."""
+    study: StudyFolder,
+    form: str,
+    model: str | None,
+    videos: Sequence[str],
+    folder: Path | None,
+    excerpt: Excerpt,
+) -> tuple[Path, Exported]:
+    """Write the videos' results in one of `FORMATS`. Return the folder, and what went into it."""
+    if excerpt != Excerpt() and form != "clips":
+        raise SettingsError("--phase, --time and --margin go with --format clips.")
     chosen = model or study.settings.phase.model
+    if_any = chosen if model or study.model_folder(chosen).exists() else None
     folder = folder or study.root / "export" / (chosen if form == "phases" else form)
-    if form == "phases":
-        results = export_phases(study, chosen, videos, folder)
-    elif form == "coco":
-        results = export_masks(study, videos, folder)
-    else:
-        explains = model or study.model_folder(chosen).exists()
-        with keeping_workers():
-            results = export_overlay_videos(study, chosen if explains else None, videos, folder)
-    for reason in results.reasons:
+    match form:
+        case "phases":
+            done = export_phases(study, chosen, videos, folder)
+        case "tables":
+            done = export_tables(study, if_any, videos, folder)
+        case "coco":
+            done = export_masks(study, videos, folder)
+        case "mp4":
+            done = export_overlay_videos(study, if_any, videos, folder)
+        case _:
+            done = export_clips(study, if_any, videos, folder, excerpt)
+    for reason in done.reasons:
         console.print(reason)
-    if not results.addresses:
+    if not done.videos:
         raise InputError(f"There are no {FORMATS[form]} to export. `surgtwin status` says what they lack.")
-    if form == "mp4":
+    if form in ("mp4", "clips"):
         say_where_the_key_is(study)
-    return folder, results
+    return folder, done

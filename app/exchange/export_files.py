@@ -1,9 +1,9 @@
-"""Exports predictions in Cholec80's format with the phases' durations, or masks as COCO."""
+"""Exports predictions in Cholec80's format, the tables of the operations, or masks as COCO."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,29 @@ from surgtwin.exchange.coco import as_coco
 from surgtwin.flows.results import ResultSet
 from surgtwin.inputs.cards import PhaseCard, trained_models
 from surgtwin.inputs.study import Experiment, StudyFolder
-from surgtwin.inputs.tables.writer import as_text, to_csv
-from surgtwin.inputs.video.source import GAP
-from surgtwin.methods.coordinates import Inputs, step_of
+from surgtwin.inputs.tables.writer import as_text, to_csv, to_xlsx
+from surgtwin.methods.phases.course import PredictedCourse
+from surgtwin.methods.phases.segments import Segments
 from surgtwin.outputs.folder import OutputFolder
 from surgtwin.stages.base.context import Context
 from surgtwin.storage_schema.outputs import DURATIONS, RECORD, SIGNATURE
+from surgtwin.tables.listing import Listing
+from surgtwin.tables.operations import MEANINGS, Operations
 from surgtwin.training.leaks import part_of_training
+
+
+class Exported(NamedTuple):
+    """Says which videos an export holds, and why it lacks others."""
+
+    videos: Collection[str]
+    reasons: Sequence[str]
+    stand_in: str | None
+    failed: bool
+
+    @classmethod
+    def of(cls, results: ResultSet) -> Self:
+        """Return the record of an export that holds every video of `results`."""
+        return cls(list(results.addresses), results.reasons, results.stand_in, results.failed)
 
 
 class Export(OutputFolder):
@@ -40,28 +56,62 @@ class Export(OutputFolder):
             self.write(RECORD, json.dumps(record, indent=1).encode())
 
 
-def export_phases(study: StudyFolder, model: str, videos: Sequence[str], folder: Path) -> ResultSet:
+def export_phases(study: StudyFolder, model: str, videos: Sequence[str], folder: Path) -> Exported:
     """Write a model's predictions. The record and the durations say which videos it has learnt from."""
-    trained_models(study, [model])
     export = Export(folder, study, "phases", "-phase.txt")
-    results = ResultSet.compute(study.with_experiment(Experiment.of(model)), ["phase"], videos)
+    results = phases_of(study, model, videos)
     card, context = PhaseCard.read(study.model_folder(model)), Context(study)
     stand_in, sources = results.stand_in or card.stand_in, results.paths("phase")
     learnt = {video: part for video in sources if (part := part_of_training(context, card, video))}
-    export.begin(sources, [DURATIONS], stand_in=stand_in, model=model, learnt_from=learnt)
+    export.begin(sources, [DURATIONS], stand_in=stand_in, model=model, mode=card.mode, learnt_from=learnt)
     durations = {}
     for video in sources:
-        frames = _frames(results.open(video))
-        table = as_text(frames[["Frame", "Phase"]]).to_csv(sep="\t", index=False)
-        export.write(f"{video}-phase.txt", table.encode(), results.content(video))
+        course = PredictedCourse.stored(result := results.open(video)["phase"])
+        frames = pd.DataFrame(
+            {"Frame": result["source_frame"].to_numpy(), "Phase": np.take(card.phases, course.predicted)}
+        )
+        export.write(
+            f"{video}-phase.txt",
+            as_text(frames).to_csv(sep="\t", index=False).encode(),
+            results.content(video),
+        )
         split = learnt.get(video, "test" if video in study.settings.split.test else "")
-        durations[video] = _durations(frames).assign(stand_in=bool(stand_in), split=split)
+        durations[video] = _durations(course.segments, card.phases).assign(
+            stand_in=bool(stand_in), split=split, mode=card.mode
+        )
     if durations:
         export.write(DURATIONS, to_csv(pd.concat(durations, names=["video", "phase"]).reset_index()))
-    return results
+    return Exported.of(results)
 
 
-def export_masks(study: StudyFolder, videos: Sequence[str], folder: Path) -> ResultSet:
+def export_tables(study: StudyFolder, model: str | None, videos: Sequence[str], folder: Path) -> Exported:
+    """Write `segments` and `cases` as CSV, and together as a workbook.
+
+    Without a model, labels alone give phases.
+    """
+    output = OutputFolder(folder, "tables export", study.store, is_handed_on=True)
+    results = phases_of(study, model, videos)
+    operations = Operations(Listing(study.root, model if results.addresses else None, videos))
+    tables = {"cases": operations.cases(), "segments": operations.segments()}
+    tables["columns"] = pd.DataFrame(MEANINGS.items(), columns=["column", "meaning"])
+    if exported := tables["cases"]["video"].tolist():
+        output.replace(
+            {f"{name}.csv": to_csv(table) for name, table in tables.items()}
+            | {"tables.xlsx": to_xlsx(tables)}
+        )
+    return Exported.of(results)._replace(videos=exported)
+
+
+def phases_of(study: StudyFolder, model: str | None, videos: Sequence[str]) -> ResultSet:
+    """Compute what segments need: a model's predictions, or for labels the times of the frames."""
+    if not model:
+        return ResultSet.compute(study, ["frames"], videos)
+    return ResultSet.compute(
+        study.with_experiment(Experiment.of(*trained_models(study, [model]))), ["phase"], videos
+    )
+
+
+def export_masks(study: StudyFolder, videos: Sequence[str], folder: Path) -> Exported:
     """Write each video's masks as COCO."""
     export = Export(folder, study, "coco", ".coco.json")
     results = ResultSet.compute(study, ["prompts", "masks"], videos)
@@ -69,30 +119,13 @@ def export_masks(study: StudyFolder, videos: Sequence[str], folder: Path) -> Res
     for video in results.addresses:
         coco = as_coco(video, study.recording(video), results.open(video))
         export.write(f"{video}.coco.json", coco, results.content(video))
-    return results
+    return Exported.of(results)
 
 
-def _frames(inputs: Inputs) -> pd.DataFrame:
-    """Return a row for each frame, with its predicted phase and how long it lasts.
-
-    A frame lasts until the next. The last one, and one before a gap, lasts one usual step.
-    """
-    result, time_s = inputs["phase"], inputs["phase"]["time_s"].to_numpy()
-    step_s, until_next = step_of(result) or 1.0, np.diff(time_s, append=np.inf)
-    predicted = result["predicted"].to_numpy()
-    return pd.DataFrame(
-        {
-            "Frame": result["source_frame"].to_numpy(),
-            "Phase": pd.Categorical.from_codes(predicted, pd.Index(result["phase"].to_numpy().tolist())),
-            "time_s": time_s,
-            "lasts_s": np.where(until_next < GAP * step_s, until_next, step_s),
-            "begins": np.diff(predicted, prepend=-1) != 0,
-        }
-    )
-
-
-def _durations(frames: pd.DataFrame) -> pd.DataFrame:
-    by_phase = frames.groupby("Phase", observed=False)
-    return by_phase.agg(
-        duration_s=("lasts_s", "sum"), first_s=("time_s", "min"), segments=("begins", "sum")
-    ).round(3)
+def _durations(found: Segments, phases: Sequence[str]) -> pd.DataFrame:
+    columns = {
+        "duration_s": found.totals_s(len(phases)),
+        "first_s": found.at_first(found.start_s, len(phases)),
+        "segments": np.bincount(found.phase, minlength=len(phases)),
+    }
+    return pd.DataFrame(columns, list(phases)).round(3)

@@ -7,13 +7,14 @@ from pathlib import Path
 import av
 from PIL import Image, ImageDraw, ImageFont
 
-from surgtwin.drawing import clock, colours
+from surgtwin.drawing import colours
 from surgtwin.evaluation.explanations.explained_model import ExplainedModel
 from surgtwin.evaluation.explanations.sentences import FrameSentences, NeuronSentences
-from surgtwin.exchange.export_files import Export
+from surgtwin.exchange.export_files import Export, Exported
 from surgtwin.flows.results import ResultSet
 from surgtwin.inputs.cards import trained_models
 from surgtwin.inputs.study import StudyFolder
+from surgtwin.methods.time_series import clock
 from surgtwin.outputs.images import RedactedVideo, ScreenedVideos
 from surgtwin.outputs.pseudonyms import Pseudonyms
 
@@ -27,8 +28,8 @@ _LINE = 21
 
 def export_overlay_videos(
     study: StudyFolder, model: str | None, videos: Sequence[str], folder: Path
-) -> ResultSet:
-    """Write each video as an MP4 with its masks and explanations, and return the results behind them.
+) -> Exported:
+    """Write each video as an MP4 with its masks and explanations.
 
     Without a model, they show the masks alone.
     """
@@ -38,7 +39,7 @@ def export_overlay_videos(
         explained = ExplainedModel.compute(study, trained_models(study, [model])[0], videos)
     results = explained.results if model else ResultSet.compute(study, ["masks"], videos)
     if not results.addresses:
-        return results
+        return Exported.of(results)
     screened = ScreenedVideos.screen(study, list(results.addresses))
     screened.screened.require_complete("The videos could not be screened for frames shot outside the body.")
     neurons = NeuronSentences(explained) if model else None
@@ -51,7 +52,7 @@ def export_overlay_videos(
         sentences = FrameSentences(neurons, explained.open(video)) if neurons else None
         with export.writing(f"{names.stem(video)}.mp4", results.content(video)) as file:
             _write(file, screened.images(video), sentences, results.stand_in)
-    return results
+    return Exported.of(results)
 
 
 def _write(file: Path, images: RedactedVideo, sentences: FrameSentences | None, stand_in: str | None) -> None:

@@ -1,6 +1,7 @@
 """The only way that a video's pictures leave the store. What could identify a patient comes out blank."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,9 @@ from surgtwin.drawing import heat, overlaid
 from surgtwin.flows.plan import Plan, State, make_plan
 from surgtwin.flows.results import ResultSet
 from surgtwin.inputs.study import StudyFolder
+from surgtwin.inputs.video.source import Size, Source
 from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.imaging.outside import is_outside, redness
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import StepId
 from surgtwin.stages.outside import Outside, blanked
@@ -46,6 +49,29 @@ class RedactedVideo:
         A face or a name can be recognised by its depth too.
         """
         return self._shown(heat(self.inputs["depth"]["disparity"][row].to_numpy()), row, width)
+
+    def footage(self, source: Source, positions: Sequence[int]) -> Iterator[np.ndarray]:
+        """Yield the recording's own pictures at rising `positions`, redacted and of the frames' size.
+
+        The screens have seen only the frames. A picture between two of them shows what both may show, and
+        is blank if its own colours speak of the world outside.
+        """
+        sizes = self.inputs["frames"].sizes
+        size, times_s = Size(sizes["x"], sizes["y"]), source.timeline.time_s[positions]
+        before, after = (
+            np.searchsorted(self.time_s, times_s, "right") - 1,
+            np.searchsorted(self.time_s, times_s),
+        )
+        blank = np.asarray(self._blank(size.width).resize(size))
+
+        @lru_cache(maxsize=1)
+        def visible(*rows: int) -> np.ndarray:
+            return np.logical_and.reduce(list(map(self._visible, rows)))[..., None].repeat(3, 2)
+
+        neighbours = np.c_[before, after].clip(0, len(self.time_s) - 1).tolist()
+        for picture, rows in zip(source.pictures(positions, size), neighbours, strict=True):
+            looks_outside = Outside.name in self.inputs and is_outside(0, redness(picture))
+            yield blank if looks_outside or self.blank[rows].any() else picture * visible(*rows)
 
     def size(self, width: int) -> tuple[int, int]:
         """Return an image's (width, height) at this width. The height is even, as video encoders need."""

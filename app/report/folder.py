@@ -8,8 +8,8 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from surgtwin.drawing import clock
 from surgtwin.inputs.video.file_names import visible
+from surgtwin.methods.time_series import clock
 from surgtwin.outputs.folder import OutputFolder
 from surgtwin.storage_schema.store import Store
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from surgtwin.drawing import clock, colours, phase_colours
+from surgtwin.drawing import colours, phase_colours
 from surgtwin.evaluation.explanations.sentences import FrameSentences
-from surgtwin.methods.time_series import runs
+from surgtwin.methods.time_series import clock, runs
 from surgtwin.outputs.images import RedactedVideo
 from surgtwin.report.folder import ReportFolder
 
@@ -50,7 +50,10 @@ class VideoPage:
             tones=tones,
             truth=None if self.truth is None else ribbon(self.truth, self.phases),
             models={
-                model: {"ribbon": ribbon(each.predicted, each.phases), "confidence": _curve(each.confidence)}
+                model: {
+                    "ribbon": ribbon(each.predicted, each.phases),
+                    "confidence": "" if np.isnan(each.confidence).any() else _curve(each.confidence),
+                }
                 for model, each in self.sentences.items()
             },
             lanes=[(name, colour, _path(flags)) for name, colour, flags in lanes],

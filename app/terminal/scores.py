@@ -7,8 +7,10 @@ from rich.text import Text
 from surgtwin.evaluate import Evaluation
 from surgtwin.evaluation.explanations.audit import DIGITS, ExplanationAudit
 from surgtwin.evaluation.explanations.audit import TITLES as AUDIT_TITLES
+from surgtwin.evaluation.folds.tables import FoldTables
 from surgtwin.evaluation.robustness.tables import RobustnessTables
-from surgtwin.evaluation.scoring.tables import TITLES, ScoreTables, cells
+from surgtwin.evaluation.scoring.scores import FEWEST_VIDEOS
+from surgtwin.evaluation.scoring.tables import TIMING_TITLES, TITLES, ScoreTables, cells
 from surgtwin.evaluation.twin.tables import TwinTables
 from surgtwin.terminal import console
 
@@ -19,7 +21,7 @@ def print_evaluation(tables: Evaluation) -> None:
         print_scores(tables)
     elif isinstance(tables, RobustnessTables):
         _print_titled(tables, digits=2)
-    elif isinstance(tables, TwinTables):
+    elif isinstance(tables, TwinTables | FoldTables):
         _print_titled(tables, digits=3)
     else:
         for audit in tables.audits:
@@ -31,17 +33,19 @@ def print_scores(score_tables: ScoreTables) -> None:
     console.print(score_tables.caption)
     scores, *others = score_tables.models.values()
     if others:
-        intervals = ", with 95% intervals from resampling the videos" * (len(scores.videos) > 1)
+        intervals = ", with 95% intervals from resampling the videos" * (len(scores.videos) >= FEWEST_VIDEOS)
         _print(f"Models{intervals}", score_tables.comparison)
     else:
-        for name, title in TITLES.items():
-            table = getattr(scores, name)
-            _print(title, _numbered(table) if name == "confusion" else table)
+        for name, table in score_tables.tables_of(*score_tables.models).items():
+            if len(table):
+                _print((TITLES | TIMING_TITLES)[name], _numbered(table) if name == "confusion" else table)
+    if score_tables.timing:
+        _print("Timing and calibration", score_tables.timing_comparison, 3)
     for note in score_tables.notes:
         console.print(f"\n{note}")
 
 
-def _print_titled(tables: RobustnessTables | TwinTables, digits: int) -> None:
+def _print_titled(tables: RobustnessTables | TwinTables | FoldTables, digits: int) -> None:
     console.print(tables.caption)
     for title, table in tables.printed().items():
         _print(title, table, digits)

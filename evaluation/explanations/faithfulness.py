@@ -21,14 +21,17 @@ def faithfulness(phases: Iterable[xr.Dataset]) -> pd.DataFrame:
         logit, activation, contribution, weight = (
             phase[name].to_numpy() for name in ("logit", "activation", "contribution", "weight")
         )
-        frame, predicted = np.arange(len(logit)), logit.argmax(1)
+        frame, predicted = np.arange(len(logit)), phase["predicted"].to_numpy()
+        logit, weight = (each / float(phase.attrs.get("temperature", 1)) for each in (logit, weight))
         for which, priority in (("top", contribution), ("random", random.random(activation.shape))):
             order = np.argsort(np.where(activation > 0, -priority, np.inf), axis=1)
             for count in _REMOVED:
                 gone = order[:, :count]
                 after = logit - np.einsum("fn,fnp->fp", activation[frame[:, None], gone], weight.T[gone])
                 fall = (probabilities(logit) - probabilities(after))[frame, predicted]
-                rows.append((count, which, len(frame), fall.sum(), (after.argmax(1) != predicted).sum()))
+                rows.append(
+                    (count, which, len(frame), fall.sum(), (after.argmax(1) != logit.argmax(1)).sum())
+                )
     names = ["neurons removed", "which", "frames", "fall in probability", "predictions changed"]
     sums = pd.DataFrame(rows, columns=names).groupby(names[:2], sort=False).sum()
     means = sums[names[3:]].div(sums["frames"], axis=0)

@@ -5,6 +5,7 @@ import numpy as np
 from surgtwin.evaluation.explanations.explained_model import ExplainedModel
 from surgtwin.inputs.concepts.phase_texts import spoken
 from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.phases.course import PredictedCourse
 from surgtwin.methods.surgx.cues import CUES, FOLLOWS
 from surgtwin.methods.surgx.equations import probabilities
 from surgtwin.stages.explanation import citable_concepts, citable_cues, trusted_concepts
@@ -58,11 +59,9 @@ class FrameSentences:
     def __init__(self, neurons: NeuronSentences, inputs: Inputs) -> None:
         self._neurons, phase = neurons, inputs["phase"]
         self.phases: list[str] = phase["phase"].to_numpy().tolist()
-        self.predicted, self._probability = (
-            phase["predicted"].to_numpy(),
-            probabilities(phase["logit"].to_numpy()),
-        )
-        self.confidence = self._probability.max(1)
+        self.course = PredictedCourse.stored(phase)
+        self.predicted, self.confidence = self.course.predicted, self.course.confidence
+        self._temperature = float(phase.attrs.get("temperature", 1))
         contribution = phase["contribution"].to_numpy() * inputs["explanation"]["important"].to_numpy()
         self.top_neuron = np.where(contribution.max(1) > 0, contribution.argmax(1), -1)
         """Of those that speak for the phase; −1 if all the important ones speak against it."""
@@ -70,12 +69,15 @@ class FrameSentences:
         self._cues, self._citable = citable_cues(inputs), citable_concepts(inputs)
         counterfactual = inputs.get("counterfactual")
         self._without = (
-            None if counterfactual is None else probabilities(counterfactual["logit_without"].to_numpy())
+            None
+            if counterfactual is None
+            else probabilities(counterfactual["logit_without"].to_numpy() / self._temperature)
         )
 
     def prediction(self, row: int) -> str:
-        """Return a sentence with a frame's predicted phase and the model's confidence."""
-        return f"{spoken(self.phases[self.predicted[row]]).capitalize()}, {self.confidence[row]:.0%} sure."
+        """Return a sentence with a frame's predicted phase, and any calibrated confidence."""
+        sure = "" if np.isnan(self.confidence[row]) else f", {min(self.confidence[row], 0.99):.0%} sure"
+        return f"{spoken(self.phases[self.predicted[row]]).capitalize()}{sure}."
 
     def reasons(self, row: int) -> list[str]:
         """Return the sentences that explain a frame: its top neuron, and the effect of removing a mask."""
@@ -92,7 +94,7 @@ class FrameSentences:
         )
 
     def _counterfactual(self, row: int) -> str:
-        if self._without is None:
+        if self._without is None or self.course.probability[row].argmax() != self.predicted[row]:
             return ""
         predicted = self.predicted[row]
         without = np.where(self._cues[row].any(1, keepdims=True), self._without[row], np.nan)
@@ -103,6 +105,6 @@ class FrameSentences:
         lead, left = f"Without the {self._instances[instance]}", without[instance, predicted]
         if (other := without[instance].argmax()) != predicted:
             return f"{lead} this would be {spoken(self.phases[other])}."
-        if self.confidence[row] - left >= _NOTABLE_FALL:
-            return f"{lead} it would be only {left:.0%} sure."
+        if self.course.probability[row, predicted] - left >= _NOTABLE_FALL:
+            return f"{lead} it would be less sure."
         return "Taking away any one mask that is in view changes little."

@@ -47,7 +47,7 @@ class RobustnessTables:
         )
         return (
             f"In percent, on {count} video{'s' * (count > 1)}. Protocol: {protocol}. Accuracy is a mean over "
-            "videos. With several, brackets hold 95% intervals from resampling them. Change is that of "
+            "videos. With five or more, brackets hold 95% intervals from resampling them. Change is that of "
             f"accuracy from the clean video, in points. The {CONSTANT} is the set's commonest phase."
         )
 
@@ -123,7 +123,11 @@ class RobustnessTables:
             figures = self._figures(scores, self._clean.models.get(model) if kind else None)
             for metric in _OF_ONE_PHASE if has_one_phase else _METRICS:
                 if metric in figures:
-                    yield about | {"model": model, "metric": metric} | figures[metric]
+                    yield (
+                        about
+                        | {"model": model, "mode": self._clean.modes.get(model), "metric": metric}
+                        | figures[metric]
+                    )
 
     @staticmethod
     def _figures(scores: Scores, clean: Scores | None) -> dict[Any, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from surgtwin.evaluation.scoring.phase_names import HOW_TO_NAME, phases_in
 from surgtwin.evaluation.scoring.protocol import TOLERANCE_S, Protocol
 from surgtwin.evaluation.scoring.scores import PhasePair, Scores
-from surgtwin.evaluation.scoring.tables import TITLES
+from surgtwin.evaluation.scoring.tables import TIMING_TITLES, TITLES
 from surgtwin.inputs import InputError, SettingsError, collect
 from surgtwin.inputs.labels.rows import PhaseFile, PhaseLabels
 from surgtwin.inputs.text import plain, shown, unknown
@@ -22,7 +22,7 @@ from surgtwin.storage_schema.outputs import DURATIONS, RECORD
 
 _SUFFIXES = (".txt", ".csv", ".tsv")
 _ENDING = re.compile(r"([-_](phases?|pred|predicted|predictions?))+$", re.IGNORECASE)
-_OUR_TABLES = {DURATIONS, *(f"scores-{name}.csv" for name in TITLES)}
+_OUR_TABLES = {DURATIONS, *(f"scores-{name}.csv" for name in TITLES | TIMING_TITLES)}
 _LONGEST_USUAL_PHASE_S = 1800
 
 

@@ -15,6 +15,9 @@ from surgtwin.evaluation.scoring.segment_metrics import edit_score, segmental_f1
 from surgtwin.inputs import SettingsError
 
 RATES = ("precision", "recall", "jaccard", "f1")
+FEWEST_VIDEOS = 5
+"""For an interval. One from fewer would look surer than it is."""
+TOO_FEW = f"Fewer than {FEWEST_VIDEOS} videos give no intervals."
 _RESAMPLES = 2000
 _SPREAD_OVER = {"video": "videos", "phase": "phases", "cells": "cells", "pooled": "phases"}
 
@@ -104,7 +107,7 @@ class Scores:
         return np.random.default_rng(0).multinomial(len(self._once), self._once / len(self._once), _RESAMPLES)
 
     def _interval(self, draws: np.ndarray) -> dict[str, float]:
-        low, high = pd.Series(draws).quantile([0.025, 0.975]) if len(self._once) > 1 else (np.nan, np.nan)
+        low, high = pd.Series(draws if len(self._once) >= FEWEST_VIDEOS else np.nan).quantile([0.025, 0.975])
         return {"low": low, "high": high}
 
     @property

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import pandas as pd
 
 from surgtwin.evaluation.scoring.protocol import ABSENT, Protocol
-from surgtwin.evaluation.scoring.scores import RATES, Scores
+from surgtwin.evaluation.scoring.scores import FEWEST_VIDEOS, RATES, TOO_FEW, Scores
+from surgtwin.evaluation.scoring.timing import CAPTION, TimingScores
 from surgtwin.inputs.tables.writer import to_csv
 from surgtwin.storage_schema.outputs import SIGNATURE
 
@@ -19,6 +20,10 @@ TITLES = {
     "phases": "Phases",
     "videos": "Videos",
     "confusion": "Frames by true phase (rows) and predicted phase, never relaxed",
+}
+TIMING_TITLES = {
+    "timing": "Errors in time",
+    "reliability": "How often the frames of each level of confidence are right",
 }
 _HEADLINE = ("accuracy", *RATES, "edit", "f1@50")
 
@@ -32,6 +37,12 @@ class ScoreTables:
     notes: Sequence[str] = ()
     problems: Sequence[str] = ()
     """Why other models could not be scored."""
+    timing: Mapping[str, TimingScores] = field(default_factory=dict)
+    modes: Mapping[str, str] = field(default_factory=dict)
+    """Whether each model is `online` or `offline`.
+
+    Files of predictions tell neither this nor their timing.
+    """
 
     @property
     def caption(self) -> str:
@@ -39,49 +50,68 @@ class ScoreTables:
         scores = next(iter(self.models.values()))
         count = len(scores.videos)
         return (
-            f"In percent, on {count} video{'s' * (count > 1)}. Protocol: {scores.protocol}. "
-            "Accuracy is a mean over videos. So are the edit score and segmental F1 (f1@overlap), "
-            "which are never relaxed."
+            (
+                f"In percent, on {count} video{'s' * (count > 1)}. Protocol: {scores.protocol}. "
+                "Accuracy is a mean over videos. So are the edit score and segmental F1 (f1@overlap), "
+                "which are never relaxed."
+            )
+            + f" {TOO_FEW}" * (count < FEWEST_VIDEOS)
+            + f" {CAPTION}" * bool(self.timing)
         )
 
     @property
     def comparison(self) -> pd.DataFrame:
         """Return a row of headline figures for each model, as a paper would print it."""
         rows = {
-            model: {name: with_interval(scores.summary.T[name]) for name in _HEADLINE}
+            model: self._mode(model)
+            | {name: with_interval(scores.summary.T[name]) for name in _HEADLINE}
             | {"pooled jaccard": f"{scores.averages['jaccard']['pooled']:.1f}"}
             for model, scores in self.models.items()
         }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
 
     @property
+    def timing_comparison(self) -> pd.DataFrame:
+        """Return a row for each model, with its errors in time and its calibration."""
+        rows = {model: self._mode(model) | each.headline for model, each in self.timing.items()}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+
+    def tables_of(self, model: str) -> dict[str, pd.DataFrame]:
+        """Return one model's tables, by their names in `TITLES` and `TIMING_TITLES`."""
+        timed = {name: getattr(self.timing[model], name) for name in TIMING_TITLES if self.timing}
+        return {name: getattr(self.models[model], name) for name in TITLES} | timed
+
+    @property
     def figures(self) -> pd.DataFrame:
         """Return a row for each model. Each metric's 95% interval is in `METRIC_low` and `METRIC_high`."""
         rows = [
             {"model": model}
+            | self._mode(model)
             | {metric: row["value"] for metric, row in scores.summary.iterrows()}
             | {
                 f"{metric}_{end}": row[end]
                 for metric, row in scores.summary.iterrows()
                 for end in ("low", "high")
             }
+            | self._timed(model)
             for model, scores in self.models.items()
         ]
         return pd.DataFrame(rows)
 
     def as_json(self, *, by_model: bool = True) -> str:
         """Return every table as JSON. With `by_model=False`, the first model's tables are the top level."""
-        models = {model: _plain_values(scores) for model, scores in self.models.items()}
+        models = {model: self._plain_values(model) for model in self.models}
         body = {"models": models} if by_model else next(iter(models.values()))
         return json.dumps(body | {"notes": list(self.notes)} | SIGNATURE, indent=1, allow_nan=False)
 
     def as_markdown(self) -> str:
         """Return the comparison and every model's tables as one Markdown document."""
         parts = ["# Scores", self.caption, *map(escaped, self.notes), markdown(self.comparison)]
-        for model, scores in self.models.items():
+        parts += [markdown(self.timing_comparison, 3)] if self.timing else []
+        for model in self.models:
             parts.append(f"## {escaped(model)}")
-            for name, title in TITLES.items():
-                parts += [f"### {title}", markdown(getattr(scores, name))]
+            for name, table in self.tables_of(model).items():
+                parts += [f"### {(TITLES | TIMING_TITLES)[name]}", markdown(table)]
         return "\n\n".join(parts) + "\n"
 
     def files(self, *, by_model: bool) -> dict[str, bytes]:
@@ -91,13 +121,30 @@ class ScoreTables:
             "scores.md": self.as_markdown().encode(),
         }
         protocol = next(iter(self.models.values())).protocol
-        for name in TITLES:
+        tables = {model: self.tables_of(model) for model in self.models}
+        for name in next(iter(tables.values())):
             table = pd.concat(
-                {model: getattr(each, name) for model, each in self.models.items()}, names=["model"]
+                {model: each[name].assign(**self._mode(model)) for model, each in tables.items()},
+                names=["model"],
             )
             table = table.assign(protocol=_protocol_of(name, protocol), notes=" ".join(self.notes))
             files[f"scores-{name}.csv"] = to_csv(table.reset_index())
         return files
+
+    def _mode(self, model: str) -> dict[str, Any]:
+        return {"mode": self.modes[model]} if self.modes else {}
+
+    def _timed(self, model: str) -> dict[str, float]:
+        return self.timing[model].headline if self.timing else {}
+
+    def _plain_values(self, model: str) -> dict[str, Any]:
+        tables = {
+            name: json.loads(each.to_json(orient="index")) for name, each in self.tables_of(model).items()
+        }
+        protocol = asdict(self.models[model].protocol) | {"description": str(self.models[model].protocol)}
+        figures = {name: row["value"] for name, row in tables["summary"].items()}
+        figures |= json.loads(pd.Series(self._timed(model), dtype=float).to_json())
+        return figures | self._mode(model) | {"protocol": protocol} | tables
 
 
 def with_interval(figure: pd.Series) -> str:
@@ -110,6 +157,8 @@ def _protocol_of(table: str, protocol: Protocol) -> str:
     match table:
         case "confusion":
             return "strict; counts of frames"
+        case "timing" | "reliability":
+            return f"strict. {CAPTION}"
         case "averages":
             return f"{protocol.boundaries}; {ABSENT[protocol.absent]}"
         case "videos":
@@ -126,15 +175,6 @@ def cells(table: pd.DataFrame, digits: int = 2) -> list[list[str]]:
         return "" if pd.isna(value) else f"{value:.{digits}f}" if isinstance(value, float) else str(value)
 
     return [[str(table.index.name), *table.columns], *([text(v) for v in row] for row in table.itertuples())]
-
-
-def _plain_values(scores: Scores) -> dict[str, Any]:
-    def plain(table: pd.DataFrame) -> Any:
-        return json.loads(table.to_json(orient="index"))
-
-    tables = {name: plain(getattr(scores, name)) for name in TITLES}
-    protocol = asdict(scores.protocol) | {"description": str(scores.protocol)}
-    return {name: row["value"] for name, row in tables["summary"].items()} | {"protocol": protocol} | tables
 
 
 def markdown(table: pd.DataFrame, digits: int = 2) -> str:

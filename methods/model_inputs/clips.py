@@ -10,6 +10,7 @@ from PIL import Image
 
 from surgtwin.inputs.card_fields import InputShape
 from surgtwin.methods.coordinates import Inputs, content_fractions
+from surgtwin.methods.imaging.colours import restored
 from surgtwin.methods.imaging.content_box import square, window
 from surgtwin.methods.model_inputs.base import Fields, ModelInput, Prediction, Predictor
 from surgtwin.methods.time_series import look_back, spans, stack
@@ -40,6 +41,7 @@ class ClipFormat:
     frames: int
     step_s: float
     side: int
+    restores_colours: bool = False
 
     def clip(self, frame: Callable[[int], Fields], time_s: np.ndarray, target: int) -> Fields:
         """Return the images of the clip that ends at row `target`, and that frame's tokens."""
@@ -68,7 +70,8 @@ class ClipInput(ModelInput):
         frame = {name: values[row % _TOKEN_ROWS] for name, values in self._tokens(row // _TOKEN_ROWS).items()}
         reads, side, box = self._form.reads, self._form.side, self._boxes[row]
         if "frames" in reads:
-            frame["rgb"] = square(self.inputs["frames"]["rgb"][row].to_numpy(), box, side)
+            rgb = self.inputs["frames"]["rgb"][row].to_numpy()
+            frame["rgb"] = square(restored(rgb) if self._form.restores_colours else rgb, box, side)
         if "masks" in reads:
             mask = self.inputs["masks"]["mask"][row].to_numpy()
             rows, columns = (

@@ -18,8 +18,12 @@ from surgtwin.methods.coordinates import Inputs, content_fractions
 from surgtwin.methods.model_inputs import twin
 from surgtwin.methods.model_inputs.base import Fields, ModelInput, Prediction, Predictor
 
-_TWIN_PARTS = ("twin", "twin-tokens")
+PRESENCE = "twin-presence"
+"""Laid out as `twin`, with all measures but the first at 0. It needs no depth."""
+
+_TWIN_PARTS = ("twin", "twin-tokens", PRESENCE)
 _TWIN_STAGES = ("masks", "depth", "scene", "relief")
+_PRESENCE_STAGES = ("masks", "scene")
 _PERIOD_S = 30
 
 
@@ -28,14 +32,16 @@ def stages_of(parts: Sequence[str]) -> tuple[str, ...]:
     if images := [part for part in parts if part in ("frames", "prompts", *_TWIN_STAGES)]:
         raise InputError(f'A sequence cannot hold {images[0]} as it is. Read "twin" or "features".')
     others = [part for part in parts if part not in _TWIN_PARTS]
-    return tuple(dict.fromkeys([*_TWIN_STAGES * (len(others) < len(parts)), *others]))
+    of_twin = _PRESENCE_STAGES if PRESENCE in parts else _TWIN_STAGES * (len(others) < len(parts))
+    return tuple(dict.fromkeys([*of_twin, *others]))
 
 
 class SequenceInput(ModelInput):
     """Gives a model a whole video at once."""
 
-    def __init__(self, inputs: Inputs, parts: Sequence[str]) -> None:
+    def __init__(self, inputs: Inputs, parts: Sequence[str], *, offline: bool = False) -> None:
         super().__init__(inputs)
+        self._parts, self._offline = parts, offline
         self._has_twin, self._has_tokens = not set(parts).isdisjoint(_TWIN_PARTS), "twin-tokens" in parts
         self._arrays = [
             array.transpose("frame", ...)
@@ -74,8 +80,17 @@ class SequenceInput(ModelInput):
         """Yield the logits with each instance taken out, for half a minute of frames at a time.
 
         One pass answers for them all: the instance is taken out of that half minute, and of the one before.
+        An offline model would see around such a hole, so for it the instance goes from the whole operation.
         """
         period, present = self.time_s // _PERIOD_S, twin.instances_of(self.vectors, shape)[..., 0] > 0
+        if self._offline:
+            logits = np.full((*present.shape, shape.phases), np.nan, np.float32)
+            for instance in np.flatnonzero(present.any(0)).tolist():
+                logits[:, instance] = network.predict(
+                    {"feature": twin.without(self.vectors, shape, instance)}
+                ).logit
+            yield logits[start:]
+            return
         continuation = network.continuation(self.vectors)
         for number in np.unique(period[start:]):
             gone, first, stop = np.searchsorted(period, number + np.array([-1, 0, 1])).tolist()
@@ -87,6 +102,8 @@ class SequenceInput(ModelInput):
             yield np.where(seen[..., None], logits, np.nan)
 
     def _twin(self) -> np.ndarray:
+        if PRESENCE in self._parts:
+            return twin.of_presence(self.inputs["scene"]["area"].to_numpy() > 0)
         masks, depth, scene, relief = (self.inputs[stage] for stage in _TWIN_STAGES)
         token = masks["token"].to_numpy() if self._has_tokens else np.zeros((*scene["area"].shape, 0), "f4")
         measured = (scene["area"], scene["centre"], scene["distance"], relief["disparity"])

@@ -37,6 +37,11 @@ def describe(
     return (instances * (area > 0)[..., None]).reshape(len(time_s), -1)
 
 
+def of_presence(present: np.ndarray) -> np.ndarray:
+    """Return the (frames, width) vectors of a twin that says only which (frames, instances) are in view."""
+    return (present[..., None] * np.eye(len(MEASURES), dtype=np.float32)[0]).reshape(len(present), -1)
+
+
 def instances_of(vectors: np.ndarray, shape: InputShape) -> np.ndarray:
     """Return a (frames, instances, numbers) view of the twin at the start of (frames, width) vectors."""
     return vectors[:, : width(shape)].reshape(len(vectors), shape.instances, -1)

@@ -1,7 +1,7 @@
-"""Causal ASFormer: an encoder and decoders of dilated convolutions and windowed attention.
+"""ASFormer: an encoder and decoders of dilated convolutions and windowed attention.
 
-The released model puts its attention blocks back together in the wrong order, which lets later frames reach
-earlier ones. This one does not. Tensors are (frames, channels).
+The released causal model puts its attention blocks back together in the wrong order, which lets later frames
+reach earlier ones. This one does not, unless it is offline. Tensors are (frames, channels).
 """
 
 import math
@@ -13,11 +13,11 @@ from torch.nn import functional as F
 
 from surgtwin.inputs.card_fields import InputShape
 from surgtwin.models.phase.network import (
-    CausalConv,
     NetworkOutput,
     PhaseNetwork,
     SequenceArchitecture,
     SequenceNetwork,
+    TemporalConv,
 )
 
 
@@ -39,28 +39,29 @@ class ASFormerArchitecture(SequenceArchitecture):
         return ASFormer(self, shape)
 
 
-def attend_backwards(queries: Tensor, keys: Tensor, values: Tensor, b: int) -> Tensor:
-    """Apply causal attention in blocks of `b` frames.
+def attend_in_windows(queries: Tensor, keys: Tensor, values: Tensor, b: int, offline: bool = False) -> Tensor:
+    """Apply attention in blocks of `b` frames.
 
     Frame t sees the frames from b⌊t/b⌋ − ⌊b/2⌋ to t: its block of b so far, and half of the one before.
+    Offline, it also sees the rest of its block, and half of the next.
     """
-    frames, reach = len(queries), b // 2
+    frames, behind, ahead = len(queries), b // 2, b // 2 * offline
     b = min(b, frames)
-    fill = -frames % b
+    fill, window = -frames % b, behind + b + ahead
     blocks = F.pad(queries, (0, 0, 0, fill)).unflatten(0, (-1, b))
-    keys, values = (F.pad(x, (0, 0, reach, fill)).unfold(0, reach + b, b).mT for x in (keys, values))
-    t = torch.arange(-reach, frames + fill, device=queries.device).unfold(0, reach + b, b)
-    visible = (t[:, None] >= 0) & (t[:, None] <= t[:, reach:, None])
+    keys, values = (F.pad(x, (0, 0, behind, fill + ahead)).unfold(0, window, b).mT for x in (keys, values))
+    t = torch.arange(-behind, frames + fill + ahead, device=queries.device).unfold(0, window, b)
+    visible = (t[:, None] >= 0) & (t[:, None] <= (frames - 1 if offline else t[:, behind:, None]))
     return F.scaled_dot_product_attention(blocks, keys, values, visible).flatten(0, 1)[:frames]
 
 
 class ASFormerLayer(nn.Module):
-    """Applies a causal convolution of dilation `b`, and attention in blocks of `b` frames."""
+    """Applies a convolution of dilation `b`, and attention in blocks of `b` frames."""
 
-    def __init__(self, width: int, b: int, gamma: float) -> None:
+    def __init__(self, width: int, b: int, gamma: float, offline: bool) -> None:
         super().__init__()
-        self.b, self.gamma = b, gamma
-        self.convolution = CausalConv(width, width, 3, b)
+        self.b, self.gamma, self.offline = b, gamma, offline
+        self.convolution = TemporalConv(width, width, 3, b, centred=offline)
         self.norm = nn.LayerNorm(width)
         self.query, self.key, self.value = (nn.Linear(width, width // 2) for _ in range(3))
         self.widen = nn.Linear(width // 2, width)
@@ -75,7 +76,8 @@ class ASFormerLayer(nn.Module):
         h = F.relu(self.convolution(x))
         normed = self.norm(h)
         values = self.value(normed if earlier is None else earlier)
-        a = self.widen(F.relu(attend_backwards(self.query(normed), self.key(normed), values, self.b)))
+        attended = attend_in_windows(self.query(normed), self.key(normed), values, self.b, self.offline)
+        a = self.widen(F.relu(attended))
         return x + self.dropout(self.mix(h + self.gamma * a))
 
 
@@ -89,7 +91,7 @@ class ASFormerStage(nn.Module):
         width = architecture.width
         self.embed = nn.Linear(inputs, width)
         self.layers = nn.ModuleList(
-            ASFormerLayer(width, b, gamma) for b in shape.dilations(architecture.depth)
+            ASFormerLayer(width, b, gamma, architecture.offline) for b in shape.dilations(architecture.depth)
         )
         self.head = nn.Linear(width, shape.phases)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -73,7 +73,7 @@ class PhaseNetwork(nn.Module):
 
 
 class SequenceNetwork(PhaseNetwork):
-    """Reads a whole video's features, (frames, width), and looks only backwards."""
+    """Reads a whole video's features, (frames, width). Unless it is offline, it looks only backwards."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -133,6 +133,8 @@ class ClipArchitecture(Architecture):
     side: int = 224
     clip_frames: int = 16
     clip_step_s: float = 4.0
+    restores_colours: bool = field(default=False, kw_only=True)
+    """Whether dim or tinted frames are first made ordinary, as they are for the twin."""
 
     @property
     def input_stages(self) -> tuple[str, ...]:
@@ -141,7 +143,7 @@ class ClipArchitecture(Architecture):
     @property
     def clip_format(self) -> ClipFormat:
         """Return the form of its clips."""
-        return ClipFormat(self.reads, self.clip_frames, self.clip_step_s, self.side)
+        return ClipFormat(self.reads, self.clip_frames, self.clip_step_s, self.side, self.restores_colours)
 
     @property
     def block(self) -> int:
@@ -158,6 +160,9 @@ class SequenceArchitecture(Architecture):
 
     precision = "float64"  # So that a video's length does not touch a frame's last bits.
 
+    offline: bool = field(default=False, kw_only=True)
+    """Whether a frame's phase may depend on later frames."""
+
     @property
     def parts(self) -> tuple[str, ...]:
         """Return the parts of a frame's vector, as `SequenceInput` knows them."""
@@ -168,28 +173,32 @@ class SequenceArchitecture(Architecture):
         return stages_of(self.parts)
 
     def model_input(self, inputs: Inputs) -> SequenceInput:
-        return SequenceInput(inputs, self.parts)
+        return SequenceInput(inputs, self.parts, offline=self.offline)
 
 
-class CausalConv(nn.Conv1d):
-    """Convolves each frame with the `taps` − 1 frames before it, `dilation` frames apart.
+class TemporalConv(nn.Conv1d):
+    """Convolves `taps` frames that lie `dilation` apart. They end at each frame, or are `centred` on it.
 
     It is one matrix product, because a convolution kernel is compiled anew for each length of video.
     """
 
-    def __init__(self, inputs: int, outputs: int, taps: int = 1, dilation: int = 1) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, taps: int = 1, dilation: int = 1, *, centred: bool = False
+    ) -> None:
         super().__init__(inputs, outputs, taps, dilation=dilation)
+        self._delays = [(tap - taps // 2 * centred) * dilation for tap in reversed(range(taps))]
 
     def forward(self, x: Tensor, before: Tensor | None = None) -> Tensor:
         """Map (frames, inputs) to (frames, outputs). `before` has any earlier frames, and then come zeros."""
-        delays = [tap * self.dilation[0] for tap in reversed(range(self.kernel_size[0]))]
         delayed = torch.cat(
-            [_delayed(x, x[:0] if before is None else before, each) for each in delays], dim=1
+            [_delayed(x, x[:0] if before is None else before, each) for each in self._delays], dim=1
         )
         return F.linear(delayed, self.weight.mT.flatten(1), self.bias)
 
 
 def _delayed(x: Tensor, before: Tensor, delay: int) -> Tensor:
-    """Return the frame `delay` before each of `x`."""
+    """Return the frame `delay` before each of `x`. A negative delay gives a later frame."""
+    if delay <= 0:
+        return F.pad(x[-delay:], (0, 0, 0, min(-delay, len(x)))) if delay else x
     zeros, known = min(len(x), max(0, delay - len(before))), before[max(0, len(before) - delay) :][: len(x)]
     return torch.cat([x.new_zeros(zeros, x.shape[1]), known, x])[: len(x)]

@@ -1,4 +1,4 @@
-"""TeCNO: stages of dilated causal convolutions, each refining the one before.
+"""TeCNO: stages of dilated convolutions, each refining the one before. As published, they are causal.
 
 Parameters have the names and shapes of the authors' checkpoints. Tensors are (frames, channels).
 """
@@ -13,11 +13,11 @@ from torch.nn import functional as F
 
 from surgtwin.inputs.card_fields import InputShape
 from surgtwin.models.phase.network import (
-    CausalConv,
     NetworkOutput,
     PhaseNetwork,
     SequenceArchitecture,
     SequenceNetwork,
+    TemporalConv,
 )
 
 
@@ -40,12 +40,12 @@ class TeCNOArchitecture(SequenceArchitecture):
 
 
 class DilatedResidual(nn.Module):
-    """Adds a dilated causal convolution of its input to that input."""
+    """Adds a dilated convolution of its input to that input."""
 
-    def __init__(self, width: int, dilation: int) -> None:
+    def __init__(self, width: int, dilation: int, offline: bool) -> None:
         super().__init__()
-        self.conv_dilated = CausalConv(width, width, 3, dilation)
-        self.conv_1x1 = CausalConv(width, width)
+        self.conv_dilated = TemporalConv(width, width, 3, dilation, centred=offline)
+        self.conv_1x1 = TemporalConv(width, width)
         self.dropout = nn.Dropout(0.5)
 
     def forward(self, x: Tensor, before: Tensor | None = None) -> Tensor:
@@ -59,10 +59,13 @@ class TeCNOStage(nn.Module):
     def __init__(self, architecture: TeCNOArchitecture, shape: InputShape, inputs: int, outputs: int) -> None:
         super().__init__()
         width = architecture.width
-        self.conv_1x1 = CausalConv(inputs, width)
-        self.layers = nn.Sequential(*(DilatedResidual(width, d) for d in shape.dilations(architecture.depth)))
+        self.conv_1x1 = TemporalConv(inputs, width)
+        dilations = shape.dilations(architecture.depth)
+        self.layers = nn.Sequential(
+            *(DilatedResidual(width, each, architecture.offline) for each in dilations)
+        )
         self.activation = nn.ReLU() if architecture.relu else nn.Identity()
-        self.conv_out_classes = CausalConv(width, outputs)
+        self.conv_out_classes = TemporalConv(width, outputs)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Map (frames, inputs) to (frames, outputs) logits and the (frames, width) units behind them."""

@@ -1,10 +1,11 @@
-"""`twin-tcn`: dilated causal convolutions over the twin's description of the whole operation so far.
+"""`twin-tcn`: dilated convolutions over the twin of the operation so far, or offline of all of it.
 
 Which instruments have been used, and for how long, says most and survives a change of appearance best.
 The other numbers can tell one patient from another, so the network gets few, and training often hides them.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch.nn import functional as F
 
 from surgtwin.inputs.card_fields import InputShape
 from surgtwin.methods.model_inputs.base import Continuation
+from surgtwin.methods.model_inputs.sequences import PRESENCE
 from surgtwin.methods.model_inputs.twin import MEASURES, width
 from surgtwin.models.phase.network import (
     Batch,
@@ -23,6 +25,9 @@ from surgtwin.models.phase.network import (
 )
 from surgtwin.models.phase.tecno import TeCNOArchitecture, TeCNOStage
 from surgtwin.models.runtime.device import to_numpy
+
+Detail = Literal["shapes", "depth", "tokens"]
+DETAILS: tuple[Detail, ...] = ("shapes", "depth", "tokens")
 
 _TOKEN, _PICTURE = 2, 8
 """How many numbers are kept of a mask token, and of a picture's features."""
@@ -44,11 +49,14 @@ class TwinArchitecture(SequenceArchitecture):
     """Whether it reads the image's features too."""
     width: int = 48
     depth: int = 13
-    """With this many layers, it looks back four and a half hours."""
+    """With this many layers, it looks back four and a half hours; or offline, half as far each way."""
+    details: tuple[Detail, ...] = DETAILS
+    """What it reads of each instance, beside whether it is in view."""
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return ("twin-tokens", *["features"] * self.features)
+        twin = "twin-tokens" if "tokens" in self.details else "twin" if self.details else PRESENCE
+        return (twin, *["features"] * self.features)
 
     def build(self, shape: InputShape) -> PhaseNetwork:
         return TwinTCN(self, shape)
@@ -62,17 +70,30 @@ class TwinTCN(SequenceNetwork):
     def __init__(self, architecture: TwinArchitecture, shape: InputShape) -> None:
         self._widths = [width(shape), shape.feature]
         super().__init__(sum(self._widths))
-        self._shape = shape
-        self.token = nn.Linear(shape.mask_token, _TOKEN, bias=False)
-        self.picture = nn.Linear(shape.feature, _PICTURE) if shape.feature else None
-        inputs = shape.instances * (1 + len(MEASURES) + _TOKEN) + _PICTURE * bool(self.picture)
-        self.stage = TeCNOStage(
-            TeCNOArchitecture(architecture.width, architecture.depth), shape, inputs, shape.phases
+        self._shape, self._offline = shape, architecture.offline
+        kinds = ("depth" if name == "disparity" else "shapes" for name in MEASURES[1:])
+        self.reads_measure = nn.Buffer(
+            torch.tensor([kind in architecture.details for kind in kinds]), persistent=False
         )
+        self.token = nn.Linear(shape.mask_token, _TOKEN, bias=False) if shape.mask_token else None
+        self.picture = nn.Linear(shape.feature, _PICTURE) if shape.feature else None
+        self._details = len(MEASURES[1:]) * bool(architecture.details) + _TOKEN * bool(self.token)
+        inputs = shape.instances * (2 + self._offline + self._details) + _PICTURE * bool(self.picture)
+        sizes = TeCNOArchitecture(architecture.width, architecture.depth, offline=architecture.offline)
+        self.stage = TeCNOStage(sizes, shape, inputs, shape.phases)
 
     def forward(self, batch: Batch) -> NetworkOutput:
-        """Map (frames, width) twin vectors, with any image features after them, to logits and units."""
-        logits, units = self.stage(self._inputs(batch["feature"]))
+        """Map (frames, width) twin vectors, with any image features after them, to logits and units.
+
+        An operation that was simulated from label files has only `present`, (frames, instances).
+        """
+        if "present" in batch:
+            inputs = F.pad(self._in_view(batch["present"][..., None].float(), 0), (0, self._details)).flatten(
+                1
+            )
+        else:
+            inputs = self._inputs(batch["feature"])
+        logits, units = self.stage(inputs)
         return NetworkOutput(logits[None], units)
 
     @torch.inference_mode()
@@ -101,23 +122,35 @@ class TwinTCN(SequenceNetwork):
     def _instances(self, twin: Tensor, seen_before: Tensor | int) -> Tensor:
         """Map the (frames, instances, numbers) twin to the stage's inputs, augmented in training."""
         present, measures, token = twin.split([1, len(MEASURES) - 1, self._shape.mask_token], 2)
-        mean = self.centre[: self._widths[0]].view(twin.shape[1:])
-        token = token - mean[:, len(MEASURES) :] / mean[:, :1].clamp(min=1e-6)  # Its usual one, when present.
-        token = F.layer_norm(token, token.shape[2:])
         if self.training:
             present = present * (
                 torch.rand_like(present) > 2 * _FALSE_NEGATIVES * torch.rand_like(present[0])
             )
-            token = (token + torch.randn_like(token)) * (torch.rand_like(present[0]) > _TOKENS_HIDDEN)
             measures = F.dropout(measures + _MEASURE_NOISE / 2 * torch.randn_like(measures), _MEASURES_HIDDEN)
-        details = present * torch.cat([2 * measures, self.token(token)], 2)
+        tokens = [self._tokens(self.token, token)] if self.token else []
+        details = present * torch.cat([2 * measures * self.reads_measure, *tokens], 2)[..., : self._details]
         if self.training:
             false_positive = (
                 torch.rand_like(present) < 3 * _FALSE_POSITIVES * torch.rand_like(present[0]) ** 2
             )
             present = present.maximum(false_positive)
-        so_far = torch.log1p((seen_before + present.cumsum(0)) * self._shape.step_s / _TIME_SCALE_S)
-        return torch.cat([2 * present, so_far / 2, details], 2)
+        return torch.cat([self._in_view(present, seen_before), details], 2)
+
+    def _in_view(self, present: Tensor, seen_before: Tensor | int) -> Tensor:
+        """Return each instance's presence, its time in view so far, and offline that still to come."""
+        so_far = seen_before + present.cumsum(0)
+        frames = torch.cat([so_far, *[so_far[-1] - so_far + present] * self._offline], 2)
+        return torch.cat([2 * present, torch.log1p(frames * self._shape.step_s / _TIME_SCALE_S) / 2], 2)
+
+    def _tokens(self, project: nn.Linear, token: Tensor) -> Tensor:
+        """Return a few numbers on how each (frames, instances, 256) token departs from the usual one."""
+        mean = self.centre[: self._widths[0]].view(self._shape.instances, -1)
+        usual = mean[:, len(MEASURES) :] / mean[:, :1].clamp(min=1e-6)
+        few = project(F.layer_norm(token - usual, token.shape[2:]))
+        if not self.training:
+            return few
+        noise = torch.randn_like(few) * project.weight.norm(dim=1)  # As from noise of 1 in each of the 256.
+        return (few + noise) * (torch.rand_like(few[0, :, :1]) > _TOKENS_HIDDEN)
 
     @property
     def unit_weights(self) -> Tensor:

@@ -9,7 +9,7 @@ from surgtwin.inputs.card_fields import InputShape
 from surgtwin.methods.surgx import equations as surgx
 from surgtwin.methods.time_series import stack
 from surgtwin.models import ModelError
-from surgtwin.models.phase.asformer import ASFormerArchitecture, attend_backwards
+from surgtwin.models.phase.asformer import ASFormerArchitecture, attend_in_windows
 from surgtwin.models.phase.dt_former import DTFormerArchitecture
 from surgtwin.models.phase.tecno import TeCNOArchitecture
 from surgtwin.models.phase.twin_tcn import TwinArchitecture
@@ -146,7 +146,7 @@ def test_asformers_attention_sees_the_published_window(frames, b):
     q, k, v = torch.randn(3, frames, 4, generator=torch.Generator().manual_seed(0))
     windows = [slice(max(0, b * (t // b) - b // 2), t + 1) for t in range(frames)]
     expected = torch.stack([(k[seen] @ q[t] / 2).softmax(0) @ v[seen] for t, seen in enumerate(windows)])
-    torch.testing.assert_close(attend_backwards(q, k, v, b), expected)
+    torch.testing.assert_close(attend_in_windows(q, k, v, b), expected)
 
 
 @pytest.mark.parametrize("step_s", [0.2, 1.0])

@@ -1,7 +1,7 @@
 """What every training recipe has: an architecture, a schedule, and the task that joins them."""
 
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -35,6 +35,8 @@ class TrainingRecipe(ABC):
     architecture: Architecture
     schedule: TrainingSchedule
     fine_tuning: FineTuning | None = None
+    calibration_folds: int = field(default=3, kw_only=True)
+    """So many more models are trained to calibrate it, if there are no validation videos."""
 
     @abstractmethod
     def task(self, network: PhaseNetwork, videos: TrainingVideos) -> TrainingTask:
@@ -53,6 +55,9 @@ class TrainingRecipe(ABC):
             self,
             architecture=replace(self.architecture, **sizes),
             schedule=with_settings(self.schedule, given),
+            calibration_folds=self.calibration_folds
+            if given.calibration_folds is None
+            else given.calibration_folds,
             fine_tuning=first
             and FineTuning(
                 first.method, given.backbone or first.backbone, with_settings(first.schedule, shared_settings)
@@ -61,5 +66,6 @@ class TrainingRecipe(ABC):
 
     def record(self) -> dict[str, Any]:
         """Return what a card stores of it, beside its schedules."""
-        own = {name: value for name, value in asdict(self).items() if name not in ("schedule", "fine_tuning")}
+        apart = ("schedule", "fine_tuning", "calibration_folds")
+        own = {name: value for name, value in asdict(self).items() if name not in apart}
         return own | {"architecture": self.architecture.record()}

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.cards import PROMPTER
+from surgtwin.inputs.cards import OFFLINE, PROMPTER
 from surgtwin.inputs.settings import Settings
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import unknown
@@ -11,7 +11,7 @@ from surgtwin.models.phase.asformer import ASFormerArchitecture
 from surgtwin.models.phase.dt_former import DTFormerArchitecture
 from surgtwin.models.phase.network import SequenceArchitecture
 from surgtwin.models.phase.tecno import TeCNOArchitecture
-from surgtwin.models.phase.twin_tcn import TwinArchitecture
+from surgtwin.models.phase.twin_tcn import DETAILS, TwinArchitecture
 from surgtwin.models.phase.user_module import UserArchitecture
 from surgtwin.training.phase.clip_task import ClipRecipe
 from surgtwin.training.phase.recipe import SIZES, FineTuning, TrainingRecipe
@@ -42,7 +42,10 @@ def _light_clips(published: DTFormerArchitecture) -> ClipRecipe:
         most_gradient_norm=1.0,
         most_per_epoch=2048,
     )
-    return ClipRecipe("light", replace(published, width=64, depth=2, heads=4, side=64), schedule)
+    small = replace(
+        published, width=64, depth=2, heads=4, side=64, restores_colours="frames" in published.reads
+    )
+    return ClipRecipe("light", small, schedule)
 
 
 def _paper_clips(published: DTFormerArchitecture) -> ClipRecipe:
@@ -59,7 +62,9 @@ def _paper_clips(published: DTFormerArchitecture) -> ClipRecipe:
         layer_decay=0.75,
         mixed_precision=True,
     )
-    return ClipRecipe("paper", published, schedule, pretrained=True, augments_pixels=True)
+    return ClipRecipe(
+        "paper", published, schedule, pretrained=True, augments_pixels=True, calibration_folds=0
+    )
 
 
 def _light_sequences(architecture: SequenceArchitecture, learning_rate: float) -> SequenceRecipe:
@@ -90,6 +95,7 @@ RECIPES: dict[str, dict[str, TrainingRecipe]] = {
             TrainingSchedule("adam", 16, 7e-5, fewest_epochs=12),
             FineTuning("tecno", "timm/resnet50.a1_in1k", _RESNET),
             loss="tecno",
+            calibration_folds=0,
         ),
     },
     "asformer": {
@@ -99,10 +105,22 @@ RECIPES: dict[str, dict[str, TrainingRecipe]] = {
             ASFormerArchitecture(),
             TrainingSchedule("adam", 13, 5e-4, halves_on_plateau=True, weight_decay=1e-5, shuffled=False),
             FineTuning("lovit", "google/vit-base-patch16-224", _VIT),
+            calibration_folds=0,
         ),
     },
     "twin-tcn": {"light": _twin(TwinArchitecture())},
     "twin-tcn-features": {"light": _twin(TwinArchitecture(features=True))},
+    "twin-tcn-presence": {"light": _twin(TwinArchitecture(details=()))},
+    **{f"twin-tcn-{each}": {"light": _twin(TwinArchitecture(details=(each,)))} for each in DETAILS},
+}
+RECIPES |= {
+    model + OFFLINE: {
+        name: replace(each, architecture=replace(each.architecture, offline=True))
+        for name, each in recipes.items()
+        if isinstance(each, SequenceRecipe)
+    }
+    for model, recipes in RECIPES.items()
+    if model not in _CLIP_MODELS
 }
 
 
@@ -110,7 +128,8 @@ def recipe_for(model: str, name: str, study: StudyFolder) -> TrainingRecipe:
     """Return a model's recipe of that name, with what `[training]` and `[training.MODEL]` change of it."""
     check_tables(study)
     recipe = _as_published(model, name, study)
-    given = study.settings.training.of(model, ("epochs", "backbone", "chunk", "seed", *recipe.shared_sizes))
+    shared = ("epochs", "backbone", "chunk", "calibration_folds", "seed", *recipe.shared_sizes)
+    given = study.settings.training.of(model, shared)
     try:
         return recipe.with_settings(given)
     except ValueError as error:

@@ -10,19 +10,23 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from surgtwin.inputs.settings import ModelRecipeSettings
-from surgtwin.models.phase.network import Batch, PhaseNetwork, SequenceNetwork
+from surgtwin.models.phase.network import Batch, PhaseNetwork, SequenceArchitecture, SequenceNetwork
+from surgtwin.training.phase.label_files import LabelExample
 from surgtwin.training.phase.recipe import TrainingRecipe
 from surgtwin.training.phase.splicing import Splicer, Splicing
-from surgtwin.training.phase.videos import TrainingVideos
+from surgtwin.training.phase.videos import LabelledVideo, TrainingVideos
 from surgtwin.training.task import TrainingTask, median_frequency_weights
 
 _SPLICED_PER_EPOCH = 25
+_CROPPED = 0.1
+"""The share of operations that an offline model sees only a part of."""
 
 
 @dataclass(frozen=True)
 class SequenceRecipe(TrainingRecipe):
     """Trains a network that reads whole operations."""
 
+    architecture: SequenceArchitecture
     loss: Literal["tecno", "asformer"] = "asformer"
     splicing: Splicing | None = None
     """With this, it learns from operations spliced from the training videos, on standardised features."""
@@ -55,15 +59,17 @@ def asformer_loss(logits: Tensor, phase: Tensor) -> Tensor:
 
 
 class SequenceTask(TrainingTask):
-    """Trains a sequence model. Each example is one whole operation, real or spliced."""
+    """Trains a sequence model. Each example is one whole operation, real, spliced or simulated."""
 
     def __init__(self, network: SequenceNetwork, recipe: SequenceRecipe, videos: TrainingVideos) -> None:
         super().__init__()
         self.network, self._loss, self._videos = network, recipe.loss, videos
-        phases = [video.phase for video in videos.train]
+        self._sources: list[LabelledVideo | LabelExample] = [*videos.train, *videos.examples]
+        phases = [each.phase for each in self._sources]
         self.phase_weights = torch.nn.Buffer(median_frequency_weights(phases, len(network.unit_weights)))
-        self._splicer = recipe.splicing and Splicer(videos.train, recipe.splicing)
-        self.examples = max(len(videos.train), _SPLICED_PER_EPOCH * bool(self._splicer))
+        self._splicer = Splicer(videos.train, recipe.splicing) if recipe.splicing and videos.train else None
+        self._crops = recipe.architecture.offline and bool(recipe.splicing)
+        self.examples = max(len(phases), _SPLICED_PER_EPOCH * bool(recipe.splicing))
         self.validation_videos = len(videos.val)
         if self._splicer:
             network.centre.copy_(self._splicer.centre)
@@ -71,12 +77,22 @@ class SequenceTask(TrainingTask):
 
     def batch(self, numbers: Sequence[int]) -> Batch:
         (number,) = numbers
-        video = self._videos.train[number % len(self._videos.train)]
+        operation = self._operation(self._sources[number % len(self._sources)])
+        if not self._crops or torch.rand(()) >= _CROPPED:
+            return operation
+        # Otherwise it would take any recording's start and end for the operation's.
+        first, last = sorted(torch.randint(len(operation["phase"]), (2,)).tolist())
+        rows = (slice(first, None), slice(last + 1), slice(first, last + 1))[int(torch.randint(3, ()))]
+        return {name: values[rows] for name, values in operation.items()}
+
+    def _operation(self, source: LabelledVideo | LabelExample) -> Batch:
+        if isinstance(source, LabelExample):
+            return source.simulated(self._videos.step_s)
         if self._splicer:
-            return self._splicer.spliced_operation(video)
+            return self._splicer.spliced_operation(source)
         return {
-            "feature": torch.tensor(np.array(video.frames["feature"])),
-            "phase": torch.tensor(video.phase),
+            "feature": torch.tensor(np.array(source.frames["feature"])),
+            "phase": torch.tensor(source.phase),
         }
 
     def forward(self, batch: Batch) -> Tensor:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from surgtwin.methods.model_inputs.base import Fields
+from surgtwin.training.phase.label_files import LabelExample
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,13 @@ class LabelledVideo:
 
 
 class TrainingVideos(NamedTuple):
-    """Holds the training videos and the validation videos."""
+    """Holds the training videos, the validation videos, and operations that have only label files."""
 
     train: Sequence[LabelledVideo]
     val: Sequence[LabelledVideo]
+    examples: Sequence[LabelExample] = ()
+    step_s: float = 1.0
+    """From one frame to the next."""
 
 
 class FrameIndex:

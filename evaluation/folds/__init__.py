@@ -1,0 +1,1 @@
+"""`surgtwin evaluate --folds`: cross-validation, and paired differences between models."""

@@ -1,0 +1,1 @@
+"""Summaries of whole operations: the use of instruments, and which cases are unusual."""

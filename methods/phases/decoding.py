@@ -1,0 +1,69 @@
+"""Decodes a phase for each frame into clean segments, with transitions that were counted in labels.
+
+No transition is forbidden, so a phase may recur or be skipped. A rare one only needs more evidence.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from surgtwin.inputs.card_fields import Transitions
+from surgtwin.methods.time_series import segments
+
+_PRIOR = 0.1
+"""How often a transition counts as seen without any label."""
+_INDEPENDENT = 30
+"""Neighbouring frames err together. A segment of the usual length counts as this many observations."""
+_LEAST_PROBABILITY = 1e-3
+"""No single observation outweighs a change of phase, however sure the network is."""
+
+
+def count_transitions(operations: Sequence[np.ndarray], phases: int) -> Transitions:
+    """Count which phase follows which, in the (frames,) true phases of some operations."""
+    counts, lengths = np.zeros((phases, phases), int), []
+    for phase in operations:
+        bounds = segments(phase)
+        order = phase[bounds[:-1]]
+        np.add.at(counts, (order[:-1], order[1:]), 1)
+        lengths += np.diff(bounds).tolist()
+    return Transitions(tuple(map(tuple, counts.tolist())), round(float(np.mean(lengths)), 1))
+
+
+def change_costs(transitions: Transitions | None, phases: int, frames: int) -> np.ndarray:
+    """Return the (phases, next phases) cost of each change, in the units of a frame's log-probability.
+
+    Without `transitions`, all changes are alike, and a video of so many `frames` has each phase once.
+    """
+    counts = (np.array(transitions.counts if transitions else 0) + _PRIOR) * (1 - np.eye(phases))
+    usual = transitions.segment_frames if transitions else frames / phases
+    chance = counts / counts.sum(1, keepdims=True) / _INDEPENDENT + np.eye(phases)
+    return (-np.log(chance) * usual / _INDEPENDENT).astype(np.float32)
+
+
+def decode(probability: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Return the (frames,) phases with the largest sum of log-probabilities, less the costs of the changes.
+
+    This is Viterbi's result, found by sweeps over the phases. Python would take long over the frames.
+    """
+    evidence = np.log(probability.T.astype(float) + _LEAST_PROBABILITY)
+    total, costs = evidence.cumsum(1), np.where(np.eye(len(costs)), np.inf, costs)
+    best = total.copy()
+    """(phases, frames): the score of the best path that ends in that phase at that frame."""
+
+    def gain(phase: int) -> np.ndarray:
+        """Return what entering a phase at each frame gains over having been in it from the start."""
+        return np.r_[0, ((best - costs[:, [phase]]).max(0) - total[phase])[:-1]]
+
+    has_improved = True
+    while has_improved:
+        earlier = best.copy()
+        for phase in range(len(best)):
+            best[phase] = total[phase] + np.maximum.accumulate(gain(phase))
+        has_improved = bool((best > earlier).any())
+
+    path, stop, phase = np.empty(len(probability), np.int64), len(probability), int(best[:, -1].argmax())
+    while stop:
+        start = int(gain(phase)[:stop].argmax())
+        path[start:stop] = phase
+        stop, phase = start, int((best[:, start - 1] - costs[:, phase]).argmax())
+    return path
