@@ -12,8 +12,11 @@ from surgtwin.methods.time_series import segments
 
 _PRIOR = 0.1
 """How often a transition counts as seen without any label."""
-_INDEPENDENT = 30
-"""Neighbouring frames err together. A segment of the usual length counts as this many observations."""
+_ANY_CHANGE, _RARITY = 0.08, 0.15
+"""The costs of a change, and of each nat of its rarity, as shares of the usual segment's frames.
+
+Neighbouring frames err together, so the evidence for a change is counted in segments and not in frames.
+"""
 _LEAST_PROBABILITY = 1e-3
 """No single observation outweighs a change of phase, however sure the network is."""
 
@@ -36,8 +39,10 @@ def change_costs(transitions: Transitions | None, phases: int, frames: int) -> n
     """
     counts = (np.array(transitions.counts if transitions else 0) + _PRIOR) * (1 - np.eye(phases))
     usual = transitions.segment_frames if transitions else frames / phases
-    chance = counts / counts.sum(1, keepdims=True) / _INDEPENDENT + np.eye(phases)
-    return (-np.log(chance) * usual / _INDEPENDENT).astype(np.float32)
+    rarity = -np.log(counts / counts.sum(1, keepdims=True) + np.eye(phases))
+    for between in range(phases):  # Or a single frame of a phase that was skipped would be the cheaper way.
+        rarity = np.minimum(rarity, rarity[:, [between]] + rarity[between])
+    return (usual * (_RARITY * rarity + _ANY_CHANGE * (1 - np.eye(phases)))).astype(np.float32)
 
 
 def decode(probability: np.ndarray, costs: np.ndarray) -> np.ndarray:

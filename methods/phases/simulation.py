@@ -11,7 +11,7 @@ import numpy as np
 from surgtwin.methods.tracking.sides import categories
 
 # The worst rates. Each operation draws a share of them, and each of its categories a share of that.
-_MISSED, _MISNAMED, _INVENTED = 0.5, 0.7, 0.04
+_MISSED, _MISNAMED, _INVENTED = 0.35, 0.7, 0.03
 _MISSED_S, _INVENTED_S, _SIDE_S, _UNLABELLED_S = 12, 5, 20, 60
 
 

@@ -37,6 +37,7 @@ _TIME_SCALE_S = 10
 # What training does to the twin. The first two are means: each operation draws a rate for each instance.
 _FALSE_NEGATIVES, _FALSE_POSITIVES = 0.15, 0.03
 _MEASURE_NOISE, _MEASURES_HIDDEN, _TOKENS_HIDDEN, _PICTURES_SWAPPED = 0.2, 0.5, 0.7, 0.5
+_CHANNELS_DROPPED = 0.2
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ class TwinArchitecture(SequenceArchitecture):
 
     features: bool = False
     """Whether it reads the image's features too."""
-    width: int = 48
-    depth: int = 13
-    """With this many layers, it looks back four and a half hours; or offline, half as far each way."""
+    width: int = 32
+    depth: int = 11
+    """With this many layers, it looks back 68 minutes; or offline, half as far each way."""
     details: tuple[Detail, ...] = DETAILS
     """What it reads of each instance, beside whether it is in view."""
 
@@ -81,6 +82,8 @@ class TwinTCN(SequenceNetwork):
         inputs = shape.instances * (2 + self._offline + self._details) + _PICTURE * bool(self.picture)
         sizes = TeCNOArchitecture(architecture.width, architecture.depth, offline=architecture.offline)
         self.stage = TeCNOStage(sizes, shape, inputs, shape.phases)
+        for layer in self.stage.layers:
+            layer.dropout = _ChannelDropout(_CHANNELS_DROPPED)
 
     def forward(self, batch: Batch) -> NetworkOutput:
         """Map (frames, width) twin vectors, with any image features after them, to logits and units.
@@ -155,6 +158,13 @@ class TwinTCN(SequenceNetwork):
     @property
     def unit_weights(self) -> Tensor:
         return self.stage.conv_out_classes.weight[:, :, 0]
+
+
+class _ChannelDropout(nn.Dropout):
+    """Drops the same channels from all frames. A frame's neighbours would make up for its own."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * super().forward(x.new_ones(x.shape[1])) if self.training else x
 
 
 def _augmented_features(features: Tensor) -> Tensor:

@@ -31,9 +31,12 @@ def tiny(model):
     paper = RECIPES[model].get("paper", RECIPES[model]["light"]).architecture
     smaller = {"depth": 2, "heads": 2, "side": 32} if isinstance(paper, DTFormerArchitecture) else {}
     sizes = replace(paper, width=16, **smaller)
-    return sizes, scrambled(
-        sizes.build(SHAPE if "features" in sizes.input_stages else replace(SHAPE, feature=0))
-    )
+    shape = SHAPE if "features" in sizes.input_stages else replace(SHAPE, feature=0)
+    return sizes, scrambled(sizes.build(replace(shape, mask_token=8 * has_tokens(sizes))))
+
+
+def has_tokens(sizes):
+    return "tokens" in getattr(sizes, "details", ["tokens"])
 
 
 def video(frames, seed=0):
@@ -50,7 +53,7 @@ def video(frames, seed=0):
 
 def batch(sizes, arrays, rows):
     if isinstance(sizes, TwinArchitecture):
-        twin = np.dstack([arrays["present"], arrays["measures"], arrays["mask_token"]])
+        twin = np.dstack([arrays["present"], arrays["measures"], *[arrays["mask_token"]] * has_tokens(sizes)])
         return {"feature": np.hstack([twin.reshape(len(twin), -1), *[arrays["feature"]] * sizes.features])}
     if not isinstance(sizes, DTFormerArchitecture):
         return arrays
@@ -65,7 +68,15 @@ def logits(sizes, network, arrays, rows):
     return logit if isinstance(sizes, DTFormerArchitecture) else logit[rows]
 
 
-@every_model
+@pytest.mark.parametrize("model", [model for model in RECIPES if model.endswith("-offline")])
+def test_an_offline_model_reads_later_frames(model):
+    (sizes, network), whole = tiny(model), video(40)
+    deleted = {name: values[:30] for name, values in whole.items()}
+    assert not np.allclose(logits(sizes, network, deleted, [20]), logits(sizes, network, whole, [20]))
+    assert np.isfinite(logits(sizes, network, video(1), [0])).all()
+
+
+@pytest.mark.parametrize("model", [model for model in RECIPES if not model.endswith("-offline")])
 def test_changing_or_deleting_later_frames_changes_nothing_earlier(model):
     sizes, network = tiny(model)
     if not isinstance(sizes, DTFormerArchitecture):
@@ -90,7 +101,11 @@ def test_a_model_reads_what_it_declares_and_nothing_else(model):
         if not np.allclose(logits(sizes, network, arrays | {field: 0 * arrays[field]}, [4]), expected)
     }
     if isinstance(sizes, TwinArchitecture):
-        assert matter == {"measures", "mask_token", *["feature"] * sizes.features}
+        assert matter == {
+            *["measures"] * (sizes.details not in ((), ("tokens",))),
+            *["mask_token"] * has_tokens(sizes),
+            *["feature"] * sizes.features,
+        }
     else:
         assert matter == {field for stage in sizes.input_stages for field in READ_FROM[stage]}
 

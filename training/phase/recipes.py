@@ -74,7 +74,10 @@ def _light_sequences(architecture: SequenceArchitecture, learning_rate: float) -
 
 def _twin(architecture: TwinArchitecture) -> SequenceRecipe:
     """Return the recipe of a `twin-tcn`. It adds no noise: the network augments the twin itself."""
-    return replace(_light_sequences(architecture, learning_rate=6e-3), splicing=Splicing(60, blurs=False))
+    light = _light_sequences(architecture, learning_rate=6e-3)
+    return replace(
+        light, schedule=replace(light.schedule, most_gradient_norm=1.0), splicing=Splicing(60, blurs=False)
+    )
 
 
 _RESNET = TrainingSchedule("adam", 15, 5e-4, batch=80, chunk=80, fewest_epochs=6, mixed_precision=True)

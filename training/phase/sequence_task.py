@@ -17,7 +17,10 @@ from surgtwin.training.phase.splicing import Splicer, Splicing
 from surgtwin.training.phase.videos import LabelledVideo, TrainingVideos
 from surgtwin.training.task import TrainingTask, median_frequency_weights
 
-_SPLICED_PER_EPOCH = 25
+_SPLICED_PER_EPOCH, _SIMULATED_PER_EPOCH = 25, 80
+"""The fewest operations in an epoch. Each is made up anew, so repeats still teach."""
+_REAL_PER_SIMULATED = 2 / 3
+"""Real twins come at least this often. They alone show shapes, organs and the twin's true errors."""
 _CROPPED = 0.1
 """The share of operations that an offline model sees only a part of."""
 
@@ -64,12 +67,17 @@ class SequenceTask(TrainingTask):
     def __init__(self, network: SequenceNetwork, recipe: SequenceRecipe, videos: TrainingVideos) -> None:
         super().__init__()
         self.network, self._loss, self._videos = network, recipe.loss, videos
-        self._sources: list[LabelledVideo | LabelExample] = [*videos.train, *videos.examples]
+        repeats = max(1, round(_REAL_PER_SIMULATED * len(videos.examples) / max(1, len(videos.train))))
+        self._sources: list[LabelledVideo | LabelExample] = [*videos.examples, *[*videos.train] * repeats]
         phases = [each.phase for each in self._sources]
         self.phase_weights = torch.nn.Buffer(median_frequency_weights(phases, len(network.unit_weights)))
         self._splicer = Splicer(videos.train, recipe.splicing) if recipe.splicing and videos.train else None
         self._crops = recipe.architecture.offline and bool(recipe.splicing)
-        self.examples = max(len(phases), _SPLICED_PER_EPOCH * bool(recipe.splicing))
+        self.examples = max(
+            len(phases),
+            _SPLICED_PER_EPOCH * bool(self._splicer),
+            _SIMULATED_PER_EPOCH * bool(videos.examples),
+        )
         self.validation_videos = len(videos.val)
         if self._splicer:
             network.centre.copy_(self._splicer.centre)
@@ -77,6 +85,10 @@ class SequenceTask(TrainingTask):
 
     def batch(self, numbers: Sequence[int]) -> Batch:
         (number,) = numbers
+        if number >= len(self._sources) * (
+            self.examples // len(self._sources)
+        ):  # Too few are left for a round.
+            number = int(torch.randint(len(self._sources), ()))
         operation = self._operation(self._sources[number % len(self._sources)])
         if not self._crops or torch.rand(()) >= _CROPPED:
             return operation
