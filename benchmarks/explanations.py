@@ -16,8 +16,8 @@ from surgtwin.methods.surgx.auc import auc_table
 from surgtwin.methods.surgx.encoder_check import EncoderCheck, ProbeSample
 from surgtwin.methods.surgx.probe import ExampleSelection, ProbeSet
 from surgtwin.stages.base.context import Context
+from surgtwin.stages.base.probe import ProbeLabels
 from surgtwin.stages.base.registry import create_study, load_study
-from surgtwin.stages.concepts import ProbeLabels
 from surgtwin.stages.embeddings import Embeddings
 from surgtwin.storage_schema.reader import open_result
 

@@ -103,7 +103,7 @@ def five(scratch: Path, seeds: int) -> None:
 
 def details(scratch: Path, seeds: int) -> None:
     """What each part of the twin adds to presence alone."""
-    models = [f"twin-tcn{part}-offline" for part in ("-presence", "-shapes", "-depth", "-tokens", "")]
+    models = [f"twin-tcn{part}-offline" for part in ("-presence", "-shapes", "-depth", "-tokens")]
     cross_validate(scratch, seeds, models, [label_files(scratch, 6, 40)])
 
 

@@ -21,6 +21,7 @@ from prefect.context import FlowRunContext
 from prefect.states import Crashed
 from prefect_dask import DaskTaskRunner
 
+from surgtwin.flows.keep_neurons import keep_neurons
 from surgtwin.flows.plan import Plan, State, Step, make_plan, short_id
 from surgtwin.flows.progress import AWAITS_UPKEEP
 from surgtwin.flows.scheduling.cluster import local_cluster
@@ -107,6 +108,8 @@ def _update(root: str, to: Sequence[str], ids: Sequence[str], scheduled: bool, r
             plan.link(study)
         steps, resting = due(plan, study.store) if scheduled and not retry else (plan.pending, [])
         outcome = _run_steps(study, steps) if steps else RunOutcome()
+        if not call and any(step.id.stage == "concepts" for step in outcome.done):
+            keep_neurons(study, make_plan(study, ["concepts"]))
     if call:
         call.outcome = outcome
     summary = RunSummary(plan, outcome, resting, study.count_unused_files())

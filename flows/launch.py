@@ -11,6 +11,7 @@ from typing import Any
 
 from surgtwin.flows.environment import keep_private
 from surgtwin.flows.frame_cache import FrameCache
+from surgtwin.flows.keep_neurons import keep_neurons
 from surgtwin.flows.plan import Plan, make_plan, short_id
 from surgtwin.flows.progress import AWAITS_UPKEEP, console
 from surgtwin.flows.scheduling.dispatch import RunOutcome
@@ -51,6 +52,11 @@ def run(
     If nothing needs computing, neither Prefect nor Dask is started. `on_demand` is as in `make_plan`.
     """
     keep_private()
+    keep_neurons(study, plan := _run(study, to, videos, on_demand))
+    return plan
+
+
+def _run(study: StudyFolder, to: Sequence[str], videos: Sequence[str], on_demand: bool) -> Plan:
     plan = make_plan(study, to, videos, download=True, on_demand=on_demand)
     if not plan.writes and not (os.access(study.store.root, os.W_OK) and FrameCache(study).is_too_large):
         return plan

@@ -9,6 +9,7 @@ from surgtwin.inputs.video.source import GAP
 
 # Sampled times wander by up to a source frame, which must not cost a window its oldest entry.
 _JITTER_S = 0.1
+AWAY_S, STAYS_S = 10, 2
 
 
 def look_back(
@@ -45,15 +46,30 @@ def runs(flags: np.ndarray) -> list[list[int]]:
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
-def spells(flags: np.ndarray, time_s: np.ndarray, away_s: float, least_s: float) -> list[list[int]]:
-    """Return the start and the exclusive stop of each spell of true values.
+class Spells:
+    """Finds the spells in which a flag holds. No frame's values depend on a later frame.
 
-    A spell goes on over breaks of up to `away_s`. It has two frames or more, which span at least `least_s`.
+    A spell goes on over breaks of up to `AWAY_S`. It counts from `STAYS_S` on, and until then is a glimpse.
     """
-    rows = np.flatnonzero(flags)
-    is_break = (np.diff(rows) > 1) & (np.diff(time_s[rows]) > away_s + _JITTER_S)
-    first, last = rows[np.r_[True, is_break][: len(rows)]], rows[np.r_[is_break, True][: len(rows)]]
-    return np.c_[first, last + 1][time_s[last] - time_s[first] >= least_s - _JITTER_S].tolist()
+
+    def __init__(self, flags: np.ndarray, time_s: np.ndarray) -> None:
+        rows = np.arange(len(flags))
+        self.flags, self.time_s = flags, time_s
+        self.last = np.maximum.accumulate(np.where(flags, rows, -1))
+        """For each frame, the latest row with the flag, or −1."""
+        self.away_s = np.where(self.last < 0, np.inf, time_s - time_s[self.last])
+        before = np.r_[-1, self.last[:-1]]
+        begins = (before < 0) | ((rows - before > 1) & (time_s - time_s[before] > AWAY_S + _JITTER_S))
+        self.began = np.maximum.accumulate(np.where(flags & begins, rows, -1))
+        """The first row of the latest spell."""
+        self.age_s = time_s - time_s[self.began]
+        self.counted = np.maximum.accumulate(np.where(flags & (self.age_s >= STAYS_S - _JITTER_S), rows, -1))
+        """The latest row with the flag that was more than a glimpse, or −1."""
+
+    def spans(self) -> list[tuple[int, int]]:
+        """Return the start and the exclusive stop of each spell that counts."""
+        rows = np.unique(self.counted[self.counted >= 0])
+        return list(dict(zip(self.began[rows].tolist(), (rows + 1).tolist(), strict=True)).items())
 
 
 def segments(phases: np.ndarray) -> np.ndarray:

@@ -28,11 +28,13 @@ class PrivacySettings(ModelSettings):
     # model = "google/siglip-base-patch16-224"   # a general encoder, which finds those frames
     # blank_overlays = true   # they black out the border, and text or insets that stay fixed over the picture
     # show_names = false      # they call a video by a pseudonym or its alias, and not by its file's name
+    # columns = ["surgeon"]   # for example; those of cases.csv in a report. Default: what names no patient
     """
 
     blank_outside: Flag = True
     blank_overlays: Flag = True
     show_names: Flag = False
+    columns: tuple[Name, ...] | None = None
     model: Name = EmbeddingSettings().model
 
 

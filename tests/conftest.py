@@ -49,9 +49,8 @@ run_demo(root, operations)
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to one process. The demo's come first, as they take longest."""
     for item in items:
-        item.add_marker(
-            pytest.mark.xdist_group("demo" if "demo_run" in item.fixturenames else item.path.stem)
-        )
+        shared = [name for name in ("demo_run", "planted") if name in item.fixturenames]
+        item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
     items.sort(key=lambda item: "demo_run" not in item.fixturenames)
 
 
@@ -177,3 +176,16 @@ def toy(tmp_path):
 def depth_folder(finished):
     """Depth Anything where it downloads, and otherwise the demo's stand-in."""
     return Depth.configure(Context(load_study(finished)), "").weights.fetch()
+
+
+@pytest.fixture(scope="session")
+def planted(tmp_path_factory):
+    """A study whose model has a neuron for the hook and one for the clipper. Not to be changed."""
+    from planted import make_study
+
+    return make_study(tmp_path_factory.mktemp("planted"))
+
+
+@pytest.fixture
+def own_copy(planted, tmp_path):
+    return shutil.copytree(planted, tmp_path / "copy")

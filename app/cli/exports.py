@@ -15,11 +15,12 @@ commands = typer.Typer()
 def report(
     study: StudyArgument,
     model: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Up to two. Default: [phase] model and one more.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Up to two, to explain the operations. Default: [phase] model."),
     ] = None,
     out: Annotated[Path | None, typer.Option(file_okay=False, help="Default: STUDY/report.")] = None,
 ) -> None:
-    """Write static pages on the study, each video and each neuron, to hand to a colleague."""
+    """Write static pages: the cohort and each operation for a surgeon, and the models for a researcher."""
     typer.echo(f"Open {Study(study).report(model, out=out).as_uri()}")
 
 

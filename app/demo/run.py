@@ -20,6 +20,7 @@ from surgtwin.flows.plan import State
 from surgtwin.flows.progress import ProgressDisplay
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.cards import PhaseCard
+from surgtwin.inputs.concepts.phase_texts import phase_title
 from surgtwin.inputs.text import SETTINGS_FILE
 from surgtwin.models import ModelError
 from surgtwin.models.runtime import hub
@@ -122,17 +123,13 @@ def _report(root: Path, name: str, phantom: Phantom) -> None:
     time_s, phases = tree["phase/time_s"].to_numpy(), tree["phase/phase"].to_numpy()
     predicted = tree["phase/predicted"].to_numpy()
     truth = np.array([phantom.operation.phase(moment) for moment in time_s])
-    concepts, involved = tree["explanation/concept"].to_numpy(), tree["explanation/involved"].to_numpy()
+    reasons = tree["explanation/reason"].to_numpy()
 
     say(f"\n{name}, which the model was not trained on:")
     for phase, group in groupby(range(len(time_s)), key=predicted.__getitem__):
         rows = list(group)
-        instances = ", ".join(np.array(INSTANCES)[involved[rows].any(0)]) or "none"
-        named = [concept for concept in concepts[rows, 0] if concept]
-        concept = max(named, key=named.count, default="none")
-        if named and not tree["concepts/checked"].sel(concept=concept):
-            concept += " (unchecked)"
-        say(f"  {time_s[rows[0]]:3.0f} s  {phases[phase]:24} instances: {instances}; concept: {concept}")
+        middle = rows[len(rows) // 2]
+        say(f"  {time_s[middle]:3.0f} s  {reasons[middle] or phase_title(phases[phase])}")
     say(f"  {tree['explanation'].attrs['check']}")
     clicks = "" if (tree["masks/prompted_by"] == "user").any() else ", with no clicks"
     say(f"\nMask IoU against the truth{clicks}: {mask_iou(tree['masks/mask'], phantom):.3f}")

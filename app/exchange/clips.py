@@ -15,7 +15,7 @@ from surgtwin.arguments import within
 from surgtwin.exchange.export_files import Export, Exported, phases_of
 from surgtwin.flows.progress import ProgressDisplay
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.concepts.phase_texts import spoken
+from surgtwin.inputs.concepts.phase_texts import phase_title
 from surgtwin.inputs.limits import MOST_HOURS
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.tables.reader import Row
@@ -169,7 +169,7 @@ def _chapters(operation: Operation, time_s: np.ndarray, ticks: Sequence[int]) ->
             "start": ticks[first],
             "end": ticks[stop],
             "time_base": Fraction(1, _TICKS),
-            "metadata": {"title": spoken(operation.phases[phase[first]]).capitalize()},
+            "metadata": {"title": phase_title(operation.phases[phase[first]])},
         }
         for number, (first, stop) in enumerate(pairwise(segments(phase)))
     ]

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from surgtwin.drawing import colours
 from surgtwin.evaluation.explanations.explained_model import ExplainedModel
-from surgtwin.evaluation.explanations.sentences import FrameSentences, NeuronSentences
+from surgtwin.evaluation.explanations.sentences import FrameSentences
 from surgtwin.exchange.export_files import Export, Exported
 from surgtwin.flows.results import ResultSet
 from surgtwin.inputs.cards import trained_models
@@ -42,14 +42,13 @@ def export_overlay_videos(
         return Exported.of(results)
     screened = ScreenedVideos.screen(study, list(results.addresses))
     screened.screened.require_complete("The videos could not be screened for frames shot outside the body.")
-    neurons = NeuronSentences(explained) if model else None
     sources = results.paths("explanation" if model else "masks")
     export.begin(
         {names.stem(video): at for video, at in sources.items()}, stand_in=results.stand_in, model=model
     )
     names.write_key()
     for video in sources:
-        sentences = FrameSentences(neurons, explained.open(video)) if neurons else None
+        sentences = FrameSentences(explained.open(video)) if model else None
         with export.writing(f"{names.stem(video)}.mp4", results.content(video)) as file:
             _write(file, screened.images(video), sentences, results.stand_in)
     return Exported.of(results)
@@ -74,7 +73,9 @@ def _picture(
     large, small = ImageFont.load_default(19), ImageFont.load_default(15)
 
     prediction, reasons = (
-        (sentences.prediction(row), " ".join(sentences.reasons(row))) if sentences else ("", "")
+        (sentences.prediction(row), f"{sentences.reason(row)} {sentences.remarks(row)}")
+        if sentences
+        else ("", "")
     )
     pen.text((_MARGIN, top), f"{clock(images.time_s[row])}   {prediction}", "white", large)
     if stand_in:

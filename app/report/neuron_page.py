@@ -1,41 +1,46 @@
-"""One model's neurons: what each follows, what it stands for, and the sequences that excite it most."""
+"""One model's neurons: their concepts, and the sequences that excite them most."""
 
+from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from PIL import Image
 
 from surgtwin.evaluation.explanations.explained_model import ExplainedModel
-from surgtwin.evaluation.explanations.sentences import NeuronSentences
+from surgtwin.inputs.concepts.phase_texts import phase_title
 from surgtwin.methods.time_series import look_back
 from surgtwin.outputs.images import RedactedVideo, ScreenedVideos
 from surgtwin.outputs.pseudonyms import Pseudonyms
 from surgtwin.report.folder import ReportFolder
+from surgtwin.stages.explanation import has_texts
 
 _PICTURED = 100
 _EXAMPLES = 2
 _FRAMES = 4
+_CONCEPTS = 5
 _WIDTH = 150
 
 
 def neuron_entries(
     folder: ReportFolder,
     explained: ExplainedModel,
-    neurons: NeuronSentences,
     counts: np.ndarray,
     screened: ScreenedVideos,
     names: Pseudonyms,
+    pages: Mapping[str, str],
 ) -> list[dict[str, Any]]:
-    """Return what the page shows of each neuron: its cue, its concepts and its example sequences.
+    """Return what the page shows of each neuron: its concepts and its example sequences.
 
     `counts`, (neurons,), says in how many frames each contributes most. Neurons with the highest counts come
     first, and have images. Dead ones are left out.
     """
     concepts, method = explained.concepts, explained.stage.method
     peak, time_s = concepts["example_activation"].to_numpy(), concepts["example_time_s"].to_numpy()
-    videos = [explained.stage.probe[content] for content in concepts["probe"].to_numpy()]
-    phase = explained.probe.videos[0]["phase"]
+    videos = [explained.stage.choice.probe[content] for content in concepts["probe"].to_numpy()]
+    phase = explained.open(next(iter(explained.results.addresses)))["phase"]
+    correlation = concepts["correlation"].where(concepts["associated"]).to_pandas()
     favoured = phase["phase"].to_numpy()[phase["weight"].to_numpy().argmax(0)]
     images_of = lru_cache(maxsize=64)(screened.images)
 
@@ -49,12 +54,13 @@ def neuron_entries(
         shape = images.size(_WIDTH)
         return {
             "video": names.title(videos[probe]),
+            "page": pages[videos[probe]],
             "times": images.time_s[rows].tolist(),
             "picture": picture,
             "shape": shape,
         }
 
-    alive = np.flatnonzero((peak.max(1) > 0) | (counts > 0))
+    alive = np.flatnonzero((peak.max(1, initial=0) > 0) | (counts > 0))
     entries = []
     for rank, neuron in enumerate(alive[np.argsort(-counts[alive], kind="stable")].tolist()):
         strongest = [n for n in np.argsort(-peak[neuron]) if peak[neuron, n] > 0 and videos[n] in screened]
@@ -62,13 +68,20 @@ def neuron_entries(
             {
                 "number": neuron,
                 "share": counts[neuron] / max(1, counts.sum()),
-                "favours": favoured[neuron],
-                "follows": neurons.follows(neuron),
-                "concepts": neurons.concepts(neuron),
+                "favours": phase_title(favoured[neuron]),
+                "follows": list(correlation.iloc[neuron].dropna().nlargest(_CONCEPTS).items()),
+                "texts": _texts(concepts, neuron) if has_texts(concepts) else [],
                 "examples": [example(neuron, n) for n in strongest[: _EXAMPLES * (rank < _PICTURED)]],
             }
         )
     return entries
+
+
+def _texts(concepts: xr.Dataset, neuron: int) -> list[str]:
+    """Return a neuron's texts, best first: the checked ones, or all those of a surgical encoder."""
+    own = concepts[["score", "assigned", "checked"]].isel(neuron=neuron).to_dataframe()
+    own = own[own["assigned"] & (own["checked"] | ("licence" in concepts.attrs))].nlargest(_CONCEPTS, "score")
+    return [f"“{text}” ({'checked' if checked else 'unchecked'})" for text, checked in own["checked"].items()]
 
 
 def _sequence(images: RedactedVideo, rows: list[int]) -> list[Image.Image]:

@@ -22,8 +22,8 @@ def table(study: str | os.PathLike[str]) -> pd.DataFrame:
 
     The columns are `video`, `time_s`, `source_frame` and `split`, then whichever of these there are: `phase`
     with its calibrated `probability`, the `model` and its `mode` (online or offline), `true_phase`, `concept`
-    (the best), and for each instance `present_NAME`, `area_NAME` and `suspect_NAME`. A stage of your own adds
-    `STAGE_VARIABLE` for each variable with one value in a frame. `stand_in` is true where a row
+    (the best), `reason`, and for each instance `present_NAME`, `area_NAME` and `suspect_NAME`. A stage of
+    your own adds `STAGE_VARIABLE` for each variable with one value in a frame. `stand_in` is true where a row
     rests on a stand-in model, and `stale` where a run would compute it again.
     """
     listing = Listing(study)
@@ -52,6 +52,7 @@ def _rows(listing: Listing, name: str) -> pd.DataFrame:
         recipe = store.recipe(index["explanation"])
         is_checked = recipe and recipe.version >= _FIRST_CHECKED_EXPLANATION
         columns["concept"] = explanation["concept"][:, 0].tolist() if is_checked else ""
+        columns["reason"] = explanation["reason"].tolist() if "reason" in explanation else ""
     if masks := results.get("masks"):
         instances = masks["instance"]
         measures = {"present": masks["present"]}

@@ -25,7 +25,12 @@ class Listing:
     """Opens the results of a study's videos for a table. A video whose recording was replaced is left out."""
 
     def __init__(
-        self, study: str | os.PathLike[str], model: str | None = None, videos: Collection[str] = ()
+        self,
+        study: str | os.PathLike[str],
+        model: str | None = None,
+        videos: Collection[str] = (),
+        *,
+        current_only: bool = False,
     ) -> None:
         """With a `model`, the phases are those that `evaluate` or `export` computed with it."""
         self.store, self.indexes, self._stale = (
@@ -43,8 +48,10 @@ class Listing:
                     index = {
                         stage: at for stage, at in index.items() if stage not in ("phase", "explanation")
                     }
-                self.indexes[name] = self.indexes.get(name, {}) | index
                 stale = staleness.reasons.get(name, {})
+                if current_only:
+                    index, stale = {stage: at for stage, at in index.items() if stage not in stale}, {}
+                self.indexes[name] = self.indexes.get(name, {}) | index
                 self._stale[name] = self._stale.get(name, set()) - index.keys() | stale.keys()
         self.warn_of(sorted(replaced), "are left out, because their recordings have been replaced")
         self.warn_of(

@@ -12,7 +12,7 @@ import pandas as pd
 from surgtwin.evaluation.operations import cohort
 from surgtwin.evaluation.operations.instruments import IDLE_S, InstrumentUse
 from surgtwin.inputs.cases import CASES_FILE, read_cases
-from surgtwin.inputs.concepts.phase_texts import spoken
+from surgtwin.inputs.concepts.phase_texts import phase_title, spoken
 from surgtwin.inputs.video.source import Timeline
 from surgtwin.methods.phases.course import PredictedCourse
 from surgtwin.methods.phases.segments import LEVEL, Segments
@@ -120,7 +120,7 @@ class Operation:
             starts, totals = found.at_first(found.start_s, len(self.phases)), found.totals_s(len(self.phases))
             for phase, start_s, total_s in zip(self.phases, starts, totals, strict=True):
                 row |= {f"{phase}_start_s": start_s, f"{phase}_duration_s": total_s}
-                times_s[f"{spoken(phase).capitalize()} takes"] = total_s
+                times_s[f"{phase_title(phase)} takes"] = total_s
         is_outside = self._results["outside"]["outside"] if "outside" in self._results else None
         if masks := self._results.get("masks"):
             names = masks["instance"].tolist()
@@ -162,11 +162,13 @@ class Operation:
 class Operations:
     """Makes the tables of a study's operations."""
 
-    def __init__(self, listing: Listing, uses_labels: bool = True) -> None:
-        self._listing, self._uses_labels = listing, uses_labels
+    def __init__(self, listing: Listing, uses_labels: bool = True, *, with_columns: bool = True) -> None:
+        """`with_columns` adds those of `cases.csv` to `cases`."""
+        self._listing, self._with_columns = listing, with_columns
+        self._operations = [Operation(listing, name, uses_labels) for name in listing.videos]
 
     def __iter__(self) -> Iterator[Operation]:
-        return (Operation(self._listing, name, self._uses_labels) for name in self._listing.videos)
+        return iter(self._operations)
 
     def segments(self) -> pd.DataFrame:
         """Return the table that `surgtwin.segments` describes."""
@@ -188,7 +190,9 @@ class Operations:
         rows, times_s, doubts = map(pd.DataFrame, zip(*parts, strict=True))
         table = self._finished(pd.concat([rows, doubts, cohort.distances(times_s)], axis=1))
         root = self._listing.store.root.parent
-        for name, values in read_cases(root / CASES_FILE, self._listing.videos).items():
+        for name, values in (
+            read_cases(root / CASES_FILE, self._listing.videos).items() if self._with_columns else ()
+        ):
             table[f"cases_{name}" if name in table else name] = table["video"].map(values)
         return table
 

@@ -1,6 +1,6 @@
 """SurgX's two metrics and three tables, each figure beside that of shuffled concepts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple, get_args
@@ -15,7 +15,7 @@ from surgtwin.methods.coordinates import step_of
 from surgtwin.methods.surgx import equations as surgx
 from surgtwin.methods.surgx.adaptation import EmbeddingSpace
 from surgtwin.methods.surgx.probe import ExampleSelection
-from surgtwin.stages.concepts import ConceptSettings
+from surgtwin.stages.base.probe import ConceptSettings
 
 _SHUFFLES = 200
 _SPACINGS_S = (3, 5, 10)
@@ -31,32 +31,37 @@ class Variant(NamedTuple):
     method: ExampleSelection
 
 
-def ablation_tables(explained: ExplainedModel) -> dict[str, pd.DataFrame]:
-    """Return SurgX's ablations of the concept set, the frame selection and the sequence, by name.
+Embed = Callable[[Sequence[str]], np.ndarray]
 
-    Each table varies one thing about the study's settings. Neurons are annotated on the probe videos.
-    """
-    variants, embed = list(_variants(explained)), explained.stage.embeddings.embed_texts
-    space = EmbeddingSpace(
-        **{name: explained.concepts[name].to_numpy() for name in EmbeddingSpace.__annotations__}
-    )
-    methods = list(dict.fromkeys(variant.method for variant in variants))
-    examples = {
-        layer: dict(zip(methods, explained.probe.examples(methods, space, layer), strict=True))
-        for layer in ("activation", "logit")
-    }
-    settings, phases = (
-        explained.study.settings.of(ConceptSettings),
-        explained.probe.videos[0]["phase"]["phase"].to_numpy().tolist(),
-    )
-    texts = phase_texts(phases, explained.study.root / settings.phase_texts if settings.phase_texts else None)
-    targets = np.stack([embed([each.word for each in texts]), embed([each.sentence for each in texts])])
 
-    @cache
-    def neuron_weights(annotated: bytes) -> np.ndarray:
-        """(phases, neurons). Which neurons are alive seldom differs between variants."""
-        weights = np.zeros((len(phases), len(annotated)))
-        for video in explained.held_out.values():
+class Metrics:
+    """Computes Concept Alignment and Prediction Interpretability for one model's held-out predictions."""
+
+    def __init__(self, explained: ExplainedModel) -> None:
+        settings, videos = explained.study.settings.of(ConceptSettings), explained.held_out.values()
+        phases = next(iter(videos))["phase"]["phase"].to_numpy().tolist()
+        file = explained.study.root / settings.phase_texts if settings.phase_texts else None
+        self._texts, self._videos = phase_texts(phases, file), videos
+        self._neuron_weights = cache(self._weigh_neurons)
+
+    def of(
+        self, concepts: Sequence[str], hidden: np.ndarray, output: np.ndarray, embed: Embed
+    ) -> dict[str, float]:
+        """Return the figures of the (neurons, concepts) assignments of the hidden and the output neurons."""
+        targets = np.stack(
+            [embed([each.word for each in self._texts]), embed([each.sentence for each in self._texts])]
+        )
+        weights, cosines = self._neuron_weights(hidden.any(1).tobytes()), targets @ embed(concepts).T
+        return {
+            **_figures("alignment", np.eye(len(self._texts)), output, cosines),
+            **_figures("interpretability", weights, hidden, cosines),
+            "unique concepts": int(hidden[weights.any(0)].any(0).sum()),
+        }
+
+    def _weigh_neurons(self, annotated: bytes) -> np.ndarray:
+        """Return (phases, neurons) weights. Which neurons have concepts seldom differs between variants."""
+        weights = np.zeros((len(self._texts), len(annotated)))
+        for video in self._videos:
             contribution, predicted = (
                 video["phase"][name].to_numpy() for name in ("contribution", "predicted")
             )
@@ -65,26 +70,59 @@ def ablation_tables(explained: ExplainedModel) -> dict[str, pd.DataFrame]:
             )
         return weights
 
+
+def twin_metrics(explained: ExplainedModel, independent: Embed) -> dict[str, float]:
+    """Return both metrics for the concepts of the twin, in a sentence encoder's space.
+
+    As in the paper, a neuron stands for the concepts whose score is near its best.
+    """
+    names = list(map(str, explained.stage.twin_concepts))
+    found = (
+        explained.stage.associations(explained.concept_inputs, layer) for layer in ("activation", "logit")
+    )
+    hidden, output = (_best(each.score[:, : len(names)], each.assigned[:, : len(names)]) for each in found)
+    return Metrics(explained).of(names, hidden, output, independent)
+
+
+def _best(score: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    return kept & surgx.assign_concepts(np.where(kept, score, np.minimum(np.nan_to_num(score), 0)))
+
+
+def ablation_tables(explained: ExplainedModel, independent: Embed | None) -> dict[str, pd.DataFrame]:
+    """Return SurgX's ablations of the texts, the frame selection and the sequence, by name.
+
+    Each varies one thing about the study's settings. With an `independent` encoder, the sets of texts are
+    scored in its space too.
+    """
+    assert explained.stage.text
+    variants, embed = (
+        list(_variants(explained, explained.stage.text.texts)),
+        explained.stage.text.embeddings.embed_texts,
+    )
+    space = EmbeddingSpace(
+        **{name: explained.concepts[name].to_numpy() for name in EmbeddingSpace.__annotations__}
+    )
+    methods, metrics = list(dict.fromkeys(variant.method for variant in variants)), Metrics(explained)
+    examples = [
+        dict(zip(methods, explained.probe.examples(methods, space, layer), strict=True))
+        for layer in ("activation", "logit")
+    ]
     tables: dict[str, dict[str, dict[str, float]]] = {}
     for table, row, concepts, method in variants:
-        vectors = embed(concepts)
+        vectors = space.texts(embed(concepts))
         hidden, output = (
-            surgx.assign_concepts(surgx.concept_scores(examples[layer][method], space.texts(vectors)))
-            for layer in ("activation", "logit")
+            surgx.assign_concepts(surgx.concept_scores(each[method], vectors)) for each in examples
         )
-        weights, cosines = neuron_weights(hidden.any(1).tobytes()), targets @ vectors.T
-        tables.setdefault(table, {})[row] = {
-            **_figures("alignment", np.eye(len(phases)), output, cosines),
-            **_figures("interpretability", weights, hidden, cosines),
-            "unique concepts": int(hidden[weights.any(0)].any(0).sum()),
-        }
+        tables.setdefault(table, {})[row] = metrics.of(concepts, hidden, output, embed)
+        if independent and table == "concepts":
+            tables.setdefault("independent", {})[row] = metrics.of(concepts, hidden, output, independent)
     return {
         name: pd.DataFrame.from_dict(rows, orient="index").rename_axis(name) for name, rows in tables.items()
     }
 
 
-def _variants(explained: ExplainedModel) -> Iterator[Variant]:
-    own, method = explained.stage.concepts, explained.stage.method
+def _variants(explained: ExplainedModel, own: tuple[str, ...]) -> Iterator[Variant]:
+    method = explained.stage.method
     sets = {name: concept_set(name) for name in SETS}
     for name, concepts in (sets if own in sets.values() else sets | {"the study's list": own}).items():
         yield Variant("concepts", name, concepts, method)

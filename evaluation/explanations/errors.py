@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from surgtwin.inputs.concepts.phase_texts import phase_title
 from surgtwin.inputs.labels.rows import PhaseLabels
 from surgtwin.methods.coordinates import Inputs
-from surgtwin.stages.explanation import citable_concepts
 
 _CONFUSIONS = 5
 _CAUSES = 2
@@ -20,10 +20,8 @@ _COLUMNS = ["confusion", "frames", "videos", "involved", "kind", "when wrong", "
 def causes_of_error(videos: Mapping[str, Inputs], labels: Mapping[str, PhaseLabels]) -> pd.DataFrame:
     """Return the instances and concepts that stand out in each of the commonest confusions of phases.
 
-    A concept is involved where an important neuron carries it and it may be cited; an instance, where the
-    explanation says so.
-
-    The shares are of the true phase's frames that were mistaken so, and of those that were recognised.
+    Both are involved where the explanation says so. The shares are of the true phase's frames that were
+    mistaken so, and of those that were recognised.
     """
     frames, in_videos = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
     involved: dict[tuple[int, int], Any] = defaultdict(float)
@@ -31,8 +29,8 @@ def causes_of_error(videos: Mapping[str, Inputs], labels: Mapping[str, PhaseLabe
         phase, explanation, concepts = (inputs[stage] for stage in ("phase", "explanation", "concepts"))
         numbers, truth = phase["source_frame"].to_numpy(), labels[video]
         pairs = np.c_[truth.phase_at(numbers), phase["predicted"]][truth.covers(numbers)]
-        carried = explanation["important"].to_numpy() @ concepts["assigned"].to_numpy().astype(np.float32) > 0
-        flags = np.c_[explanation["involved"], carried & citable_concepts(inputs)][truth.covers(numbers)]
+        cited = (explanation["concept"].to_numpy()[..., None] == concepts["concept"].to_numpy()).any(1)
+        flags = np.c_[explanation["involved"], cited][truth.covers(numbers)]
         for true, predicted in np.unique(pairs, axis=0).tolist():
             here = (pairs == (true, predicted)).all(1)
             frames[true, predicted] += int(here.sum())
@@ -41,9 +39,9 @@ def causes_of_error(videos: Mapping[str, Inputs], labels: Mapping[str, PhaseLabe
 
     rows: list[tuple[Any, ...]] = []
     for true, predicted in [pair for pair, _ in frames.most_common() if pair[0] != pair[1]][:_CONFUSIONS]:
-        names = phase["phase"].to_numpy()
+        names = list(map(phase_title, phase["phase"].to_numpy()))
         about = (
-            f"{names[true]} taken for {names[predicted]}",
+            f"{names[true]}, taken for {names[predicted]}",
             frames[true, predicted],
             in_videos[true, predicted],
         )
@@ -54,16 +52,8 @@ def causes_of_error(videos: Mapping[str, Inputs], labels: Mapping[str, PhaseLabe
             things = concepts[kind].to_numpy()
             for n in first + np.argsort(-excess[first : first + len(things)], kind="stable")[:_CAUSES]:
                 if excess[n] >= _LEAST_EXCESS:
-                    checked = kind == "instance" or concepts["checked"][n - first]
-                    found.append(
-                        (
-                            *about,
-                            things[n - first],
-                            kind if checked else f"unchecked {kind}",
-                            wrong[n],
-                            right[n],
-                        )
-                    )
+                    found.append((*about, things[n - first], kind, wrong[n], right[n]))
             first += len(things)
-        rows += found or [(*about, "nothing stands out", "", np.nan, np.nan)]
+        verdict = "nothing stands out" if wrong.any() else "no explanation to examine"
+        rows += found or [(*about, verdict, "", np.nan, np.nan)]
     return pd.DataFrame(rows, columns=_COLUMNS).set_index(_COLUMNS[0])

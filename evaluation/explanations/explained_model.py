@@ -1,7 +1,7 @@
 """One phase model with its concepts, and its results on the videos outside the probe set."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,6 +15,8 @@ from surgtwin.methods.surgx.cues import best_cues
 from surgtwin.methods.surgx.probe import ProbeSet
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import StepId
+from surgtwin.stages.base.probe import ConceptSettings
+from surgtwin.stages.base.text_concepts import text_set
 from surgtwin.stages.concepts import Concepts
 from surgtwin.stages.counterfactual import Counterfactual
 from surgtwin.training.leaks import part_of_training
@@ -30,11 +32,22 @@ class ExplainedModel:
     """Of the videos that were asked for and could be explained."""
 
     @classmethod
-    def compute(cls, study: StudyFolder, model: str, videos: Sequence[str]) -> Self:
+    def compute(cls, study: StudyFolder, model: str, videos: Sequence[str], experiment: str = "") -> Self:
         """Bring a model's predictions and explanations of `videos` up to date, and return them."""
-        trial = study.with_experiment(Experiment.of(model))
+        trial = study.with_experiment(Experiment(experiment or model, model))
         stages = ["phase", "explanation", *[Counterfactual.name] * Counterfactual.applies(Context(trial))]
         return cls(model, trial, ResultSet.compute(trial, stages, videos))
+
+    def with_texts(self) -> Self:
+        """Return the same model with the paper's text concepts, first computing those if need be."""
+        if self.stage.text:
+            return self
+        settings = self.study.settings
+        texts = settings.of(ConceptSettings).model_copy(update={"set": text_set(self.study)})
+        study = replace(self.study, settings=settings.model_copy(update={"concepts": texts}))
+        explained = self.compute(study, self.model, list(self.results.addresses), f"{self.model}-texts")
+        explained.results.require_complete("The text concepts could not be computed.")
+        return explained
 
     def open(self, video: str) -> Inputs:
         """Return a video's results by stage, with the concepts, and the scene if the video has one."""
@@ -55,7 +68,12 @@ class ExplainedModel:
     @cached_property
     def probe(self) -> ProbeSet:
         """Return the probe set, which is the videos that the neurons were annotated on."""
-        return self.stage.videos(self.results.inputs_of(StepId(Concepts.name, None)))
+        return self.stage.videos(self.concept_inputs)
+
+    @cached_property
+    def concept_inputs(self) -> Inputs:
+        """Return all that the `concepts` stage has read."""
+        return self.results.inputs_of(StepId(Concepts.name, None))
 
     @cached_property
     def held_out(self) -> dict[str, Inputs]:
@@ -64,7 +82,7 @@ class ExplainedModel:
         return {
             video: self.open(video)
             for video in self.results.addresses
-            if self.results.content(video) not in self.stage.probe
+            if self.results.content(video) not in self.stage.choice.probe
             and part_of_training(context, context.card, video) != "train"
         }
 

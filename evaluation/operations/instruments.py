@@ -6,13 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from surgtwin.methods.time_series import lasts_s, runs, spells
+from surgtwin.methods.time_series import Spells, lasts_s, runs
 from surgtwin.methods.tracking.sides import category_of
 
 IDLE_S = 5
 """No instrument must be in view for so long before that counts as idle."""
-_AWAY_S, _STAYS_S = 10, 3
-"""A shorter absence is no withdrawal, and a shorter appearance no arrival."""
 _TOGETHER = 0.2
 """Two instruments take turns if the rarer one is seen with the other for less than this share of its time."""
 
@@ -42,7 +40,7 @@ class InstrumentUse:
         arrivals = sorted(
             (start, instrument)
             for instrument, flags in enumerate(self.present.T)
-            for start, _ in spells(flags, self.time_s, _AWAY_S, _STAYS_S)
+            for start, _ in Spells(flags, self.time_s).spans()
         )
         counts, last_arrival = np.zeros(len(kinds), int), np.full(len(kinds), -1)
         for row, instrument in arrivals:

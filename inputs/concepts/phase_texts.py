@@ -19,6 +19,7 @@ _CHOLECYSTECTOMY = (
     "The irrigator rinses and aspirates, and the bipolar coagulates the bleeding liver bed.",
     "The specimen bag with the gallbladder is pulled out through a port.",
 )
+_TITLES = {"clippingcutting": "Clipping and cutting", "cleaningcoagulation": "Cleaning and coagulation"}
 
 
 class PhaseText(BaseModel):
@@ -55,3 +56,13 @@ def phase_texts(phases: Sequence[str], file: Path | None) -> list[PhaseText]:
 def spoken(name: str) -> str:
     """Return a name such as `ClippingCutting` or `specimen_bag` as it is written in a sentence."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower()
+
+
+def phase_title(phase: str) -> str:
+    """Return a phase's name as pages and sentences give it, such as Clipping and cutting."""
+    words = (
+        phase
+        if " " in phase
+        else re.sub(r"(?<=[a-z])[A-Z](?=[a-z])", lambda start: f" {start[0].lower()}", phase)
+    )
+    return _TITLES.get(plain(phase)) or (words[:1].upper() + words[1:]).replace("_", " ")

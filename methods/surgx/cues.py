@@ -5,7 +5,7 @@ import numpy as np
 LATELY_S = 30
 _LARGE = 0.1
 """Of the picture's area."""
-_NEAR = 0.03
+NEAR = 0.03
 """Of the picture's height."""
 
 CUES = {
@@ -25,7 +25,7 @@ def cues(time_s: np.ndarray, area: np.ndarray, distance: np.ndarray) -> np.ndarr
     """
     last_seen_s = np.maximum.accumulate(np.where(area > 0, time_s[:, None], -np.inf))
     return np.stack(
-        [area > 0, time_s[:, None] - last_seen_s <= LATELY_S, area > _LARGE, distance < _NEAR], axis=2
+        [area > 0, time_s[:, None] - last_seen_s <= LATELY_S, area > _LARGE, distance < NEAR], axis=2
     )
 
 

@@ -47,23 +47,29 @@ class ProbeSet:
 
         It is NaN for a dead neuron. `layer` may be `logit`, for the output neurons.
         """
-        floors = {
-            each: surgx.floor(each, self._activations(layer)) for each in {m.selection for m in methods}
-        }
         sums: list[Any] = [0.0] * len(methods)
         counts: list[Any] = [0.0] * len(methods)
-        for video, activation in zip(self.videos, self._activations(layer), strict=True):
-            time_s = video["phase"]["time_s"].to_numpy()
+        for video, by_method in zip(self.videos, self.example_weights(methods, layer), strict=True):
             embedding = space.frames(video["embeddings"]["embedding"].to_numpy())
-            for n, method in enumerate(methods):
-                selected = surgx.select_frames(activation, method.selection, floors[method.selection])
-                sequences = look_back(
-                    time_s, np.arange(len(time_s)), method.sequence_frames, method.sequence_step_s
-                )
-                weights = surgx.example_weights(selected, *sequences)
+            for n, weights in enumerate(by_method):
                 sums[n] += weights.T @ embedding
                 counts[n] += weights.sum(0)[:, None]
         return [total / np.where(count > 0, count, np.nan) for total, count in zip(sums, counts, strict=True)]
+
+    def example_weights(self, methods: Sequence[ExampleSelection], layer: str) -> Iterator[list[np.ndarray]]:
+        """Yield for each video, by each method, how often each frame is among each neuron's examples."""
+        floors = {
+            each: surgx.floor(each, self._activations(layer)) for each in {m.selection for m in methods}
+        }
+        for video, activation in zip(self.videos, self._activations(layer), strict=True):
+            rows = np.arange(len(time_s := video["phase"]["time_s"].to_numpy()))
+            yield [
+                surgx.example_weights(
+                    surgx.select_frames(activation, method.selection, floors[method.selection]),
+                    *look_back(time_s, rows, method.sequence_frames, method.sequence_step_s),
+                )
+                for method in methods
+            ]
 
     def peaks(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the time and the activation of each neuron's strongest frame in each video.

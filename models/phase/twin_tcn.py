@@ -53,6 +53,11 @@ class TwinArchitecture(SequenceArchitecture):
     """With this many layers, it looks back 68 minutes; or offline, half as far each way."""
     details: tuple[Detail, ...] = DETAILS
     """What it reads of each instance, beside whether it is in view."""
+    presence_branch: bool = False
+    """Whether a second stage reads presence alone, and the two are averaged.
+
+    Only the few real twins have details, so a stage that reads those can forget what label files teach.
+    """
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -82,7 +87,12 @@ class TwinTCN(SequenceNetwork):
         inputs = shape.instances * (2 + self._offline + self._details) + _PICTURE * bool(self.picture)
         sizes = TeCNOArchitecture(architecture.width, architecture.depth, offline=architecture.offline)
         self.stage = TeCNOStage(sizes, shape, inputs, shape.phases)
-        for layer in self.stage.layers:
+        self.presence_stage = None
+        if architecture.presence_branch:
+            self.presence_stage = TeCNOStage(
+                sizes, shape, shape.instances * (2 + self._offline), shape.phases
+            )
+        for layer in (layer for stage in self._stages for layer in stage.layers):
             layer.dropout = _ChannelDropout(_CHANNELS_DROPPED)
 
     def forward(self, batch: Batch) -> NetworkOutput:
@@ -96,22 +106,36 @@ class TwinTCN(SequenceNetwork):
             )
         else:
             inputs = self._inputs(batch["feature"])
-        logits, units = self.stage(inputs)
-        return NetworkOutput(logits[None], units)
+        logits, units = zip(*(stage(own) for stage, own in self._branches(inputs)), strict=True)
+        each = torch.stack(logits)  # In training, neither may lean on the other.
+        return NetworkOutput(each if self.training else each.mean(0, keepdim=True), torch.cat(units, 1))
 
     @torch.inference_mode()
     def continuation(self, vectors: np.ndarray) -> Continuation:
         whole = torch.tensor(vectors, device=self.centre.device)
-        layer_inputs = self.stage.layer_inputs(self._inputs(whole))
+        layer_inputs = [stage.layer_inputs(own) for stage, own in self._branches(self._inputs(whole))]
         present = whole[:, : self._widths[0]].unflatten(1, (self._shape.instances, -1))[..., :1]
         seen_before = F.pad(present.cumsum(0), (0, 0, 0, 0, 1, 0))
 
         @torch.inference_mode()
         def logits(start: int, others: np.ndarray) -> np.ndarray:
             inputs = self._inputs(torch.tensor(others, device=self.centre.device), seen_before[start])
-            return to_numpy(self.stage.continued(inputs, [each[:start] for each in layer_inputs]))
+            branches = zip(self._branches(inputs), layer_inputs, strict=True)
+            each = [stage.continued(own, [x[:start] for x in before]) for (stage, own), before in branches]
+            return to_numpy(torch.stack(each).mean(0))
 
         return logits
+
+    @property
+    def _stages(self) -> list[TeCNOStage]:
+        return [self.stage, self.presence_stage] if self.presence_stage else [self.stage]
+
+    def _branches(self, inputs: Tensor) -> list[tuple[TeCNOStage, Tensor]]:
+        """Return each stage with its part of the (frames, inputs)."""
+        if not self.presence_stage:
+            return [(self.stage, inputs)]
+        in_view = inputs.unflatten(1, (self._shape.instances, -1))[..., : 2 + self._offline]
+        return [(self.stage, inputs), (self.presence_stage, in_view.flatten(1))]
 
     def _inputs(self, vectors: Tensor, seen_before: Tensor | int = 0) -> Tensor:
         """Return the stage's inputs. `seen_before` counts the earlier frames that showed each instance."""
@@ -157,7 +181,9 @@ class TwinTCN(SequenceNetwork):
 
     @property
     def unit_weights(self) -> Tensor:
-        return self.stage.conv_out_classes.weight[:, :, 0]
+        return torch.cat([each.conv_out_classes.weight[:, :, 0] for each in self._stages], 1) / len(
+            self._stages
+        )
 
 
 class _ChannelDropout(nn.Dropout):

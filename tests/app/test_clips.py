@@ -52,9 +52,9 @@ def test_the_whole_operation_has_every_picture_and_chapters_and_no_sound_or_name
     assert (list(map(number_in, pictures)), rate) == (list(range(300)), 25)
     assert chapters == [
         ("Preparation", 0),
-        ("Clipping cutting", 2),
+        ("Clipping and cutting", 2),
         ("Gallbladder dissection", 4),
-        ("Clipping cutting", 9),
+        ("Clipping and cutting", 9),
     ]
     assert np.abs(pictures[0][80, 90].astype(int) - numbered(0)[80, 90]).max() < 6
     assert not any(b"Muster" in each.read_bytes() + each.name.encode() for each in file.parent.iterdir())

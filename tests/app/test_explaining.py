@@ -1,98 +1,27 @@
 """A model with planted neurons, through the real encoder and tracker, to its tables, report and film."""
 
+import re
 import shutil
 
 import av
 import numpy as np
-import pandas as pd
 import pytest
 import skimage.data
-import torch
-import xarray as xr
 from PIL import Image
-from playwright.sync_api import expect
 
 import surgtwin as package
-from support import add_settings, edit, new_study, result, steps, surgtwin, work_through, write_lossless
-from surgtwin.demo.files import write_operation
-from surgtwin.demo.operation import Operation
-from surgtwin.demo.phantom import Phantom
+from fact_check import false_facts
+from planted import ODD
+from support import add_settings, edit, new_study, result, steps, work_through, write_lossless
 from surgtwin.evaluation.comparison import audit
 from surgtwin.evaluation.explanations.explained_model import ExplainedModel
-from surgtwin.evaluation.explanations.sentences import FrameSentences, NeuronSentences
+from surgtwin.evaluation.explanations.sentences import FrameSentences
 from surgtwin.exchange.overlay_video import export_overlay_videos
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.card_fields import InputShape
-from surgtwin.inputs.cards import PhaseCard
-from surgtwin.inputs.settings import Procedure
-from surgtwin.inputs.study import Experiment
-from surgtwin.models.phase.user_module import UserNetwork
-from surgtwin.models.runtime.weight_files import serialised
-from surgtwin.outputs.images import RedactedVideo
-from surgtwin.report.folder import ReportFolder
 from surgtwin.report.site import write_report
-from surgtwin.report.video_page import VideoPage
-from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.model_checks import input_signature
 from surgtwin.stages.base.registry import load_study
-from surgtwin.training.registry import put_model, weights_name
 
-ODD = "<b>c & d"
-SETTINGS = f"""
-features.folder = 'own'
-privacy.show_names = true
-phase.model = 'planted'
-models.planted = 'planted.py:Planted'
-split = {{train = ['a', 'b'], test = ['{ODD}']}}
-[concepts]
-set = 'words'
-sequence_frames = 1
-"""
-PLANTED = "import torch\nclass Planted(torch.nn.Identity): pass"
-
-
-def plant(root, name, hook_means):
-    """Neuron 0 is the hook, and neuron 1 the clipper, which means clipping. Otherwise it says preparation."""
-    shape, context = InputShape(7, feature=2), Context(load_study(root))
-    network = UserNetwork(root / "planted.py", "Planted", shape).requires_grad_(False)
-    network.head.weight.zero_()[[hook_means, 2], [0, 1]] = 5
-    network.head.bias.copy_(torch.eye(7)[0])
-    weights = serialised(network.state_dict())
-    card = PhaseCard(
-        weights=weights_name(weights),
-        architecture={"network": "own", "name": "planted"},
-        reads=["features"],
-        shape=shape,
-        phases=Procedure().phases,
-        inputs=input_signature(context, ["features"]),
-        train={video: context.content(video) for video in "ab"},
-    )
-    put_model(root / "models" / name, card, weights, context.store.digests)
-
-
-@pytest.fixture(scope="module")
-def planted(tmp_path_factory):
-    root = new_study(tmp_path_factory.mktemp("planted"), SETTINGS)
-    (root / "own").mkdir()
-    (root / "planted.py").write_text(PLANTED)
-    phase = np.repeat(range(7), 3)
-    tools = pd.DataFrame({"Hook": np.isin(phase, [1, 3]), "Clipper": phase == 2}, range(0, 84, 4)).astype(int)
-    for seed, name in enumerate(["a", "b", ODD], 1):
-        write_operation(root, name, Phantom(Operation(seed, (3, 3)), 320, 180))
-        prompts = pd.read_csv(file := root / f"prompts/{name}.csv")
-        prompts[prompts["instance"].isin(["hook", "clipper"])].to_csv(file, index=False)
-        tools.to_csv(root / f"labels/{name}-tool.txt", sep="\t", index_label="Frame")
-        np.save(root / f"own/{name}.npy", tools.to_numpy())
-    plant(root, "planted", hook_means=1)
-    plant(root, "rival", hook_means=3)
-    work_through(root, ["explanation", "outside", "redaction"])
-    work_through(root, ["explanation"], experiment=Experiment("rival", "rival"))
-    return root
-
-
-@pytest.fixture
-def own_copy(planted, tmp_path):
-    return shutil.copytree(planted, tmp_path / "copy")
+ERROR = "Gallbladder dissection, taken for Calot triangle dissection"
 
 
 def test_the_planted_concepts_and_instances_are_recovered(planted):
@@ -161,43 +90,55 @@ def test_no_instrument_is_cited_where_the_twin_does_not_show_it(own_copy, withou
     assert (rows["concept"] == "hook").tolist() == in_view
 
     subject = ExplainedModel.compute(load_study(own_copy), "planted", [ODD])
-    narrator = FrameSentences(NeuronSentences(subject), subject.open(ODD))
-    assert ["hook" in " ".join(narrator.reasons(row)) for row in range(21)] == in_view
+    scene, narrator = subject.open(ODD)["scene"].load(), FrameSentences(subject.open(ODD))
+    assert [
+        bool(re.search("hook (is|has)( been| just come)? in", narrator.reason(row))) for row in range(21)
+    ] == in_view
+    assert not any(false_facts(reason, row, scene) for row, reason in enumerate(rows["reason"]))
     errors = audit(load_study(own_copy), ["planted"], "test").audits[0].tables["errors"]
     cited = errors[errors["involved"] == "hook"].index
-    assert set(cited) == {"GallbladderDissection taken for CalotTriangleDissection"}
+    assert set(cited) == {ERROR}
 
 
 def test_the_report_tracks_nothing(own_copy):
     edit(own_copy / "prompts/a.csv", "y2\n", "y2\n0,scissors,point,50,50\n")
     problems = write_report(load_study(own_copy), ["planted"], own_copy / "report")
-    assert problems[0].startswith("planted is not shown. a: masks is stale.")
+    assert problems[0].startswith("planted gives no reasons for 3 of the operations. a: masks is stale.")
     assert steps(own_copy, ["masks"])["a: masks"].state == "stale"
 
 
-def test_the_page_of_a_two_hour_operation_stays_small_and_quick(tmp_path, page):
-    random, frames = np.random.default_rng(0), 7200
-    flickering = np.repeat(random.integers(0, 7, (frames // 5, 11)), 5, axis=0)
-    coordinates = {"time_s": ("frame", np.arange(frames) * 1.0), "instance": list(Procedure().instances)}
-    results = xr.Dataset(
-        {
-            "rgb": (("frame", "y", "x", "channel"), np.zeros((frames, 1, 8, 3), np.uint8)),
-            "mask": (("frame", "instance", "y", "x"), np.zeros((frames, 10, 1, 8), bool)),
-            "present": (("frame", "instance"), flickering[:, 1:] < 3),
-        },
-        coordinates,
-        {"key": "k", "origin": "user"},
-    )
-    footage = RedactedVideo(dict.fromkeys(["frames", "prompts", "masks"], results))
-    long = VideoPage("long", footage, Procedure().phases, flickering[:, 0], {})
-    long.write(ReportFolder(tmp_path), "long.html", 240, study="s", model_pages={})
+def test_a_reason_is_a_sentence_of_facts_and_needs_no_text_encoder(own_copy):
+    edit(own_copy / "surgtwin.toml", "set = 'words'", "")
+    edit(own_copy / "surgtwin.toml", "features.", "embeddings.model = './absent'\nfeatures.")
+    assert work_through(own_copy, ["explanation"], [ODD]) == ["study: concepts", f"{ODD}: explanation"]
+    concepts, explanation = (result(own_copy, ODD, stage) for stage in ("concepts", "explanation"))
+    assert explanation["reason"][[0, 3, 8]].to_numpy().tolist() == [
+        "",
+        "Calot triangle dissection: the hook has just come into view.",
+        "Clipping and cutting: the clipper has been in view for 2 s.",
+    ]
+    assert (explanation["concept"][8, 0], explanation["carried"][8]) == ("clipper in view", 1)
+    assert concepts["correlation"].sel(neuron=1, measured="labelled clipper") == pytest.approx(1)
+    assert not concepts["associated"].sel(neuron=1, measured="hook in view")
 
-    assert 200 < len(list(tmp_path.glob("pictures/*/*"))) <= 240
-    assert (tmp_path / "long.html").stat().st_size < 300_000
-    page.goto((tmp_path / "long.html").as_uri())
-    page.evaluate("show(Infinity)")
-    expect(page.locator("#clock")).to_have_text("1:59:59")
-    assert page.evaluate("performance.getEntriesByType('navigation')[0].domComplete") < 2000
+
+def test_what_is_known_of_the_neurons_travels_with_the_model(own_copy, tmp_path):
+    package.Study(own_copy).run("explanation")
+    other = new_study(
+        tmp_path / "other",
+        "features.folder = 'own'\nphase.model = 'planted'\nmodels.planted = 'planted.py:Planted'",
+    )
+    for part in ("models", "own"):
+        shutil.copytree(own_copy / part, other / part, dirs_exist_ok=True)
+    for file in ("planted.py", f"videos/{ODD}.mp4", f"prompts/{ODD}.csv"):
+        shutil.copy(own_copy / file, other / file)
+    shutil.copytree(own_copy / "store/results", other / "store/results")
+    work_through(other, ["explanation"])
+    np.testing.assert_array_equal(*(result(root, ODD, "explanation")["reason"] for root in (other, own_copy)))
+    assert result(other, ODD, "explanation")["reason"][8] != ""
+
+    (other / "models/planted/neurons.json").write_text('{"weights": 1')
+    assert "neurons.json is damaged" in steps(other, ["concepts"])["study: concepts"].reason
 
 
 def test_the_audit_has_the_three_tables_with_controls_and_finds_the_cause_of_the_error(planted):
@@ -208,41 +149,16 @@ def test_the_audit_has_the_three_tables_with_controls_and_finds_the_cause_of_the
     assert tables["concepts"].notna().all(axis=None)
     assert tables["faithfulness"]["predictions changed: top"][1] == pytest.approx(9 / 21)
     assert tables["ties"].loc["clipper"].tolist() == [1, "in view", 1, 1]
-    causes = tables["errors"].loc["GallbladderDissection taken for CalotTriangleDissection"]
+    causes = tables["errors"].loc[ERROR]
     assert causes[["involved", "kind", "when wrong"]].to_numpy().tolist() == [
         ["hook", "instance", 1],
         ["hook", "concept", 1],
     ]
+    assert tables["independent"].index.tolist() == ["twin", "words", "sentences", "lexicon"]
+    twin = tables["independent"].loc["twin"]
+    assert twin["interpretability: mean"] > twin["interpretability: shuffled"]
+    assert tables["reasons"].loc[ODD, ["with a reason", "borne out"]].tolist() == [pytest.approx(9 / 21), 1]
     assert b"interpretability: shuffled" in found.files()["explanations-planted.md"]
-
-
-def test_the_report_shows_two_models_side_by_side_without_a_network(planted, tmp_path, page):
-    written = surgtwin("report", planted, "--out", tmp_path)
-    assert written.returncode == 0, written.stderr
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(written.stdout.split()[-1])
-    expect(page.get_by_text("GallbladderDissection taken for CalotTriangleDissection").first).to_be_visible()
-    page.get_by_role("link", name=ODD).click()
-    expect(page.locator("h1")).to_have_text(ODD)
-
-    ribbon = page.locator("svg").first
-    ribbon.click(position={"x": ribbon.bounding_box()["width"] * 10.5 / 21, "y": 5})
-    expect(page.locator("#clock")).to_have_text("0:10")
-    first, second = page.locator(".explanation").all()
-    expect(first).to_contain_text("That is wrong.")
-    expect(second).to_contain_text("Gallbladder dissection, 95% sure.")
-    expect(second).to_contain_text(
-        "It follows the hook (AUC 1.00 on other videos) and stands for “hook” (checked)."
-    )
-    page.wait_for_function("picture.naturalWidth === 800")
-    for _ in range(2):
-        page.keyboard.press("ArrowLeft")
-    first.get_by_role("link").click()
-    expect(page.locator(":target")).to_contain_text("follows the clipper")
-    page.wait_for_function("document.querySelector(':target img').naturalWidth > 0")
-    assert all(url.startswith(tmp_path.as_uri()) for url in requests)
-    assert not any(str(planted) in file.read_text() for file in tmp_path.glob("*.html"))
 
 
 def test_the_film_has_each_frame_with_its_mask_and_its_words(planted, tmp_path):

@@ -143,7 +143,7 @@ def test_cases_flag_what_is_unusual_doubtful_or_unlike_the_training_and_keep_use
     )
     cases = predicted(study).cases().set_index("video")
     assert cases.loc["long", "unusual"]
-    assert "Clipping cutting takes 1:3" in cases.loc["long", "why"]
+    assert "Clipping and cutting takes 1:3" in cases.loc["long", "why"]
     assert cases.loc["long", "unlike_training"].startswith("It lasts 1:47,")
     assert "Its pictures look different." in cases.loc["murky", "unlike_training"]
     assert cases.loc[["new", "murky"], "doubtful"].tolist() == [False, True]

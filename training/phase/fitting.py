@@ -26,7 +26,6 @@ from surgtwin.methods.phases.decoding import count_transitions
 from surgtwin.methods.time_series import usual_step_s
 from surgtwin.models.encoders.backbone import Backbone
 from surgtwin.models.phase.network import Architecture, PhaseNetwork
-from surgtwin.models.phase.twin_tcn import TwinArchitecture
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.pinned_file import PinnedFile
 from surgtwin.stages.features import FeatureSettings
@@ -37,7 +36,7 @@ from surgtwin.training.leaks import operation_of
 from surgtwin.training.loop import fit
 from surgtwin.training.online import check_online
 from surgtwin.training.phase.fine_tuning import LoViTFineTuningTask, TeCNOFineTuningTask
-from surgtwin.training.phase.label_files import LabelExample
+from surgtwin.training.phase.label_files import LabelExample, taught_by_labels
 from surgtwin.training.phase.recipe import FineTuning, TrainingRecipe
 from surgtwin.training.phase.videos import LabelledVideo, TrainingVideos
 from surgtwin.training.process_group import ProcessGroup
@@ -97,10 +96,10 @@ class PhaseFitting:
             folder = folder or self.scratch
             backbone, fine_tuning = self._fine_tune(recipe.fine_tuning, fold, title, folder)
             study = self._with_backbone((folder / backbone).relative_to(study.root).as_posix())
-        if (
-            isinstance(architecture, TwinArchitecture) and not fold.train
-        ):  # Label files have no more to teach.
-            recipe = replace(recipe, architecture=(architecture := replace(architecture, details=())))
+        if self._examples:
+            recipe = replace(
+                recipe, architecture=(architecture := taught_by_labels(architecture, bool(fold.train)))
+            )
 
         code = study.user_module(module) if (module := architecture.record().get("name")) else None
         starts_from = [PinnedFile.at(code[0], study.store).digest, code[1]] if code else []

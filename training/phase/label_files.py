@@ -1,7 +1,7 @@
 """A model of the twin needs no pixels, so it can learn from label files that have no video."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from surgtwin.methods.phases.simulation import simulated_presence
 from surgtwin.methods.time_series import clock, segments
 from surgtwin.methods.tracking.sides import categories_in_view
 from surgtwin.models.phase.network import Architecture, Batch
-from surgtwin.models.phase.twin_tcn import TwinArchitecture
+from surgtwin.models.phase.twin_tcn import DETAILS, TwinArchitecture
 from surgtwin.storage_schema.keys import fingerprint
 from surgtwin.training.leaks import operation_of
 
@@ -66,6 +66,14 @@ class LabelExample:
 def can_teach(architecture: Architecture) -> bool:
     """Say whether label files alone can teach a network: it must read the twin, and no pixels."""
     return isinstance(architecture, TwinArchitecture) and not architecture.features
+
+
+def taught_by_labels(architecture: Architecture, has_twins: bool) -> Architecture:
+    """Return a network's form for learning from label files. Without real twins, it reads presence alone."""
+    assert isinstance(architecture, TwinArchitecture)
+    # The variants with one kind of detail show what that adds, which a second stage would blur.
+    is_whole = architecture.details == DETAILS
+    return replace(architecture, presence_branch=is_whole, details=architecture.details if has_twins else ())
 
 
 def read_examples(

@@ -36,7 +36,7 @@ class TrainingRecipe(ABC):
     schedule: TrainingSchedule
     fine_tuning: FineTuning | None = None
     calibration_folds: int = field(default=3, kw_only=True)
-    """So many more models are trained to calibrate it, if there are no validation videos."""
+    """Without validation videos, so many more models calibrate it. Each trains for half the epochs."""
 
     @abstractmethod
     def task(self, network: PhaseNetwork, videos: TrainingVideos) -> TrainingTask:

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from surgtwin.flows.results import ResultSet
@@ -21,6 +22,7 @@ from surgtwin.training import registry
 from surgtwin.training.leaks import part_of_training
 from surgtwin.training.phase.fitting import FittedModel, PhaseFitting
 from surgtwin.training.phase.label_files import LabelExample
+from surgtwin.training.phase.neurons import study_neurons
 from surgtwin.training.phase.recipe import TrainingRecipe
 from surgtwin.training.process_group import ProcessGroup
 from surgtwin.training.split import Fold, check_split, folds_of, read_labels
@@ -51,8 +53,9 @@ def train(
         fitting = PhaseFitting(study, name, split.train + split.val, examples, processes)
         held_out: dict[str, HeldOut] = {}
         folds = folds_of(split.train, 0 if split.val else recipe.calibration_folds)
+        briefly = replace(recipe, schedule=replace(recipe.schedule, epochs=-(-recipe.schedule.epochs // 2)))
         for number, fold in enumerate((each for each in folds if each.train or examples), 1):
-            rival = fitting.fit(recipe, fold, f"{name} for calibration, {number} of {len(folds)}")
+            rival = fitting.fit(briefly, fold, f"{name} for calibration, {number} of {len(folds)}")
             held_out |= fitting.held_out(rival, fold.test)
         model = fitting.fit(recipe, Fold(split.train, split.val), name, folder)
         held_out |= fitting.held_out(model, split.val)
@@ -60,6 +63,8 @@ def train(
         calibration = calibrate(list(held_out.values()), model.transitions, method) if held_out else None
         card = processes.on_leader(lambda: _card(model, weights, calibration, examples))
         processes.on_leader(partial(registry.put_model, folder, card, weights, study.store.digests))
+        if processes.leads and (known := study_neurons(model, examples, card.weights)):
+            known.write(folder)
         processes.on_leader(partial(shutil.rmtree, fitting.scratch))
     return card
 

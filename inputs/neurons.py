@@ -1,0 +1,62 @@
+"""`models/MODEL/neurons.json`: which concepts of the twin a model's neurons follow.
+
+It travels with the model.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from surgtwin.inputs import InputError
+from surgtwin.inputs.text import first_problem, read_text, shown
+from surgtwin.storage_schema.durable import replace_file
+
+FILE = "neurons.json"
+
+
+class KnownNeurons(BaseModel):
+    """Holds the associations that were kept. It says nothing of any video."""
+
+    model_config = ConfigDict(frozen=True)
+
+    weights: str
+    """The model's, as its card names them."""
+    source: str
+    """The key of the result that it was copied from, or `training`."""
+    neurons: tuple[dict[str, Annotated[float, Field(gt=0, le=1)]], ...]
+    """Each neuron's concepts, with their correlation on other videos."""
+
+    @classmethod
+    def of(
+        cls, weights: str, source: str, concepts: Sequence[str], correlation: np.ndarray, assigned: np.ndarray
+    ) -> Self:
+        """Return the record of some (neurons, concepts) associations."""
+        neurons = (
+            {concepts[n]: round(min(1.0, float(own[n])), 3) for n in np.flatnonzero(kept).tolist()}
+            for own, kept in zip(correlation, assigned, strict=True)
+        )
+        return cls(weights=weights, source=source, neurons=tuple(neurons))
+
+    @classmethod
+    def read(cls, folder: Path, weights: str) -> Self | None:
+        """Return what a model's folder knows of these weights, if anything."""
+        if not (file := folder / FILE).exists():
+            return None
+        try:
+            found = cls.model_validate_json(read_text(file))
+        except ValidationError as error:
+            raise InputError(
+                f"models/{shown(file)} is damaged: {first_problem(error)}. Restore or delete it."
+            ) from None
+        return found if found.weights == weights else None
+
+    def write(self, folder: Path) -> None:
+        """Write it into a model's folder."""
+        replace_file(folder / FILE, self.model_dump_json(indent=1).encode())
+
+    def correlation(self, concepts: Sequence[str]) -> np.ndarray:
+        """Return the (neurons, concepts) correlations, with NaN where there is no association."""
+        return np.array([[own.get(name, np.nan) for name in concepts] for own in self.neurons], np.float32)

@@ -1,0 +1,66 @@
+"""Studies a new model's neurons on the twins that it has just read, so that it can travel at once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import xarray as xr
+
+from surgtwin.inputs.neurons import KnownNeurons
+from surgtwin.methods.coordinates import Inputs
+from surgtwin.methods.surgx.association import FEWEST_VIDEOS, associate
+from surgtwin.methods.surgx.probe import ProbeSet
+from surgtwin.methods.surgx.twin_concepts import TwinFacts, twin_concepts
+from surgtwin.stages.base.probe import ConceptSettings
+from surgtwin.training.phase.fitting import FittedModel
+from surgtwin.training.phase.label_files import LabelExample
+
+_MOST_VIDEOS = 24
+
+
+def study_neurons(model: FittedModel, examples: Sequence[LabelExample], weights: str) -> KnownNeurons | None:
+    """Return the concepts of a model that reads the scene. Without enough real twins, simulated ones serve.
+
+    Any other model gets its concepts in a run, which computes the twins of its training videos.
+    """
+    settings, names = model.study.settings, list(model.results.addresses)[:_MOST_VIDEOS]
+    videos = [_real(model, name) for name in names if "scene" in model.architecture.input_stages]
+    if len(videos) < FEWEST_VIDEOS:
+        torch.manual_seed(0)
+        videos += [_simulated(model, each) for each in examples[:_MOST_VIDEOS]]
+    if len(videos) < FEWEST_VIDEOS:
+        return None
+    concepts = twin_concepts(settings.procedure, offline=bool(model.architecture.record().get("offline")))
+    found = associate(
+        ProbeSet(videos),
+        (),
+        lambda video: TwinFacts.of(video).holds(concepts),
+        settings.of(ConceptSettings).method,
+    )
+    return KnownNeurons.of(weights, "training", list(map(str, concepts)), found.correlation, found.assigned)
+
+
+def _real(model: FittedModel, name: str) -> Inputs:
+    video = model.architecture.model_input(inputs := model.results.open(name))
+    return _with_activation(inputs["scene"], next(video.predict(model.network.predict, 0)).activation)
+
+
+def _simulated(model: FittedModel, example: LabelExample) -> Inputs:
+    present = example.simulated(model.shape.step_s)["present"].numpy()
+    arrays = {"area": (("frame", "instance"), present), "distance": (("frame", "instance"), present * np.nan)}
+    coordinates = {
+        "time_s": ("frame", np.arange(len(present)) * model.shape.step_s),
+        "instance": list(example.instances),
+    }
+    return _with_activation(
+        xr.Dataset(arrays, coordinates), model.network.predict({"present": present}).activation
+    )
+
+
+def _with_activation(scene: xr.Dataset, activation: np.ndarray) -> Inputs:
+    return {
+        "scene": scene,
+        "phase": xr.Dataset(
+            {"activation": (("frame", "neuron"), activation), "time_s": scene["time_s"].variable}
+        ),
+    }
