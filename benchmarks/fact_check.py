@@ -20,7 +20,7 @@ def _holds(clause: str, row: int, scene) -> bool:
 
     def at(clock):
         seconds = sum(int(part) * 60**n for n, part in enumerate(reversed(clock.split(":"))))
-        return int(np.searchsorted(time_s, seconds - 0.01))
+        return np.flatnonzero(np.floor(time_s + 0.01) == seconds)
 
     if clause == "no named instrument is in view":
         return not present[
@@ -39,15 +39,15 @@ def _holds(clause: str, row: int, scene) -> bool:
             )
             return seen[row] and (seen[since].mean() > 0.5 if most else seen[since].all())
         case ["left", "at", clock]:
-            return at(clock) <= row and seen[at(clock) - 1] and not seen[at(clock) : row + 1].any()
+            return any(n <= row and seen[n - 1] and not seen[n : row + 1].any() for n in at(clock))
         case ["was", "in", "view", "at", clock]:
-            return at(clock) < row and seen[at(clock)]
+            return any(n < row and seen[n] for n in at(clock))
         case ["has", "not", "been", "seen", "yet"]:
             return not seen[: row + 1].any()
         case ["has", "only", "been", "glimpsed", "so", "far"]:
             return _is_glimpsed(seen[: row + 1], time_s)
         case ["comes", "into", "view", "at", clock]:
-            return at(clock) > row and seen[at(clock)] and not seen[at(clock) - 1]
+            return any(n > row and seen[n] and not seen[n - 1] for n in at(clock))
         case ["is", "not", "seen", "again"]:
             return seen[:row].any() and not seen[row:].any()
         case ["is", "only", "glimpsed", "from", "here", "on"]:

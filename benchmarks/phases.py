@@ -85,10 +85,9 @@ def labels(scratch: Path, seeds: int) -> None:
     )
 
 
-def five_study(scratch: Path) -> surgtwin.Study:
-    return surgtwin.Study(
-        left_out_study(scratch, {"depth.model": depth_model(scratch), "features.restore_colours": True})
-    )
+def five_study(scratch: Path, settings: dict[str, object] | None = None) -> surgtwin.Study:
+    fair = {"depth.model": depth_model(scratch), "features.restore_colours": True}
+    return surgtwin.Study(left_out_study(scratch, fair | (settings or {})))
 
 
 def cross_validate(scratch: Path, seeds: int, models: list[str], examples: list[Path]) -> None:

@@ -62,6 +62,8 @@ def left_out_study(scratch: Path, settings: Mapping[str, Any] = {}) -> Path:
     A study has one prompter, so those detections are stored in place of the ones that it would make.
     """
     study, own = load_study(root := five_study(scratch / "five", settings)), {}
+    if (root / "twins-are-left-out").exists():
+        return root
     for video in VIDEOS:
         give_prompter(root, scratch, video)
         surgtwin.Study(root).run("sightings", video)
@@ -72,6 +74,7 @@ def left_out_study(scratch: Path, settings: Mapping[str, Any] = {}) -> Path:
         notice = "Each video's detections are those of a prompter that has not seen it."
         compute(study.store, replace(step.job, stage=Repeated(step.job.stage, own[step.id.video], notice)))
         step.publish(study.store)
+    (root / "twins-are-left-out").touch()
     return root
 
 

@@ -23,12 +23,13 @@ MODELS = ["twin-tcn", "tecno"]
 
 
 def depth_model(scratch: Path) -> str:
+    if (folder := scratch / "depth-stand-in").exists():
+        return str(folder)
     try:
         hub.cached(DepthSettings().model) or hub.download(DepthSettings().model)
     except ModelError:
         print(f"Depth is a stand-in: {NOTICE}")
-        if not (folder := scratch / "depth-stand-in").exists():
-            fit_stand_in(folder)
+        fit_stand_in(folder)
         return str(folder)
     return DepthSettings().model
 

@@ -122,7 +122,8 @@ class Concepts(Stage):
         return ProbeSet([_video(inputs, content) for content in self.choice.probe])
 
     def declared(self, inputs: Inputs) -> Sequence[Array]:
-        return [array for array in self.arrays if self.text or array not in ENCODER_ARRAYS]
+        arrays = (array for array in self.arrays if self.text or array not in ENCODER_ARRAYS)
+        return [array for array in arrays if self.choice.probe or "probe" not in array.dims]
 
     def header(self, inputs: Inputs) -> Values:
         probe, measured = self.videos(inputs), self._measured(inputs)
@@ -134,10 +135,13 @@ class Concepts(Stage):
             "instance": self.instances,
             "concept": measured,
             "measured": measured,
-            "probe": list(self.choice.probe),
-            "probe_name": list(self.choice.probe.values()),
             "cue": list(CUES),
         }
+        names |= (
+            {"probe": list(self.choice.probe), "probe_name": list(self.choice.probe.values())}
+            if probe.videos
+            else {}
+        )
         header = {name: np.array(values, TEXT) for name, values in names.items()}
         header |= {"neuron": np.arange(neurons), "checked": np.ones(len(measured), bool)}
         return header | dict(self.text.header(probe) if self.text else {})
@@ -145,20 +149,17 @@ class Concepts(Stage):
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
         probe, found = self.videos(inputs), self.associations(inputs)
         score = self.text.scores(probe, self.method) if self.text else found.score
-        nothing = np.zeros((len(score), 0), np.float32)
-        times, peaks = probe.peaks() if probe.videos else (nothing.astype(float), nothing)
-        cue_auc = np.full((len(score), len(self.instances), len(CUES)), np.nan, np.float32)
-        yield Block(
-            {
-                "score": score,
-                "assigned": surgx.assign_concepts(score) if self.text else found.assigned,
-                "correlation": found.correlation,
-                "associated": found.assigned,
-                "example_time_s": times,
-                "example_activation": peaks,
-                "cue_auc": probe.cue_auc(len(self.instances)) if probe.videos else cue_auc,
-            }
-        )
+        values = {
+            "score": score,
+            "assigned": surgx.assign_concepts(score) if self.text else found.assigned,
+            "correlation": found.correlation,
+            "associated": found.assigned,
+            "cue_auc": np.full((len(score), len(self.instances), len(CUES)), np.nan, np.float32),
+        }
+        if probe.videos:
+            values["example_time_s"], values["example_activation"] = probe.peaks()
+            values["cue_auc"] = probe.cue_auc(len(self.instances))
+        yield Block(values)
 
     def associations(self, inputs: Inputs, layer: str = "activation") -> Associations:
         """Return the measured concepts of the neurons, or with `logit` those of the output neurons."""

@@ -32,11 +32,7 @@ def shown_columns(study: StudyFolder) -> dict[str, dict[str, str | float]]:
             }
         except ValueError as problem:
             raise SettingsError(f"surgtwin.toml: [privacy] columns: {problem}") from None
-    shown = {
-        name: values
-        for name, values in columns.items()
-        if privacy.show_names or _is_harmless(name, values.values())
-    }
+    shown = {name: values for name, values in columns.items() if _is_harmless(name, values.values())}
     if withheld := [name for name, values in columns.items() if values and name not in shown]:
         console.print(
             f"These columns of {CASES_FILE} could identify a patient, and are left out: "

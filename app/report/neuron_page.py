@@ -37,8 +37,11 @@ def neuron_entries(
     first, and have images. Dead ones are left out.
     """
     concepts, method = explained.concepts, explained.stage.method
-    peak, time_s = concepts["example_activation"].to_numpy(), concepts["example_time_s"].to_numpy()
-    videos = [explained.stage.choice.probe[content] for content in concepts["probe"].to_numpy()]
+    videos = list(explained.stage.choice.probe.values())  # None, if the concepts have come with the model.
+    peak, time_s = (
+        concepts[name].to_numpy() if videos else np.zeros((len(counts), 0))
+        for name in ("example_activation", "example_time_s")
+    )
     phase = explained.open(next(iter(explained.results.addresses)))["phase"]
     correlation = concepts["correlation"].where(concepts["associated"]).to_pandas()
     favoured = phase["phase"].to_numpy()[phase["weight"].to_numpy().argmax(0)]

@@ -15,6 +15,7 @@ from surgtwin.methods.coordinates import step_of
 from surgtwin.methods.surgx import equations as surgx
 from surgtwin.methods.surgx.adaptation import EmbeddingSpace
 from surgtwin.methods.surgx.probe import ExampleSelection
+from surgtwin.methods.surgx.twin_concepts import VISIBLE
 from surgtwin.stages.base.probe import ConceptSettings
 
 _SHUFFLES = 200
@@ -37,7 +38,9 @@ Embed = Callable[[Sequence[str]], np.ndarray]
 class Metrics:
     """Computes Concept Alignment and Prediction Interpretability for one model's held-out predictions."""
 
-    def __init__(self, explained: ExplainedModel) -> None:
+    def __init__(self, explained: ExplainedModel, *, of_all_neurons: bool = False) -> None:
+        """The paper counts a frame's important neurons. A reason sums over all of them."""
+        self._least = 0 if of_all_neurons else surgx.IMPORTANT
         settings, videos = explained.study.settings.of(ConceptSettings), explained.held_out.values()
         phases = next(iter(videos))["phase"]["phase"].to_numpy().tolist()
         file = explained.study.root / settings.phase_texts if settings.phase_texts else None
@@ -66,26 +69,30 @@ class Metrics:
                 video["phase"][name].to_numpy() for name in ("contribution", "predicted")
             )
             np.add.at(
-                weights, predicted, surgx.prediction_shares(contribution, np.frombuffer(annotated, bool))
+                weights,
+                predicted,
+                surgx.prediction_shares(contribution, np.frombuffer(annotated, bool), self._least),
             )
         return weights
 
 
-def twin_metrics(explained: ExplainedModel, independent: Embed) -> dict[str, float]:
+def twin_metrics(explained: ExplainedModel, independent: Embed) -> pd.DataFrame:
     """Return both metrics for the concepts of the twin, in a sentence encoder's space.
 
-    As in the paper, a neuron stands for the concepts whose score is near its best.
+    The second row has only concepts of what is in view. A phase's sentence says nothing of what came before,
+    and to an encoder "hook not used yet" is much like "hook".
     """
-    names = list(map(str, explained.stage.twin_concepts))
-    found = (
-        explained.stage.associations(explained.concept_inputs, layer) for layer in ("activation", "logit")
+    concepts, metrics, rows = explained.stage.twin_concepts, Metrics(explained, of_all_neurons=True), {}
+    hidden, output = (
+        explained.stage.associations(explained.concept_inputs, layer).assigned
+        for layer in ("activation", "logit")
     )
-    hidden, output = (_best(each.score[:, : len(names)], each.assigned[:, : len(names)]) for each in found)
-    return Metrics(explained).of(names, hidden, output, independent)
-
-
-def _best(score: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    return kept & surgx.assign_concepts(np.where(kept, score, np.minimum(np.nan_to_num(score), 0)))
+    visible = [n for n, each in enumerate(concepts) if each.kind in VISIBLE]
+    for row, chosen in (("twin", list(range(len(concepts)))), ("twin, in view", visible)):
+        rows[row] = metrics.of(
+            [str(concepts[n]) for n in chosen], hidden[:, chosen], output[:, chosen], independent
+        )
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("independent")
 
 
 def ablation_tables(explained: ExplainedModel, independent: Embed | None) -> dict[str, pd.DataFrame]:

@@ -170,8 +170,7 @@ def _metrics(explained: ExplainedModel, notes: list[str]) -> dict[str, pd.DataFr
         notes.append(about["notice" if "withheld" in about else "check"])
         tables |= {} if "withheld" in about else ablation_tables(texts, independent)
     if independent and explained.stage.choice.has_twin_concepts and not explained.stage.choice.known:
-        of_twin = pd.DataFrame([twin_metrics(explained, independent)], pd.Index(["twin"], name="independent"))
-        tables["independent"] = pd.concat([of_twin, tables.get("independent")])
+        tables["independent"] = pd.concat([twin_metrics(explained, independent), tables.get("independent")])
     return tables
 
 

@@ -98,10 +98,10 @@ def contributions(activation: np.ndarray, classifier: np.ndarray, predicted: np.
     return activation * classifier[predicted]
 
 
-def important_neurons(contribution: np.ndarray) -> np.ndarray:
+def important_neurons(contribution: np.ndarray, least: float = IMPORTANT) -> np.ndarray:
     """Return (frames, neurons) bool: whether a contribution's size is near the largest in its frame."""
     size = np.abs(contribution)
-    return (size >= IMPORTANT * size.max(axis=1, keepdims=True)) & (size > 0)
+    return (size >= least * size.max(axis=1, keepdims=True)) & (size > 0)
 
 
 def concept_weights(contribution: np.ndarray, important: np.ndarray, assigned: np.ndarray) -> np.ndarray:
@@ -113,12 +113,14 @@ def concept_weights(contribution: np.ndarray, important: np.ndarray, assigned: n
     return (important * np.maximum(contribution, 0)) @ shares
 
 
-def prediction_shares(contribution: np.ndarray, annotated: np.ndarray) -> np.ndarray:
+def prediction_shares(
+    contribution: np.ndarray, annotated: np.ndarray, least: float = IMPORTANT
+) -> np.ndarray:
     """Share each frame's weight of 1 among the important, annotated neurons that speak for its phase.
 
     The result is (frames, neurons). A frame with no such neuron has only zeros.
     """
-    weights = important_neurons(contribution) * np.maximum(contribution, 0) * annotated
+    weights = important_neurons(contribution, least) * np.maximum(contribution, 0) * annotated
     return weights / weights.sum(axis=1, keepdims=True).clip(1e-30)
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from surgtwin.inputs.concepts.phase_texts import phase_title
-from surgtwin.methods.surgx.twin_concepts import TwinConcept, TwinFacts
+from surgtwin.methods.surgx.twin_concepts import VISIBLE, TwinConcept, TwinFacts
 
 MOST_FACTS = 3
 _NOTABLE = 0.4
 """A further fact is given if it weighs this share of the first."""
+_VISIBLE = 0.1
+"""What is in view is given from this share on, since a reader can see that for herself."""
 _SHARPNESS = 4
 """A neuron is correlated with many concepts that go together.
 
@@ -22,7 +24,7 @@ class Citations(NamedTuple):
     """Holds the concepts that are cited in each frame."""
 
     cited: np.ndarray
-    """(frames, MOST_FACTS): positions among the concepts, the weightiest first, or −1."""
+    """(frames, MOST_FACTS): positions among the concepts, or −1. What is in view comes first."""
     carried: np.ndarray
     """(frames,): their share of all that the neurons contribute in favour of the phase."""
 
@@ -35,6 +37,7 @@ class Reasoner:
         self._facts, self._concepts = facts, concepts
         self._holds, self._strength = facts.holds(concepts), strength.astype(float) ** _SHARPNESS
         topics = np.array(["" if each.kind == "none" else each.subjects[0] for each in concepts])
+        self._is_visible = np.array([each.kind in VISIBLE for each in concepts])
         self._topics = [np.flatnonzero(topics == each) for each in dict.fromkeys(topics)]
 
     def cite(self, contribution: np.ndarray, rows: np.ndarray) -> Citations:
@@ -49,9 +52,11 @@ class Reasoner:
         best = np.column_stack(
             [own[weights[:, own].argmax(1)] for own in self._topics] + [0 * rows] * MOST_FACTS
         )
-        order = np.argsort(-by_topic, 1, kind="stable")[:, :MOST_FACTS]
-        weight, cited = (np.take_along_axis(each, order, 1) for each in (by_topic, best))
-        is_given = (weight > 0) & (weight >= _NOTABLE * weight[:, :1])
+        top, visible = by_topic.max(1, keepdims=True), by_topic * self._is_visible[best]
+        is_best_visible = (visible == visible.max(1, keepdims=True)) & (visible >= _VISIBLE * top)
+        rank = by_topic * (is_best_visible | (by_topic >= _NOTABLE * top)) + is_best_visible * top
+        order = np.argsort(-rank, 1, kind="stable")[:, :MOST_FACTS]
+        weight, cited, is_given = (np.take_along_axis(each, order, 1) for each in (by_topic, best, rank > 0))
         return Citations(
             np.where(is_given, cited, -1), (weight * is_given).sum(1) / in_favour.sum(1).clip(1e-12)
         )

@@ -21,6 +21,7 @@ _GONE_S = 5
 
 _ONLINE = ("in view", "just arrived", "long in view", "just left", "used earlier", "not used yet")
 _OFFLINE = ("about to come", "still to come", "finished with")
+VISIBLE = ("in view", "just arrived", "long in view", "working on", "together")
 ABSENCES = ("not used yet", "finished with", "none")
 """The kinds whose evidence is that something is not there."""
 

@@ -12,7 +12,7 @@ from PIL import Image
 import surgtwin as package
 from fact_check import false_facts
 from planted import ODD
-from support import add_settings, edit, new_study, result, steps, work_through, write_lossless
+from support import add_settings, edit, new_study, result, steps, surgtwin, work_through, write_lossless
 from surgtwin.evaluation.comparison import audit
 from surgtwin.evaluation.explanations.explained_model import ExplainedModel
 from surgtwin.evaluation.explanations.sentences import FrameSentences
@@ -122,8 +122,8 @@ def test_a_reason_is_a_sentence_of_facts_and_needs_no_text_encoder(own_copy):
     assert not concepts["associated"].sel(neuron=1, measured="hook in view")
 
 
-def test_what_is_known_of_the_neurons_travels_with_the_model(own_copy, tmp_path):
-    package.Study(own_copy).run("explanation")
+def test_what_is_known_of_the_neurons_travels_with_the_model(own_copy, tmp_path, without_prefect):
+    surgtwin("run", own_copy, "--to", "explanation", check=True)
     other = new_study(
         tmp_path / "other",
         "features.folder = 'own'\nphase.model = 'planted'\nmodels.planted = 'planted.py:Planted'",
@@ -136,6 +136,8 @@ def test_what_is_known_of_the_neurons_travels_with_the_model(own_copy, tmp_path)
     work_through(other, ["explanation"])
     np.testing.assert_array_equal(*(result(root, ODD, "explanation")["reason"] for root in (other, own_copy)))
     assert result(other, ODD, "explanation")["reason"][8] != ""
+    add_settings(other, "privacy = {blank_outside = false, blank_overlays = false}")
+    assert write_report(load_study(other), (), other / "report") == []
 
     (other / "models/planted/neurons.json").write_text('{"weights": 1')
     assert "neurons.json is damaged" in steps(other, ["concepts"])["study: concepts"].reason
@@ -154,7 +156,7 @@ def test_the_audit_has_the_three_tables_with_controls_and_finds_the_cause_of_the
         ["hook", "instance", 1],
         ["hook", "concept", 1],
     ]
-    assert tables["independent"].index.tolist() == ["twin", "words", "sentences", "lexicon"]
+    assert tables["independent"].index.tolist() == ["twin", "twin, in view", "words", "sentences", "lexicon"]
     twin = tables["independent"].loc["twin"]
     assert twin["interpretability: mean"] > twin["interpretability: shuffled"]
     assert tables["reasons"].loc[ODD, ["with a reason", "borne out"]].tolist() == [pytest.approx(9 / 21), 1]

@@ -42,6 +42,7 @@ def visit(page, report, video=None):
     page.goto((report / "index.html").as_uri())
     if video:
         page.locator("#cohort").get_by_role("link", name=video, exact=True).click()
+        expect(page.locator("#clock")).to_have_text("0:00")
 
 
 def order(page):
@@ -69,7 +70,7 @@ def test_a_surgeons_pages_have_reasons_and_no_neurons(report, page):
     visit(page, report, ODD)
     page.get_by_role("link", name="Clipping and cutting starts at 0:06.").click()
     expect(page.locator(".explanation")).to_contain_text(
-        "Clipping and cutting, 94% sure. The clipper has just come into view."
+        "Clipping and cutting, 95% sure. The clipper has just come into view."
     )
     expect(page.locator(".explanation")).to_contain_text("That is nearly all of what speaks")
     page.wait_for_function("picture.naturalWidth === 800")

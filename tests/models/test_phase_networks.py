@@ -82,6 +82,7 @@ def test_changing_or_deleting_later_frames_changes_nothing_earlier(model):
     if not isinstance(sizes, DTFormerArchitecture):
         network.double()  # As the phase stage runs it.
     whole, other, rows = video(600), video(600, seed=1), [0, 1, 63, 255, 256, 299]
+    other["present"][:, 1] = True
     changed = {name: np.concatenate([whole[name][:300], other[name][300:]]) for name in whole}
     deleted = {name: values[:300] for name, values in whole.items()}
     expected = logits(sizes, network, whole, rows)
