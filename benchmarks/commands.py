@@ -37,6 +37,8 @@ _FUNCTIONS = {
 }
 _NEW_FUNCTIONS = {
     "show": "surgtwin.show(surgtwin.open(study, 'hook_d'), time_s=3)",
+    "segments": "surgtwin.segments(study)",
+    "cases": "surgtwin.cases(study)",
     "Study.status": "surgtwin.Study(study).status()",
     "ClipDataset, every item": "list(surgtwin.ClipDataset(study, 'hook_d'))",
     "OperationDataset, every item": "list(surgtwin.OperationDataset(study))",
@@ -162,6 +164,11 @@ def commands(seconds: int, scratch: Path, release: Release) -> dict[str, float]:
     }
     if not release.site:
         found["show, of evicted frames"] = release.python(_NEW_FUNCTIONS["show"], root)
+        found |= {
+            f"export --format {each}": call("export", root, f"--format={each}")
+            for each in ("tables", "clips")
+        }
+        found["evaluate --folds loo"] = call("evaluate", root, "--folds=loo", "--seeds=1")
     (root / "prompts/hook_d.csv").unlink()
     with (root / "surgtwin.toml").open("a") as settings:
         settings.write("features.folder = 'labels'")  # A temporal TeCNO needs features from somewhere.
@@ -197,17 +204,26 @@ def length(scratch: Path, release: Release) -> dict[str, float]:
 
 
 def archive(scratch: Path, release: Release) -> dict[str, float]:
-    """2,000 operations of one hour with every stage, with a warm disk cache."""
+    """Operations of one hour with every stage and a warm disk cache: 500 for the report, and else 2,000.
+
+    They are copies of one, so they share their pictures in the report.
+    """
     add_operation(root := _study_of_hours(scratch), "hour", clip("hook_a"), 3600, "short")
-    fill_archive(root, "hour", 2000)
+    fill_archive(root, "hour", 500, evicts=False)
+    found = {"report on 500, s": release.command("report", root)}
+    fill_archive(root, "hour", 2000, evicts=True)
     calls = {
         "status, s": partial(release.command, "status", root),
         "run with nothing to do, s": partial(release.command, "run", root),
         "Study.status, s": partial(release.python, _NEW_FUNCTIONS["Study.status"], root),
         "open, s": partial(release.python, "surgtwin.open(study, 'v7')", root),
-        "table, s": partial(release.python, _FUNCTIONS["table"], root),
+        **{
+            f"{name}, s": partial(release.python, f"surgtwin.{name}(study)", root)
+            for name in ("table", "segments", "cases")
+        },
     }
-    return {name: min(call() for _ in range(2)) for name, call in calls.items()}
+    release.command("status", root)
+    return found | {name: call() for name, call in calls.items()}
 
 
 def demo(scratch: Path, release: Release) -> dict[str, float]:

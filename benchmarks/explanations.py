@@ -84,18 +84,11 @@ def reasons(scratch: Path, models: list[str], videos: list[str]) -> None:
         rows[-1] |= {
             f"{kind}: {side}": row[side] for kind, row in evidence.iterrows() for side in ("cited", "other")
         }
-        rows[-1] |= {
-            name: value for name, value in metrics.items() if name.endswith(("mean", "shuffled", ": p"))
-        }
-        print(rows[-1], *false[:3], *said[:: len(said) // 10], sep="\n  ", flush=True)
-    print(
-        pd.DataFrame(rows)
-        .drop(columns="video")
-        .groupby("model")
-        .agg(["mean", "min", "max"])
-        .T.round(3)
-        .to_string()
-    )
+        for kind, row in metrics.filter(regex="mean|shuffled|: p").iterrows():
+            rows[-1] |= {f"{kind}: {name}": value for name, value in row.items()}
+        print(model, video, *false[:3], *said[:: len(said) // 10], sep="\n  ", flush=True)
+    for model, table in pd.DataFrame(rows).set_index(["model", "video"]).groupby("model"):
+        print(model, table.droplevel(0).T.assign(mean=table.mean()).round(3).to_string(), sep="\n")
 
 
 def shortcut(scratch: Path, models: list[str], _: list[str]) -> None:

@@ -77,15 +77,15 @@ def add_operation(
     return seconds
 
 
-def fill_archive(root: Path, like: str, videos: int) -> None:
-    """Add videos whose results are links to those of `like`. Their frames are evicted, as most would be."""
+def fill_archive(root: Path, like: str, videos: int, *, evicts: bool) -> None:
+    """Add videos whose results are links to those of `like`. In a large archive, most frames are evicted."""
     tiny_videos(root, videos, 1)
     study = load_study(root)
     time.sleep(2)  # The digests of younger files are not remembered.
     store, templates, listed = study.store, study.store.index(like), dict[str, list]()
-    store.evict({templates["frames"]}, [like])
+    store.evict({templates["frames"]} if evicts else set(), [like])
     for step in make_plan(study, (), study.matching("v*")).pending:
-        is_frames, template = step.id.stage == "frames", templates[step.id.stage]
+        is_frames, template = evicts and step.id.stage == "frames", templates[step.id.stage]
         source, target = (
             store.note("evicted", at) if is_frames else store.path(at) for at in (template, step.address)
         )

@@ -62,5 +62,7 @@ def _videos(fields: list[tuple[str, str, tuple[int, ...]]], frames: int) -> Trai
 
 
 if __name__ == "__main__":
-    for name in (model for model, recipes in RECIPES.items() if "paper" in recipes):
+    for name in (
+        model for model, recipes in RECIPES.items() if "paper" in recipes and "offline" not in model
+    ):
         print(name, one_step(name), flush=True)

@@ -108,7 +108,9 @@ def details(scratch: Path, seeds: int) -> None:
 
 def pixels(scratch: Path, seeds: int) -> None:
     """With no label files, which a model of pixels cannot learn from."""
-    models = [model + mode for mode in ("-offline", "") for model in ("twin-tcn", "tecno", "asformer")]
+    models = [model + mode for mode in ("-offline", "") for model in ("twin-tcn", "tecno")] + [
+        "asformer-offline"
+    ]
     cross_validate(scratch, seeds, models, [])
 
 

@@ -94,7 +94,9 @@ def export_clips(
     screened = ScreenedVideos.screen(study, videos)
     reasons = [*(phases.reasons if phases else ()), *screened.screened.reasons]
     chosen = {}
-    for operation in Operations(Listing(study.root, model if phases and phases.addresses else None, videos)):
+    for operation in Operations(
+        Listing(study.root, model if phases and phases.addresses else None, videos, current_only=True)
+    ):
         if operation.name not in screened:
             continue
         if spans_s := excerpt.spans_s(operation):

@@ -119,13 +119,13 @@ class TwinFacts:
         it, is_, has, s = _grammar(name)
         match concept.kind:
             case "in view" | "just arrived" | "long in view":
-                since = past.flags[past.began[row] : row + 1]
-                if len(since) == 1 or since.mean() <= 0.5:
-                    return f"{it} {has} just come into view" if len(since) == 1 else f"{it} {is_} in view"
-                return (
-                    f"{it} {has} been in view for "
-                    f"{'most of the last ' * (not since.all())}{_span(past.age_s[row])}"
-                )
+                if past.began[row] == row:
+                    return f"{it} {has} just come into view"
+                seconds, span = _rounded_down(past.age_s[row])
+                since = past.flags[np.searchsorted(time_s, time_s[row] - seconds - 1e-6) : row + 1]
+                if 2 * (seen := np.count_nonzero(since)) <= len(since) or not seconds:
+                    return f"{it} {is_} in view"
+                return f"{it} {has} been in view for {'most of the last ' * (seen < len(since))}{span}"
             case "just left" | "used earlier":
                 if (last := past.counted[row]) == past.last[row]:
                     return f"{it} left at {clock(time_s[last + 1])}"
@@ -177,12 +177,7 @@ def _grammar(category: str) -> tuple[str, str, str, str]:
     return f"the {spoken(category)}", *(("are", "have", "") if is_plural else ("is", "has", "s"))
 
 
-def _span(seconds: float) -> str:
-    """Return a length of time, rounded down so that it stays true."""
-    return (
-        f"{seconds:.1f} s"
-        if seconds < 0.99
-        else f"{int(seconds + 0.01)} s"
-        if seconds < 120
-        else f"{int(seconds // 60)} min"
-    )
+def _rounded_down(seconds: float) -> tuple[int, str]:
+    """Return a length of time in whole seconds, or from two minutes on in whole minutes; and its words."""
+    whole = int(seconds + 0.01)
+    return (whole, f"{whole} s") if whole < 120 else (whole // 60 * 60, f"{whole // 60} min")

@@ -80,7 +80,7 @@ def test_segments_are_the_runs_of_the_stored_phases_unless_a_person_has_labelled
 def test_an_online_model_flickers_in_its_frames_and_not_in_its_summaries(study):
     for name in "abc":
         add_video(study.root, name, np.repeat(range(7), 150))
-    seen = np.where(np.arange(1050) % 150 == 70, 6, truth := np.repeat(range(7), 150))
+    seen = np.where(np.arange(1050) % 150 // 3 == 25, 6, truth := np.repeat(range(7), 150))
     add_video(study.root, "new", truth, seen, labelled=False)
     edit(study.root / "surgtwin.toml", "model = 'tecno-offline'", "model = 'tecno'")
     edit(study.root / "surgtwin.toml", "tecno = {width = 16, depth = 3}", "tecno = {width = 16, depth = 1}")

@@ -47,7 +47,7 @@ def test_the_twin_is_extracted_again_from_corrupted_frames_and_displaces_nothing
     ).pending
 
     assert write_report(study, [], copy / "report") == []
-    page.goto((copy / "report/index.html").as_uri())
+    page.goto((copy / "report/models.html").as_uri())
     assert page.locator(".plots h3").all_inner_texts() == ["cholec80-c", "blur, held out"]
     accuracy = [row["value"] for row in found["figures"] if row["metric"] == "accuracy"][-1]
     assert page.locator(".plots circle title").last.text_content() == f"dt-former: {accuracy:.1f}%"
@@ -151,9 +151,9 @@ def test_the_grid_is_cholec80_c_unless_told_otherwise():
 def test_a_loss_that_is_the_same_in_every_video_has_no_doubt_however_much_they_differ():
     def scores(*right):
         pairs = {str(n): PhasePair(np.zeros(10, int), (np.arange(10) >= n).astype(int), 1) for n in right}
-        return Scores(dict(zip("abc", pairs.values(), strict=True)), ["x", "y"], Protocol())
+        return Scores(dict(zip("abcde", pairs.values(), strict=True)), ["x", "y"], Protocol())
 
-    assert scores(1, 4, 8).change_from(scores(3, 6, 10)) == pytest.approx(
+    assert scores(1, 2, 4, 7, 8).change_from(scores(3, 4, 6, 9, 10)) == pytest.approx(
         {"value": -20, "low": -20, "high": -20}
     )
 

@@ -158,7 +158,7 @@ def test_the_deployments_take_real_clips_to_a_twin_and_to_explanations(
         (["train", ".", "techno"], "Did you mean 'tecno'"),
         (["evaluate", "."], "[split] test"),
         (["export", "."], "not a known trained model"),
-        (["train", ".", "tecno", "--map", "a=b"], "go with the prompter"),
+        (["train", ".", "tecno", "--map", "a=b"], "goes with the prompter"),
         (["score", ".", ".", "--fps", "0"], "above 0"),
         (["demo", "."], "holds other files"),
     ],

@@ -7,7 +7,6 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from surgtwin.evaluation.explanations import sentences
 from surgtwin.evaluation.explanations.faithfulness import faithfulness
 from surgtwin.evaluation.explanations.sentences import FrameSentences
 from surgtwin.methods.surgx import equations as surgx
@@ -92,7 +91,7 @@ def test_faithfulness_tells_a_decisive_neuron_from_idle_ones():
         "contribution": activation * weight[1],
     }
     phase = xr.Dataset({name: (("frame", name[0]), values) for name, values in arrays.items()})
-    table = faithfulness([phase.assign(weight=(("l", "a"), weight))])
+    table = faithfulness([phase.assign(weight=(("l", "a"), weight), predicted=("frame", [1] * 500))])
     assert table["predictions changed: top"].tolist() == [1, 1, 1]
     assert table["predictions changed: random"].tolist() == pytest.approx([1 / 40, 3 / 40, 10 / 40], abs=0.04)
 
@@ -119,21 +118,17 @@ def test_a_neuron_that_speaks_against_the_phase_is_important_but_gives_no_reason
 @pytest.mark.parametrize(
     ("without_clipper", "sentence"),
     [
-        ([0.45, 0.5, 0.05], "Without the clipper this would be other phase."),
-        ([0.34, 0.33, 0.33], "Without the clipper it would be only 34% sure."),
-        ([np.nan] * 3, "Taking away any one mask that is in view changes little."),
+        ([0.45, 0.5, 0.05], "If the clipper were hidden from it here, the model would answer “Other phase”."),
+        ([0.34, 0.33, 0.33], "If the clipper were hidden from it here, the model would be less sure."),
+        ([np.nan] * 3, ""),
     ],
 )
-def test_a_counterfactual_that_changes_the_phase_is_told_first(without_clipper, sentence, monkeypatch):
-    monkeypatch.setattr(sentences, "citable_cues", lambda inputs: np.ones((1, 2, 1), bool))
-    monkeypatch.setattr(sentences, "citable_concepts", lambda inputs: None)
-    silent = (("frame", "neuron"), [[0]])
+def test_a_counterfactual_that_changes_the_phase_is_told_first(without_clipper, sentence):
     phase = {"logit": (("frame", "phase"), np.log([[0.5, 0.3, 0.2]])), "predicted": ("frame", [0])}
+    without = {"logit_without": (list("fip"), np.log([[[0.4, 0.3, 0.3], without_clipper]]))}
     inputs = {
-        "phase": xr.Dataset(phase | {"contribution": silent}, {"phase": ["This", "OtherPhase", "Last"]}),
-        "explanation": xr.Dataset({"important": silent}, {"instance": ["hook", "clipper"]}),
-        "counterfactual": xr.Dataset(
-            {"logit_without": (list("fip"), np.log([[[0.4, 0.3, 0.3], without_clipper]]))}
-        ),
+        "phase": xr.Dataset(phase, {"phase": ["This", "OtherPhase", "Last"], "time_s": ("frame", [0.0])}),
+        "scene": xr.Dataset({"area": (list("fi"), [[0.1, 0.1]])}),
+        "counterfactual": xr.Dataset(without, {"instance": ["hook", "clipper"]}),
     }
-    assert FrameSentences(None, inputs).reasons(0)[-1] == sentence
+    assert FrameSentences(inputs).remarks(0) == sentence

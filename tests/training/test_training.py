@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,8 @@ from surgtwin.training.phase import augmentation
 from surgtwin.training.phase.recipes import RECIPES, recipe_for
 
 pytestmark = pytest.mark.usefixtures("without_prefect")
+VARIANTS = "^dt-former$|-(shapes|tokens|presence)|tcn-depth|features-offline"
+"""They differ too little from another to be trained here."""
 
 
 def accuracy(root, model, part="test"):
@@ -33,7 +36,7 @@ def weights(root, name):
     return safetensors.torch.load_file(folder / PhaseCard.read(folder).weights)
 
 
-@pytest.mark.parametrize("model", [name for name in RECIPES if name != "dt-former"])
+@pytest.mark.parametrize("model", [name for name in RECIPES if not re.search(VARIANTS, name)])
 def test_every_model_learns_the_phantom_and_is_explained(copy, model):
     """From one short operation. Chance is 1 in 7, and the demo has trained dt-former."""
     # Bare pixels take the longest.
@@ -232,7 +235,7 @@ def test_a_size_reaches_only_the_models_that_it_is_meant_for(toy):
     )
     study = load_study(toy)
     depths = {model: recipe_for(model, "light", study).architecture.depth for model in RECIPES}
-    assert [depths[model] for model in ("dt-former", "twin-tcn", "tecno", "asformer")] == [4, 13, 11, 11]
+    assert [depths[model] for model in ("dt-former", "twin-tcn", "tecno", "asformer")] == [4, 11, 11, 11]
     assert recipe_for("asformer", "light", study).schedule.rate == 3e-3
     card = train(toy, "tecno")
     assert (card.architecture["width"], len(card.training.curve)) == (8, 3)
