@@ -49,17 +49,17 @@ def runs(flags: np.ndarray) -> list[list[int]]:
 class Spells:
     """Finds the spells in which a flag holds. No frame's values depend on a later frame.
 
-    A spell goes on over breaks of up to `AWAY_S`. It counts from `STAYS_S` on, and until then is a glimpse.
+    A spell goes on over breaks of up to `break_s`. It counts from `STAYS_S` on, and until then is a glimpse.
     """
 
-    def __init__(self, flags: np.ndarray, time_s: np.ndarray) -> None:
+    def __init__(self, flags: np.ndarray, time_s: np.ndarray, break_s: float = AWAY_S) -> None:
         rows = np.arange(len(flags))
         self.flags, self.time_s = flags, time_s
         self.last = np.maximum.accumulate(np.where(flags, rows, -1))
         """For each frame, the latest row with the flag, or −1."""
         self.away_s = np.where(self.last < 0, np.inf, time_s - time_s[self.last])
         before = np.r_[-1, self.last[:-1]]
-        begins = (before < 0) | ((rows - before > 1) & (time_s - time_s[before] > AWAY_S + _JITTER_S))
+        begins = (before < 0) | ((rows - before > 1) & (time_s - time_s[before] > break_s + _JITTER_S))
         self.began = np.maximum.accumulate(np.where(flags & begins, rows, -1))
         """The first row of the latest spell."""
         self.age_s = time_s - time_s[self.began]

@@ -24,6 +24,8 @@ _MOST_ERRORS = 300
 class KeyMoment(NamedTuple):
     """Describes a frame that is worth a look."""
 
+    time_s: float
+    """When the segment or the doubt starts."""
     row: int
     kind: str
     title: str
@@ -60,7 +62,7 @@ class VideoPage:
             lanes=self._lanes(),
             segments=self._segments(),
             instruments=self._instruments(case),
-            key_moments=[(self._time(each.row), *each[1:]) for each in self._key_moments],
+            key_moments=[(self._time(each.row), *each[2:]) for each in self._key_moments],
             instances=[(spoken(name), colour) for name, colour, _ in self._instances],
             panels=["Frame", *(stage.capitalize() for stage in ("masks", "depth") if stage in inputs)],
             shape=self.images.size(_PANEL),
@@ -135,10 +137,10 @@ class VideoPage:
             )
             if model and name in model.phases:
                 row, reason = model.boundary(start_s, end_s, model.phases.index(name))
-            moments.append(KeyMoment(row, "start", f"{name} starts at {clock(start_s)}.", reason))
+            moments.append(KeyMoment(start_s, row, "start", f"{name} starts at {clock(start_s)}.", reason))
         for start, stop, row, why in model.doubts() if model else ():
             title = f"Doubt from {clock(self._edges_s[start])} to {clock(self._edges_s[stop])}."
-            moments.append(KeyMoment(row, "doubt", title, why))
+            moments.append(KeyMoment(self._time(start), row, "doubt", title, why))
         return sorted(moments)
 
     def _lanes(self) -> list[tuple[str, str, list[tuple[str, str]]]]:

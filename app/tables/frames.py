@@ -1,6 +1,7 @@
 """`surgtwin.table`: a row for each frame."""
 
 import os
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,6 @@ from surgtwin.stages.base.registry import STAGES
 from surgtwin.storage_schema.reader import open_result
 from surgtwin.tables.listing import Listing
 
-_FIRST_CHECKED_EXPLANATION = 3
-"""Earlier versions of the stage ranked unchecked concepts too."""
 _SUSPECT = 0.5
 
 
@@ -49,16 +48,17 @@ def _rows(listing: Listing, name: str) -> pd.DataFrame:
         codes = np.where(labels.covers(frames.number), labels.phase_at(frames.number), -1)
         columns["true_phase"] = pd.Categorical.from_codes(codes, pd.Index(listing.procedure.phases))
     if explanation := results.get("explanation"):
-        recipe = store.recipe(index["explanation"])
-        is_checked = recipe and recipe.version >= _FIRST_CHECKED_EXPLANATION
+        is_checked = "reason" in explanation  # The explanations of 0.1.0 ranked unchecked concepts too.
         columns["concept"] = explanation["concept"][:, 0].tolist() if is_checked else ""
-        columns["reason"] = explanation["reason"].tolist() if "reason" in explanation else ""
+        columns["reason"] = explanation["reason"].tolist() if is_checked else ""
     if masks := results.get("masks"):
         instances = masks["instance"]
         measures = {"present": masks["present"]}
         measures |= {"area": results["scene"]["area"]} if "scene" in results else {}
         measures |= (
-            {"suspect": results["quality"]["suspicion"].max(2) >= _SUSPECT} if "quality" in results else {}
+            {"suspect": reduce(np.maximum, results["quality"]["suspicion"].T).T >= _SUSPECT}
+            if "quality" in results
+            else {}
         )
         for measure, values in measures.items():
             columns |= {

@@ -86,7 +86,7 @@ class FrameSentences:
     def doubts(self) -> list[tuple[int, int, int, str]]:
         """Return each doubtful stretch: its start, its exclusive stop, its most doubtful row, and why."""
         found, time_s = [], self.course.time_s
-        for start, stop in Spells(self.confidence < _DOUBT, time_s).spans():
+        for start, stop in Spells(self.confidence < _DOUBT, time_s, 2 * _AROUND_S).spans():
             if time_s[stop - 1] - time_s[start] < _LEAST_DOUBT_S:
                 continue
             row = start + int(np.abs(self.confidence[start:stop] - 0.5).argmin())

@@ -32,11 +32,11 @@ class InstrumentUse:
     @property
     def exchanges(self) -> np.ndarray:
         """Return how often each instrument took over from another, with which it takes turns."""
-        together = self.present.T.astype(np.float32) @ self.present
+        # By category, since a grasper's side is often mistaken.
         kinds = np.array([category_of(self.names)[name] for name in self.names])
-        takes_turns = (together < _TOGETHER * np.minimum.outer(*[together.diagonal()] * 2)) & (
-            kinds != kinds[:, None]
-        )
+        seen = (self.present.astype(np.float32) @ (kinds == kinds[:, None]) > 0).astype(np.float32)
+        together = seen.T @ seen
+        takes_turns = together < _TOGETHER * np.minimum.outer(*[together.diagonal()] * 2)
         arrivals = sorted(
             (start, instrument)
             for instrument, flags in enumerate(self.present.T)

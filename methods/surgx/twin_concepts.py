@@ -125,7 +125,7 @@ class TwinFacts:
                 since = past.flags[np.searchsorted(time_s, time_s[row] - seconds - 1e-6) : row + 1]
                 if 2 * (seen := np.count_nonzero(since)) <= len(since) or not seconds:
                     return f"{it} {is_} in view"
-                return f"{it} {has} been in view for {'most of the last ' * (seen < len(since))}{span}"
+                return f"{it} {has} been in view for {'most of the last ' if seen < len(since) else ''}{span}"
             case "just left" | "used earlier":
                 if (last := past.counted[row]) == past.last[row]:
                     return f"{it} left at {clock(time_s[last + 1])}"
