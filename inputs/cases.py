@@ -9,6 +9,8 @@ from surgtwin.inputs.text import Problems, folded
 
 CASES_FILE = "cases.csv"
 _LONGEST_ALIAS = 60
+_MISSING = re.compile(r"|[-–?]|n/?a|nan|#[a-z/0]+[!?]?", re.IGNORECASE)
+"""As people and spreadsheets write it."""
 
 
 def read_aliases(path: Path, videos: Collection[str]) -> dict[str, str]:
@@ -35,15 +37,19 @@ def read_aliases(path: Path, videos: Collection[str]) -> dict[str, str]:
 
 
 def read_cases(path: Path, videos: Collection[str]) -> dict[str, dict[str, str | float]]:
-    """Return each column's values by video, without the empty ones. A column of numbers gives floats."""
+    """Return each column's values by video, without the missing ones. A column of numbers gives floats."""
     if not path.exists():
         return {}
-    problems, known = Problems(path), _by_folded_name(videos)
+    problems, known, videos = Problems(path), _by_folded_name(videos), set(videos)
     table, columns = read_table(path, ["video"], ["alias"], problems), {}
     for name in (name for name in table.header if name and name != "video"):
         if name in columns:
             problems.add(table.header_line, f"there are two columns called {name}.")
-        rows = [row for row in table.rows if row.text(name) and row.text("video")]
+        rows = [
+            row
+            for row in table.rows
+            if _video(row, known) in videos and not _MISSING.fullmatch(row.text(name))
+        ]
         # A record number such as 00417 is no quantity.
         is_numeric = name != "alias" and all(
             row.is_number(name) and not re.match(r"0\d|\d{16}", row.text(name)) for row in rows

@@ -139,7 +139,7 @@ def test_cases_flag_what_is_unusual_doubtful_or_unlike_the_training_and_keep_use
     add_video(study.root, "long", np.repeat(range(7), [3, 3, 90, 3, 3, 3, 3]), labelled=False)
     add_video(study.root, "murky", np.zeros(21, int), np.full(21, 7), labelled=False)
     (study.root / "cases.csv").write_text(
-        "Video;Hospital;BMI;record;split\nNEW.mp4;=1+1;27,5;007;x\nlong;Lyon;31;012;\n"
+        "Video;Hospital;BMI;record;split\nNEW.mp4;=1+1;27,5;007;x\nlong;Lyon;n/a;012;\nTotal;;about 60;;\n"
     )
     cases = predicted(study).cases().set_index("video")
     assert cases.loc["long", "unusual"]
