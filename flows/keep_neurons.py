@@ -24,7 +24,7 @@ def keep_neurons(study: StudyFolder, plan: Plan) -> None:
             return
     if stage.choice.is_the_models:
         result = step.open(study.store)
-        found = (result[name].to_numpy() for name in ("correlation", "associated"))
+        found = (result[name].to_numpy() for name in ("effect", "associated"))
         with suppress(OSError):  # The model may be shared, and read-only.
             KnownNeurons.of(weights, step.address.key, result["measured"].to_numpy().tolist(), *found).write(
                 folder

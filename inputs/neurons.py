@@ -26,17 +26,17 @@ class KnownNeurons(BaseModel):
     """The model's, as its card names them."""
     source: str
     """The key of the result that it was copied from, or `training`."""
-    neurons: tuple[dict[str, Annotated[float, Field(gt=0, le=1)]], ...]
-    """Each neuron's concepts, with their correlation on other videos."""
+    neurons: tuple[dict[str, Annotated[float, Field(gt=0, le=1e6)]], ...]
+    """Each neuron's concepts, with their effect on other videos."""
 
     @classmethod
     def of(
-        cls, weights: str, source: str, concepts: Sequence[str], correlation: np.ndarray, assigned: np.ndarray
+        cls, weights: str, source: str, concepts: Sequence[str], effect: np.ndarray, assigned: np.ndarray
     ) -> Self:
         """Return the record of some (neurons, concepts) associations."""
         neurons = (
-            {concepts[n]: round(min(1.0, float(own[n])), 3) for n in np.flatnonzero(kept).tolist()}
-            for own, kept in zip(correlation, assigned, strict=True)
+            {concepts[n]: round(float(own[n]), 3) for n in np.flatnonzero(kept).tolist()}
+            for own, kept in zip(effect, assigned, strict=True)
         )
         return cls(weights=weights, source=source, neurons=tuple(neurons))
 
@@ -57,6 +57,6 @@ class KnownNeurons(BaseModel):
         """Write it into a model's folder."""
         replace_file(folder / FILE, self.model_dump_json(indent=1).encode())
 
-    def correlation(self, concepts: Sequence[str]) -> np.ndarray:
-        """Return the (neurons, concepts) correlations, with NaN where there is no association."""
+    def effect(self, concepts: Sequence[str]) -> np.ndarray:
+        """Return the (neurons, concepts) effects, with NaN where there is no association."""
         return np.array([[own.get(name, np.nan) for name in concepts] for own in self.neurons], np.float32)

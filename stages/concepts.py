@@ -51,10 +51,10 @@ class Concepts(Stage):
         Array("assigned", ("neuron", "concept"), "bool", "Whether the neuron stands for it"),
         Array("checked", ("concept",), "bool", "Whether it is measured, or the encoder was shown to see it"),
         Array(
-            "correlation",
+            "effect",
             ("neuron", "measured"),
             "float32",
-            "On other videos; NaN unless the probe suggests it",
+            "In standard deviations, on other videos; or NaN",
         ),
         Array("associated", ("neuron", "measured"), "bool", "Whether that is high enough"),
         Array("example_time_s", ("neuron", "probe"), "float64", "Its strongest frame; NaN if silent", "s"),
@@ -152,7 +152,7 @@ class Concepts(Stage):
         values = {
             "score": score,
             "assigned": surgx.assign_concepts(score) if self.text else found.assigned,
-            "correlation": found.correlation,
+            "effect": found.effect,
             "associated": found.assigned,
             "cue_auc": np.full((len(score), len(self.instances), len(CUES)), np.nan, np.float32),
         }
@@ -165,8 +165,8 @@ class Concepts(Stage):
         """Return the measured concepts of the neurons, or with `logit` those of the output neurons."""
         names, choice = self._measured(inputs), self.choice
         if choice.known:
-            correlation = choice.known.correlation(names)
-            return Associations(np.full_like(correlation, np.nan), correlation, np.isfinite(correlation))
+            effect = choice.known.effect(names)
+            return Associations(np.full_like(effect, np.nan), effect, np.isfinite(effect))
         videos = {content: _video(inputs, content) for content in self.label_files}
         files = {id(videos[content]): each for content, each in self.label_files.items()}
 

@@ -121,7 +121,7 @@ class _Reasons:
         category = category_of(instances)
         named = [() if each.kind == "none" else each.subjects for each in twin_concepts]
         self._instances = np.array([[category[name] in each for name in instances] for each in (*named, ())])
-        strength = np.where(concepts["associated"], concepts["correlation"], 0)
+        strength = np.where(concepts["associated"], concepts["effect"], 0)
         self._reasoner = (
             Reasoner(TwinFacts.of(inputs), twin_concepts, strength) if "scene" in inputs else None
         )

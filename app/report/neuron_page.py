@@ -43,7 +43,7 @@ def neuron_entries(
         for name in ("example_activation", "example_time_s")
     )
     phase = explained.open(next(iter(explained.results.addresses)))["phase"]
-    correlation = concepts["correlation"].where(concepts["associated"]).to_pandas()
+    effect = concepts["effect"].where(concepts["associated"]).to_pandas()
     favoured = phase["phase"].to_numpy()[phase["weight"].to_numpy().argmax(0)]
     images_of = lru_cache(maxsize=64)(screened.images)
 
@@ -72,7 +72,7 @@ def neuron_entries(
                 "number": neuron,
                 "share": counts[neuron] / max(1, counts.sum()),
                 "favours": phase_title(favoured[neuron]),
-                "follows": list(correlation.iloc[neuron].dropna().nlargest(_CONCEPTS).items()),
+                "follows": list(effect.iloc[neuron].dropna().nlargest(_CONCEPTS).items()),
                 "texts": _texts(concepts, neuron) if has_texts(concepts) else [],
                 "examples": [example(neuron, n) for n in strongest[: _EXAMPLES * (rank < _PICTURED)]],
             }

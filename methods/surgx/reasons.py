@@ -13,8 +13,8 @@ _NOTABLE = 0.4
 """A further fact is given if it weighs this share of the first."""
 _VISIBLE = 0.1
 """What is in view is given from this share on, since a reader can see that for herself."""
-_SHARPNESS = 4
-"""A neuron is correlated with many concepts that go together.
+_SHARPNESS = 2
+"""A neuron follows many concepts that go together.
 
 This power favours those that it follows best.
 """
@@ -33,7 +33,7 @@ class Reasoner:
     """Finds and words the reasons for the phases of one video."""
 
     def __init__(self, facts: TwinFacts, concepts: Sequence[TwinConcept], strength: np.ndarray) -> None:
-        """`strength` is the (neurons, concepts) correlation of each kept association, and otherwise 0."""
+        """`strength` is the (neurons, concepts) effect of each kept association, and otherwise 0."""
         self._facts, self._concepts = facts, concepts
         self._holds, self._strength = facts.holds(concepts), strength.astype(float) ** _SHARPNESS
         topics = np.array(["" if each.kind == "none" else each.subjects[0] for each in concepts])

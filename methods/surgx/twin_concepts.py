@@ -53,7 +53,7 @@ def twin_concepts(procedure: Procedure, *, offline: bool) -> Sequence[TwinConcep
     found = [TwinConcept(kind, (name,)) for name in families for kind in (*_ONLINE, *_OFFLINE * offline)]
     if (organ := next(iter(families))) not in tools:  # The scene has the distances to the first instance.
         found += [TwinConcept("working on", (tool, organ)) for tool in tools]
-    found += [TwinConcept("together", pair) for pair in combinations(tools, 2)]
+    found += [TwinConcept("together", pair) for pair in combinations(tools[::-1], 2)]
     return found + [TwinConcept("none", tuple(tools))] * bool(tools)
 
 

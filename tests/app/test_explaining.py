@@ -118,7 +118,7 @@ def test_a_reason_is_a_sentence_of_facts_and_needs_no_text_encoder(own_copy):
         "Clipping and cutting: the clipper has been in view for 2 s.",
     ]
     assert (explanation["concept"][8, 0], explanation["carried"][8]) == ("clipper in view", 1)
-    assert concepts["correlation"].sel(neuron=1, measured="labelled clipper") == pytest.approx(1)
+    assert concepts["effect"].sel(neuron=1, measured="labelled clipper") == pytest.approx(6**0.5)
     assert not concepts["associated"].sel(neuron=1, measured="hook in view")
 
 

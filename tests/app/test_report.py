@@ -87,7 +87,7 @@ def test_the_moment_survives_back_a_reload_and_a_neurons_example_leads_to_its_ow
     page.reload()
     page.get_by_role("link", name="For researchers").click()
     assert page.url.endswith("neurons-planted.html#neuron-1")
-    expect(page.locator(":target")).to_contain_text("clipper in view (1.00)")
+    expect(page.locator(":target")).to_contain_text("clipper in view (2.45)")
     expect(page.locator(".legend")).to_contain_text("clipper")
     page.go_back()
     expect(page.locator("#clock")).to_have_text("0:07")

@@ -99,3 +99,19 @@ def test_an_association_that_one_video_alone_suggests_is_dropped():
     assert not associate(
         ProbeSet(videos[:1]), (), lambda each: TwinFacts.of(each).holds(ONLINE), ExampleSelection()
     ).assigned.any()
+
+
+def test_a_rare_instrument_that_drives_a_neuron_is_named_beside_what_holds_for_long():
+    """The neuron is somewhat active once the hook has gone, and the scissors are a planted shortcut."""
+    twin = scene(present := stretches(hook=range(700), scissors=range(900, 920)))
+    activation = ((np.arange(1400) > 710) + 1.5 * present[:, 4])[:, None].astype("f4")
+    video = {
+        "scene": twin,
+        "phase": xr.Dataset({"activation": (("frame", "neuron"), activation), "time_s": twin["time_s"]}),
+    }
+    found = associate(
+        ProbeSet([video] * 2), (), lambda each: TwinFacts.of(each).holds(ONLINE), ExampleSelection()
+    )
+    reasoner = Reasoner(TwinFacts.of(video), ONLINE, np.where(found.assigned, found.effect, 0))
+    (cited,), _ = reasoner.cite(activation[[910]], np.array([910]))
+    assert reasoner.sentence("Shortcut", cited, 910) == "Shortcut: the scissors have been in view for 10 s."

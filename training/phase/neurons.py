@@ -37,7 +37,7 @@ def study_neurons(model: FittedModel, examples: Sequence[LabelExample], weights:
         lambda video: TwinFacts.of(video).holds(concepts),
         settings.of(ConceptSettings).method,
     )
-    return KnownNeurons.of(weights, "training", list(map(str, concepts)), found.correlation, found.assigned)
+    return KnownNeurons.of(weights, "training", list(map(str, concepts)), found.effect, found.assigned)
 
 
 def _real(model: FittedModel, name: str) -> Inputs:
