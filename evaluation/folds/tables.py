@@ -71,7 +71,7 @@ class FoldTables:
             by_seed = pd.DataFrame(
                 [each.scores.summary["value"].to_dict() | each.timing.headline for each in trials]
             )
-            _, low, high = mean_with_interval(self._accuracy[model])
+            _, low, high = np.clip(mean_with_interval(self._accuracy[model]), 0, 100)
             spread = {"accuracy_low": low, "accuracy_high": high, "accuracy_sd": by_seed["accuracy"].std()}
             rows.append({"model": model, "mode": self.modes[model]} | dict(by_seed.mean()) | spread)
         return pd.DataFrame(rows)
