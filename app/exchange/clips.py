@@ -48,11 +48,13 @@ class Excerpt:
     def of(
         cls, study: StudyFolder, phase: str | None, time: float | str | None, margin_s: float | None
     ) -> Self:
-        """Return the excerpt that a user's options ask for. A time may be typed as in a table."""
+        """Return the excerpt that a user's options ask for. A phase may be spelt as the report does."""
         if (phase is not None) + (time is not None) != 1 and (phase, time, margin_s) != (None, None, None):
             raise SettingsError("Give a clip either --phase or --time.")
+        phases = study.settings.procedure.phases
+        by_name = {phase_title(each): each for each in phases} | {each: each for each in phases}
         try:
-            phase = phase if phase is None else choose("phase", phase, study.settings.procedure.phases)
+            phase = phase if phase is None else by_name[choose("phase", phase, by_name)]
             time_s = (
                 time
                 if time is None

@@ -61,7 +61,7 @@ def test_the_whole_operation_has_every_picture_and_chapters_and_no_sound_or_name
 
 
 def test_a_clip_has_each_stretch_of_a_phase_or_the_seconds_around_a_time(counting):
-    pictures, rate, *_ = clip_of(counting, phase="clipping cutting", margin_s=1)
+    pictures, rate, *_ = clip_of(counting, phase="clipping and cutting", margin_s=1)
     assert (list(map(number_in, pictures)), rate) == ([*range(25, 125), *range(200, 300)], 25)
     assert list(map(number_in, clip_of(counting, time_s="0:06", margin_s=2)[0])) == list(range(100, 200))
 
