@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from surgtwin.cli import exports, maintenance, models, pipeline, prompts, scores
+from surgtwin.cli import exports, maintenance, models, pipeline, prompts, scores, status
 from surgtwin.flows.scheduling.payload import Failure
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.models import ModelError
@@ -21,7 +21,7 @@ commands = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (pipeline, prompts, models, scores, exports, maintenance):
+for group in (pipeline, status, prompts, models, scores, exports, maintenance):
     commands.add_typer(group.commands)
 
 

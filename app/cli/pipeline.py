@@ -1,20 +1,16 @@
 """The commands that make a study and bring its results up to date."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from surgtwin.cli.arguments import AsJson, StudyArgument, Videos
-from surgtwin.flows.estimate import estimate
+from surgtwin.cli.arguments import StudyArgument, Videos
 from surgtwin.flows.plan import State
 from surgtwin.inputs.text import SETTINGS_FILE
-from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.model_checks import model_states
-from surgtwin.stages.base.registry import STAGES, load_study
+from surgtwin.stages.base.registry import STAGES
 from surgtwin.study import Study
-from surgtwin.terminal.plan import print_estimate, print_remarks, print_status, print_summary, status_json
+from surgtwin.terminal.plan import print_summary
 
 commands = typer.Typer()
 
@@ -51,28 +47,6 @@ def run(
     outcome = Study(study).run_plan(to, video)
     print_summary(outcome)
     raise typer.Exit(1 if outcome.having(State.FAILED) else 0)
-
-
-@commands.command()
-def status(
-    study: StudyArgument,
-    as_json: AsJson = False,
-    ids: Annotated[
-        bool, typer.Option("--ids", help="Add the IDs by which Prefect knows the videos.")
-    ] = False,
-) -> None:
-    """Show the state of each stage of each video, and why. Estimate the time and disk still needed."""
-    plan, loaded = Study(study).plan(), load_study(study)
-    joined = loaded.joined_files()
-    models = {name: {"state": state, "reason": why} for name, state, why in model_states(Context(loaded))}
-    if as_json:
-        typer.echo(
-            json.dumps(status_json(plan, loaded.videos) | {"joined": joined, "models": models}, indent=1)
-        )
-    else:
-        print_status(plan, loaded.videos, with_ids=ids)
-        print_remarks(joined, models)
-        print_estimate(estimate(loaded, plan))
 
 
 @commands.command()
