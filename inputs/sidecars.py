@@ -24,6 +24,9 @@ LABELS = {
         rf"(.+){_TABLE}",
     ],
 }
+REPLACED = "replaced"
+"""The subfolder of `labels/` that keeps the files which the review page has replaced. None is read."""
+
 _NO_CONCERN = re.compile(r"~\$.*|.*~|thumbs\.db|desktop\.ini|(readme|licen[cs]e).*|.*-timestamp\.txt")
 
 
@@ -35,8 +38,9 @@ class SidecarFiles:
         self._videos = {folded(video): video for video in videos}
         self._files: dict[tuple[str, str], list[Path]] = defaultdict(list)
         self.strays: list[Path] = []
-        for path in _files_under(folder):
-            if owner := next((each for each in self._readings(path) if each[1] in self._videos), None):
+        self._replaced = folder / REPLACED if kinds is LABELS else None
+        for path in _files_under(folder, self._replaced):
+            if owner := self._owner(path):
                 self._files[owner].append(path)
             elif not _NO_CONCERN.fullmatch(folded(path.name)):
                 self.strays.append(path)
@@ -53,6 +57,16 @@ class SidecarFiles:
         """Return all the files that belong to a video."""
         return [path for paths in self._files.values() for path in paths]
 
+    @property
+    def replaced(self) -> list[Path]:
+        """Return the videos' files in `REPLACED`, where a number may follow a file's name."""
+        files = _files_under(self._replaced) if self._replaced else []
+        return [path for path in files if self._owner(Path(re.sub(r"\.\d+$", "", path.name)))]
+
+    def strays_of(self, kind: str) -> list[Path]:
+        """Return the `strays` that are named like a file of one kind."""
+        return [path for path in self.strays if next(iter(self._readings(path)), ("",))[0] == kind]
+
     def names(self, kind: str) -> list[str]:
         """Return the names of the videos that the `strays` of one kind would be of."""
         return sorted({name for path in self.strays for found, name in self._readings(path) if found == kind})
@@ -64,11 +78,15 @@ class SidecarFiles:
         near = nearest(readings[0][1], self._videos.values())
         return f"{shown(stray)} matches no video." + (f" Is it of {near!r}?" if near else "")
 
+    def _owner(self, path: Path) -> tuple[str, str] | None:
+        return next((each for each in self._readings(path) if each[1] in self._videos), None)
+
     def _readings(self, path: Path) -> list[tuple[str, str]]:
         name = folded(path.name)
         return [(kind, found[1]) for kind, pattern in self._patterns if (found := pattern.fullmatch(name))]
 
 
-def _files_under(folder: Path) -> list[Path]:
+def _files_under(folder: Path, without: Path | None = None) -> list[Path]:
     """Return the files at any depth, since subfolders may mirror those of the videos."""
-    return [file for path in visible(folder) for file in (_files_under(path) if path.is_dir() else [path])]
+    paths = (path for path in visible(folder) if path != without)
+    return [file for path in paths for file in (_files_under(path) if path.is_dir() else [path])]

@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from surgtwin.inputs import InputError, SettingsError
+from surgtwin.inputs.labels.phase_table import PhaseTable, only_table
+from surgtwin.inputs.labels.rows import is_unlabelled
+from surgtwin.inputs.labels.shared_tables import SharedTables
 from surgtwin.inputs.settings import Settings
 from surgtwin.inputs.sidecars import LABELS, PROMPTS, SidecarFiles
 from surgtwin.inputs.text import composed, folded, unknown
@@ -111,9 +114,39 @@ class StudyFolder:
         return self._prompts.find("prompts", video) or self.root / "prompts" / f"{video}.csv"
 
     def labels_file(self, video: str) -> Path:
-        """Return where a video's phase labels lie, or else where they would be put."""
-        found = self._labels.find("phase", video) or self._labels.find("cholect50", video)
-        return found or self.root / "labels" / f"{video}-phase.txt"
+        """Return where a video's phase labels lie, or else where they would be put.
+
+        Its own file comes before a table of all cases.
+        """
+        shared = self.shared_rows(video)
+        return self._own_labels(video) or (
+            shared.path if shared else self.root / "labels" / f"{video}-phase.txt"
+        )
+
+    def shared_rows(self, video: str) -> PhaseTable | None:
+        """Return a video's rows in a table of all cases, unless it has a file of its own."""
+        return None if self._own_labels(video) else self._shared.by_video.get(video)
+
+    def has_labels(self, video: str) -> bool:
+        """Return whether any of a video's time is given a phase. A faulty file counts."""
+        try:
+            own = self._own_labels(video)
+            table = only_table(own) if own and own.suffix.casefold() != ".json" else self.shared_rows(video)
+            if table is None:
+                return own is not None
+            return not all(
+                is_unlabelled(row.text("phase"), self.settings.procedure.phases) for row in table.rows
+            )
+        except InputError:
+            return True
+
+    @cached_property
+    def labelled_videos(self) -> list[str]:
+        """Return the names of the videos that have phase labels, sorted."""
+        return list(filter(self.has_labels, self.videos))
+
+    def _own_labels(self, video: str) -> Path | None:
+        return self._labels.find("phase", video) or self._labels.find("cholect50", video)
 
     def tools_file(self, video: str) -> Path:
         """Return where a video's tool labels lie, or else where they would be put."""
@@ -131,15 +164,16 @@ class StudyFolder:
         """Return the paths of a video's recording, prompts and labels, as far as they exist."""
         found = [self._sources[video].path] if video in self._sources else []
         kinds = ((self.root / "prompts", PROMPTS), (self.root / "labels", LABELS))
-        return found + [path for each in kinds for path in SidecarFiles(*each, [video]).matched]
+        sidecars = (SidecarFiles(*each, [video]) for each in kinds)
+        return found + [path for files in sidecars for path in files.matched + files.replaced]
 
     def count_unused_files(self) -> int:
         """Return the number of prompt and label files that no video would ever read."""
-        return len(self._prompts.strays) + len(self._labels.strays)
+        return len(self._strays)
 
     def unused_files(self) -> list[str]:
         """Return a sentence for each prompt or label file that no video would ever read, up to a limit."""
-        strays = [(files, path) for files in (self._prompts, self._labels) for path in files.strays]
+        strays = self._strays
         rest = [f"... and {len(strays) - _MOST_STRAYS} more such files."] * (len(strays) > _MOST_STRAYS)
         return [files.why_unused(path) for files, path in strays[:_MOST_STRAYS]] + rest
 
@@ -169,6 +203,20 @@ class StudyFolder:
     @cached_property
     def _labels(self) -> SidecarFiles:
         return SidecarFiles(self.root / "labels", LABELS, self._sources)
+
+    @cached_property
+    def _shared(self) -> SharedTables:
+        return SharedTables(self._labels.strays_of("phase"), self._sources)
+
+    @cached_property
+    def _strays(self) -> list[tuple[SidecarFiles, Path]]:
+        used = self._shared.paths
+        return [
+            (files, path)
+            for files in (self._prompts, self._labels)
+            for path in files.strays
+            if path not in used
+        ]
 
 
 def _matches(video: str, pattern: str) -> bool:

@@ -2,24 +2,18 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.labels.rows import PhaseLabels, phase_position, spelling_in
-from surgtwin.inputs.tables.reader import Row, read_table
+from surgtwin.inputs.labels.phase_table import PhaseTable
+from surgtwin.inputs.labels.rows import UNLABELLED, PhaseLabels, phase_position, spelling_in
+from surgtwin.inputs.tables.reader import Row
 from surgtwin.inputs.tables.times import TimeFormat, ambiguity, as_clock, readings
 from surgtwin.inputs.text import Problems, plain, shown
 from surgtwin.inputs.video.source import Timeline
 
-_UNITS = ("", "time", "s", "sec", "seconds", "time s", "mm:ss", "hh:mm:ss", "time mm:ss", "time hh:mm:ss")
-_SYNONYMS = {
-    "start": [f"{word} {unit}" for word in ("start", "begin", "from") for unit in _UNITS],
-    "end": [f"{word} {unit}" for word in ("end", "stop", "to") for unit in _UNITS],
-    "phase": ["phase", "phase name"],
-}
 _TIMES = ("start", "end")
 
 # Players show whole seconds, so one phase may end at 12:29 and the next start at 12:30.
@@ -35,12 +29,11 @@ class Interval(NamedTuple):
 
 
 def read_intervals(
-    path: Path, phases: Sequence[str], first_phase: int | None, frames: Timeline
+    table: PhaseTable, phases: Sequence[str], first_phase: int | None, frames: Timeline
 ) -> PhaseLabels:
     """Read the phase of each of `frames` from a table of start and end times."""
-    problems, phase_on = Problems(path), dict[int, int]()
-    table = read_table(path, list(_SYNONYMS), [], problems, synonyms=_SYNONYMS)
-    rows = [row for row in table.rows if any(row.text(column) for column in _SYNONYMS)]
+    path, problems, phase_on = table.path, table.problems, dict[int, int]()
+    rows = [row for row in table.rows if any(row.text(column) for column in (*_TIMES, "phase"))]
     if first_phase is None and any(row.text("phase") == "0" for row in rows):
         first_phase = 0
     for row in rows:
@@ -52,7 +45,7 @@ def read_intervals(
         return not faults.count
 
     says_minutes = any(
-        plain(name).endswith("mmss") and "hh" not in plain(name) for name in table.typed_header
+        plain(name).endswith("mmss") and "hh" not in plain(name) for name in table.headings.values()
     )
     possible = readings(rows, _TIMES, says_minutes=says_minutes)
     reading, *rivals = list(filter(fits, possible)) or possible[:1]
@@ -64,7 +57,9 @@ def read_intervals(
         raise InputError(f"{shown(path)} has no rows.")
     starts, phase_of = zip(*((each.start, phase_on[each.line]) for each in intervals), strict=True)
     current = np.searchsorted(starts, frames.ticks(1000) / 1000, side="right") - 1
-    return PhaseLabels(path, frames.number, np.array(phase_of)[current.clip(0)])
+    origin_on = {row.line: row.text("origin") for row in rows if phase_on[row.line] != UNLABELLED}
+    origin = np.array([origin_on.get(each.line, "") for each in intervals], object)
+    return PhaseLabels(path, frames.number, np.array(phase_of)[current.clip(0)], origin[current.clip(0)])
 
 
 def _intervals(

@@ -1,7 +1,6 @@
 """Joins a study's label files, in whichever form they come, to the frames that were sampled."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -11,12 +10,24 @@ import numpy as np
 from surgtwin.inputs import InputError
 from surgtwin.inputs.label_formats import CHOLEC80, FORMATS
 from surgtwin.inputs.labels.intervals import read_intervals
+from surgtwin.inputs.labels.phase_table import only_table
 from surgtwin.inputs.labels.rows import Labels, PhaseFile, PhaseLabels, ToolLabels
 from surgtwin.inputs.labels.triplets import CholecT50File
 from surgtwin.inputs.settings import Settings
+from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.tables.reader import NoHeader
 from surgtwin.inputs.text import choose, plain, shown
 from surgtwin.inputs.video.source import GAP, Timeline
+
+
+def phases_of(study: StudyFolder, video: str, frames: Timeline) -> PhaseLabels | None:
+    """Return a video's phases at `frames`, from its own file or a table of all cases; None if it has none."""
+    if not study.has_labels(video):
+        return None
+    reader = LabelReader.of(study.settings)
+    if table := study.shared_rows(video):
+        return read_intervals(table, reader.phases, reader.first_phase, frames)
+    return reader.read_phases(study.labels_file(video), frames)
 
 
 @dataclass(frozen=True)
@@ -73,8 +84,8 @@ class LabelReader:
         """
         if path.suffix.casefold() == ".json":
             return self._cholect50(path, frames)
-        with suppress(NoHeader):
-            return read_intervals(path, self.phases, self.first_phase, frames)
+        if table := only_table(path):
+            return read_intervals(table, self.phases, self.first_phase, frames)
         try:
             file = PhaseFile.read(path)
         except NoHeader:

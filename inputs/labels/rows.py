@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -10,9 +10,13 @@ import numpy as np
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.tables.reader import Row, read_table
-from surgtwin.inputs.text import Problems, choose, shown
+from surgtwin.inputs.text import Problems, choose, plain, shown
 from surgtwin.inputs.video.source import GAP
 
+UNLABELLED = -1
+"""In place of a phase's position, where nobody has said which phase it is."""
+
+_NO_PHASE = {"unlabelled", "unlabeled", "notlabelled", "notlabeled"}
 _MOST_SPELLINGS = 1000
 
 
@@ -72,10 +76,24 @@ class PhaseLabels(Labels):
     """Holds the phase of each labelled frame."""
 
     phase: np.ndarray
-    """Positions in a list of phases."""
+    """Positions in a list of phases, or `UNLABELLED`."""
+    origin: np.ndarray = field(default_factory=lambda: np.empty(0, object))
+    """Of each row, as text: empty where a person drew it, or else such as `prediction of twin-tcn`."""
+
+    def __post_init__(self) -> None:
+        if not len(self.origin):
+            object.__setattr__(self, "origin", np.full(len(self.phase), "", object))
+
+    def covers(self, frames: np.ndarray) -> np.ndarray:
+        """Return whether each of these frame numbers has a phase."""
+        return super().covers(frames) & (self.phase_at(frames) != UNLABELLED)
+
+    def origin_at(self, frames: np.ndarray) -> np.ndarray:
+        """Return the `origin` of the label at each of these frame numbers."""
+        return self.origin[self._rows_at(frames)]
 
     def phase_at(self, frames: np.ndarray) -> np.ndarray:
-        """Return the phase at each of these frame numbers, as a position in the list of phases."""
+        """Return the phase at each of these frame numbers, as a position in the list or `UNLABELLED`."""
         return self.phase[self._rows_at(frames)]
 
 
@@ -140,11 +158,18 @@ def spelling_in(row: Row, column: str) -> str:
     return str(row.count(column)) if not name or row.is_number(column) else name
 
 
+def is_unlabelled(name: str, phases: Sequence[str]) -> bool:
+    """Return whether a name says that there is no label, and is not one of the study's own phases."""
+    return plain(name) in _NO_PHASE and plain(name) not in map(plain, phases)
+
+
 def phase_position(name: str, phases: Sequence[str], first_phase: int | None) -> int:
     """Return the position in `phases` of a phase that is given by name or by number.
 
     If there is none, raise ValueError with a sentence for the user.
     """
+    if is_unlabelled(name, phases):
+        return UNLABELLED
     if not name.isdecimal() or name in phases:
         return phases.index(choose("phase", name, phases))
     if first_phase is None:

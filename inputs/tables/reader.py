@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -89,65 +89,76 @@ def read_table(
     problems: Problems,
     *,
     bare: bool = False,
-    synonyms: Mapping[str, Sequence[str]] | None = None,
 ) -> Table:
     """Read the rows below the first line that names the `required` columns.
 
     Titles and empty rows are skipped. With `bare`, the header may be lacking, or have other names, if the
     first column holds numbers.
     """
-    known = {
-        plain(each): name for name in (*required, *optional) for each in (synonyms or {}).get(name, [name])
-    }
-    readings = _readings(path)
+    known = {plain(name): name for name in (*required, *optional)}
+    grids = read_grids(path)
 
     def spelt(cells: list[str]) -> list[str]:
         return [known.get(plain(cell), cell) for cell in cells]
 
-    def table(reading: _Sheet | _Delimited, typed: list[str], header_line: int) -> Table:
+    def table(grid: Grid, typed: list[str], header_line: int) -> Table:
         header = spelt(typed)
         for name in (*required, *optional):
             if header.count(name) > 1:
                 problems.add(header_line, f"there are two columns called {name}.")
-        rows = []
-        for line, values in reading.records(below=header_line):
-            # In text, a value too many means that a decimal comma has split a number.
-            if any(values[len(header) :]) and reading.decimal_mark:
-                problems.add(line, f"{len(values)} values stand under {len(header)} column names.")
-            else:
-                rows.append(Row(line, dict(zip(header, values, strict=False)), reading.decimal_mark))
-        return Table(header, typed, rows, header_line, reading.notes(header_line))
+        rows = list(rows_below(grid, header_line, header, problems))
+        return Table(header, typed, rows, header_line, grid.notes(header_line))
 
-    def named(reading: _Sheet | _Delimited) -> tuple[list[str], int] | None:
-        for line, cells in islice(reading.records(), _HEADER_WITHIN):
+    def named(grid: Grid) -> tuple[list[str], int] | None:
+        for line, cells in first_records(grid):
             if set(required) <= set(spelt(cells)):
                 return cells, line
         return None
 
-    fitting = ((reading, *header) for reading in readings if (header := named(reading)))
+    fitting = ((grid, *header) for grid in grids if (header := named(grid)))
     if found := next(fitting, None):
-        if isinstance(found[0], _Sheet) and next(fitting, None):
+        if isinstance(found[0], Sheet) and next(fitting, None):
             raise InputError(f"{shown(path)} has several sheets with such a table. Keep one.")
         return table(*found)
-    for reading in readings if bare else ():
-        for line, cells in islice(reading.records(), 2):
+    for grid in grids if bare else ():
+        for line, cells in islice(grid.records(), 2):
             if _NUMBER.fullmatch(cells[0]):
                 if sum(map(bool, cells)) == len(required):
-                    return table(reading, list(required), line - 1)
+                    return table(grid, list(required), line - 1)
                 break
     without = ", and does not start with a row of them" if bare else ""
     raise NoHeader(f"{shown(path)} has no header line with the columns {', '.join(required)}{without}.")
 
 
+def first_records(grid: "Grid") -> Iterator[Record]:
+    """Yield the lines among which a header is looked for."""
+    return islice(grid.records(), _HEADER_WITHIN)
+
+
+def rows_below(grid: "Grid", header_line: int, header: Sequence[str], problems: Problems) -> Iterator[Row]:
+    """Yield the rows below a header, with their cells under these names."""
+    for line, values in grid.records(below=header_line):
+        # In text, a value too many means that a decimal comma has split a number.
+        if any(values[len(header) :]) and grid.decimal_mark:
+            problems.add(line, f"{len(values)} values stand under {len(header)} column names.")
+        else:
+            yield Row(line, dict(zip(header, values, strict=False)), grid.decimal_mark)
+
+
 @dataclass(frozen=True)
-class _Sheet:
+class Sheet:
+    """Holds the rows of one sheet of a workbook that are not empty."""
+
+    name: str
     rows: list[Record]
     decimal_mark = ""
 
     def records(self, below: int = 0) -> Iterable[Record]:
+        """Yield the number and the cells of each row below that one."""
         return (record for record in self.rows if record[0] > below)
 
     def notes(self, header_line: int) -> list[str]:
+        """Return no notes, since a sheet is never written back."""
         return []
 
 
@@ -156,6 +167,7 @@ class _Delimited:
     path: Path
     text: str
     delimiter: str
+    name = ""
 
     @property
     def decimal_mark(self) -> str:
@@ -188,12 +200,15 @@ class _Delimited:
         return [note for each in notes if (note := each.strip('#,; \t"\n'))]
 
 
-def _readings(path: Path) -> Sequence[_Sheet | _Delimited]:
+Grid = Sheet | _Delimited
+
+
+def read_grids(path: Path) -> Sequence[Grid]:
     """Return the ways in which a file could hold a table: each sheet, or each delimiter."""
     if path.suffix.casefold() == ".xlsx":
         from surgtwin.inputs.tables.workbook import read_sheets
 
-        return [_Sheet(rows) for rows in read_sheets(path)]
+        return [Sheet(*each) for each in read_sheets(path).items()]
     text = read_text(path)
     if text.count("\n") > MOST_ROWS:
         raise InputError(f"{shown(path)} has more rows than the limit of {MOST_ROWS:,}.")

@@ -18,8 +18,8 @@ class CellTimeWithSeconds(str):
     """Marks the time in a workbook's cell that holds seconds, but shows only hours and minutes."""
 
 
-def read_sheets(path: Path) -> list[list[tuple[int, list[str]]]]:
-    """Return, for each visible sheet, the number and the cells of each row that is not empty."""
+def read_sheets(path: Path) -> dict[str, list[tuple[int, list[str]]]]:
+    """Return, by the name of each visible sheet, the number and the cells of each row that is not empty."""
     import openpyxl
 
     try:
@@ -30,7 +30,7 @@ def read_sheets(path: Path) -> list[list[tuple[int, list[str]]]]:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             allowance = iter(range(MOST_ROWS))
             visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-            return [list(_rows(path, sheet, allowance)) for sheet in visible]
+            return {sheet.title: list(_rows(path, sheet, allowance)) for sheet in visible}
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise.

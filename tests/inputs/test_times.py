@@ -9,8 +9,9 @@ import pytest
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.label_formats import CHOLEC80
-from surgtwin.inputs.labels.intervals import read_intervals
+from surgtwin.inputs.labels.reader import LabelReader
 from surgtwin.inputs.prompts.file import read_prompts
+from surgtwin.inputs.settings import Settings
 from surgtwin.inputs.video.source import Size, Timeline
 
 
@@ -20,7 +21,7 @@ def lasting(seconds):
 
 def changes(path, duration_s):
     """The seconds at which a new phase starts."""
-    phase = read_intervals(path, CHOLEC80, None, lasting(duration_s)).phase
+    phase = LabelReader.of(Settings()).read_phases(path, lasting(duration_s)).phase
     return (np.flatnonzero(np.diff(phase)) + 1).tolist()
 
 
