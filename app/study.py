@@ -122,19 +122,24 @@ class Study:
         examples: Paths = (),
         map: Mapping[str, str] | None = None,
         numbering_fps: float | None = None,
+        adapt: bool | None = None,
     ) -> pd.DataFrame:
-        """Train phase models or the `"prompter"` on `[split] train`, first computing what they read.
+        """Train phase models or the `"prompter"` on the training videos, first computing what they read.
 
         Return a row for each: `model`, the `epoch` that was kept, its `val_accuracy`, and any `stand_in`.
         `name` is another folder under `models/`. `examples` are the prompter's datasets, whose classes `map`
-        renames; or for `twin-tcn` folders of label files, whose frames count in `numbering_fps`.
+        renames; or for `twin-tcn` folders of label files, whose frames count in `numbering_fps`. With
+        `adapt`, a model starts from its present weights. That is the default for one that came from a bundle
+        or was adapted before.
         """
         wanted, folder = [*as_names("models", models), *more], self._folder
         one_of("recipe", recipe, "light", "paper")
         from surgtwin.training.train import train_models
 
         within("numbering_fps", numbering_fps, LEAST_FPS, MOST_FPS)
-        cards = train_models(folder, wanted, recipe, name, as_paths(examples), map or {}, numbering_fps)
+        cards = train_models(
+            folder, wanted, recipe, name, as_paths(examples), map or {}, numbering_fps, adapt
+        )
         rows = (
             (model, card.training.kept_epoch, card.training.val_accuracy, getattr(card, "stand_in", None))
             for model, card in cards.items()

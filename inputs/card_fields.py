@@ -6,6 +6,9 @@ from typing import Any, Literal
 TOOL = "tool"
 """The class of an instrument of no stated type."""
 
+INHERITED = "inherited"
+"""The method of a calibration that rests on that of the model before it was adapted."""
+
 Supervision = Literal["masks", "boxes", "labels"]
 """What a category was mostly learnt from. Boxes are taken to be of tips, as the public ones are."""
 

@@ -27,6 +27,10 @@ from surgtwin.storage_schema.keys import fingerprint
 PROMPTER = "prompter"
 PREVIOUS = "-previous"
 """Ends the name of the model that a new one replaced."""
+UNADAPTED = "-unadapted"
+"""Ends the name of the model from which every adaptation of another starts."""
+KEPT = (PREVIOUS, UNADAPTED)
+"""The endings of models that are only kept. A command uses one only if it is named."""
 OFFLINE = "-offline"
 """Ends the name of every model that reads later frames too."""
 DIGITS = 12
@@ -63,6 +67,10 @@ class ModelCard(BaseModel):
     example_operations: tuple[str, ...] = ()
     """The operations that other examples were of, as far as their names tell."""
     training: TrainingHistory | None = None
+    adapted_from: str | None = None
+    """The weights that its training started from. All that they had learnt from is recorded here too."""
+    bundle: str | None = None
+    """The SHA-256 of the bundle that it came from, or that its unadapted model came from."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -105,6 +113,11 @@ class ModelCard(BaseModel):
         """Return the names of the files and folders that belong to the model, apart from its card."""
         return [self.weights]
 
+    @property
+    def is_adaptable_by_default(self) -> bool:
+        """Return whether it knows what this study cannot teach again, so that training should keep it."""
+        return bool(self.bundle or self.adapted_from)
+
 
 class PrompterCard(ModelCard):
     """Describes a trained prompter: its encoder, the categories that it detects, and its examples."""
@@ -143,6 +156,8 @@ class PhaseCard(ModelCard):
     stand_in: str | None = None
     stage_versions: dict[str, int] = {}
     """Of the stages that it read."""
+    takes_new_labels: bool = False
+    """Whether `[split] train` did not choose its videos, so that it lacks any that gets labels later."""
     prompter: str | None = None
     """The weights of the prompter, if it read masks and the study had one."""
     code: str | None = None
@@ -228,11 +243,11 @@ def cards_in(study: StudyFolder) -> list[tuple[Path, type[ModelCard]]]:
 def trained_models(study: StudyFolder, wanted: Sequence[str] = ()) -> Sequence[str]:
     """Return the names of the `wanted` phase models, or raise if one does not exist.
 
-    By default, return all but those that have been replaced.
+    By default, return all but those that are only kept.
     """
     there = sorted(card.parent.name for card in study.root.glob(f"models/[!.]*/{PhaseCard.file}"))
     if problems := [unknown("trained model", name, there) for name in wanted if name not in there]:
         raise SettingsError("\n".join(problems))
     if not there:
         raise SettingsError("There is no trained model in models/. `surgtwin train` makes one.")
-    return list(dict.fromkeys(wanted)) or [name for name in there if not name.endswith(PREVIOUS)]
+    return list(dict.fromkeys(wanted)) or [name for name in there if not name.endswith(KEPT)]

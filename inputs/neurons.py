@@ -15,6 +15,9 @@ from surgtwin.inputs.text import first_problem, read_text, shown
 from surgtwin.storage_schema.durable import replace_file
 
 FILE = "neurons.json"
+INHERITED = "neurons-inherited.json"
+"""An adapted model's: what was known of those neurons that the adaptation has left as they were."""
+FILES = (FILE, INHERITED)
 
 
 class KnownNeurons(BaseModel):
@@ -41,9 +44,9 @@ class KnownNeurons(BaseModel):
         return cls(weights=weights, source=source, neurons=tuple(neurons))
 
     @classmethod
-    def read(cls, folder: Path, weights: str) -> Self | None:
+    def read(cls, folder: Path, weights: str, name: str = FILE) -> Self | None:
         """Return what a model's folder knows of these weights, if anything."""
-        if not (file := folder / FILE).exists():
+        if not (file := folder / name).exists():
             return None
         try:
             found = cls.model_validate_json(read_text(file))
@@ -53,9 +56,14 @@ class KnownNeurons(BaseModel):
             ) from None
         return found if found.weights == weights else None
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, name: str = FILE) -> None:
         """Write it into a model's folder."""
-        replace_file(folder / FILE, self.model_dump_json(indent=1).encode())
+        replace_file(folder / name, self.model_dump_json(indent=1).encode())
+
+    def with_more(self, other: Self) -> Self:
+        """Return this record with the associations that only `other` has."""
+        neurons = (more | own for own, more in zip(self.neurons, other.neurons, strict=True))
+        return self.model_copy(update={"neurons": tuple(neurons)})
 
     def effect(self, concepts: Sequence[str]) -> np.ndarray:
         """Return the (neurons, concepts) effects, with NaN where there is no association."""

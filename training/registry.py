@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.cards import DIGITS, PREVIOUS, PROMPTER, ModelCard, NewerCard, digest_of
+from surgtwin.inputs import InputError, SettingsError, neurons
+from surgtwin.inputs.cards import DIGITS, KEPT, PREVIOUS, PROMPTER, ModelCard, NewerCard, digest_of
 from surgtwin.inputs.settings import MODEL_NAME
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.storage_schema.digests import Digests
@@ -21,9 +21,9 @@ def folder_for(study: StudyFolder, name: str) -> Path:
     """Return the folder of a phase model. Raise if it may not have that name."""
     if name == PROMPTER:
         raise SettingsError(f"models/{PROMPTER} is the prompter's folder. Give the model another name.")
-    if not re.fullmatch(MODEL_NAME, name) or name.endswith(PREVIOUS):
+    if not re.fullmatch(MODEL_NAME, name) or name.endswith(KEPT):
         raise SettingsError(
-            f"{name!r} cannot name a model. Use letters, digits, - and _, without {PREVIOUS}."
+            f"{name!r} cannot name a model. Use letters, digits, - and _, without {' or '.join(KEPT)}."
         )
     return study.model_folder(name)
 
@@ -83,11 +83,22 @@ def put_model(folder: Path, card: ModelCard, weights: bytes, digests: Digests) -
     except InputError:  # There is none, or it is not whole and must not displace one that is.
         old = card
     if old.parts != card.parts:
-        kept = folder.with_name(folder.name + PREVIOUS)
-        for file in (file for part in old.parts for file in folder.glob(f"{part}/[!.]*")):
-            replace_file(kept / file.relative_to(folder), file.read_bytes())
-        _commit(kept, old, (folder / old.weights).read_bytes())
+        copy_model(folder, old, folder.with_name(folder.name + PREVIOUS))
     _commit(folder, card, weights)
+
+
+def copy_model(folder: Path, card: ModelCard, to: Path) -> None:
+    """Copy a model and what is known of its neurons to another folder, in place of any model there."""
+    copy_subfolders(folder, card, to)
+    for file in (folder / name for name in neurons.FILES if (folder / name).exists()):
+        replace_file(to / file.name, file.read_bytes())
+    _commit(to, card, (folder / card.weights).read_bytes())
+
+
+def copy_subfolders(folder: Path, card: ModelCard, to: Path) -> None:
+    """Copy those parts of a model that are folders, such as its backbone."""
+    for file in (file for part in card.parts for file in folder.glob(f"{part}/[!.]*")):
+        replace_file(to / file.relative_to(folder), file.read_bytes())
 
 
 def _commit(folder: Path, card: ModelCard, weights: bytes) -> None:

@@ -5,13 +5,21 @@ from pathlib import Path
 
 from surgtwin.flows.progress import console
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.cards import PROMPTER, ModelCard
+from surgtwin.inputs.cards import PROMPTER, ModelCard, PhaseCard
 from surgtwin.inputs.labels.examples import names_in
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.training.phase.label_files import can_teach, read_examples
-from surgtwin.training.phase.recipes import check_tables, recipe_for, unused_sizes
+from surgtwin.training.phase.recipes import (
+    RECIPES,
+    check_tables,
+    kind_of,
+    recipe_for,
+    recipe_to_adapt,
+    unused_sizes,
+)
 from surgtwin.training.phase.train import train
 from surgtwin.training.process_group import ProcessGroup
+from surgtwin.training.unadapted import AFRESH, Unadapted
 
 
 def train_models(
@@ -22,10 +30,18 @@ def train_models(
     examples: Sequence[Path],
     classes: Mapping[str, str],
     numbering_fps: float | None = None,
+    adapt: bool | None = None,
 ) -> dict[str, ModelCard]:
-    """Train the models, and return their cards by folder. Under `torchrun`, only the leader gets any."""
+    """Train the models, and return their cards by folder. Under `torchrun`, only the leader gets any.
+
+    Unless `adapt` says which, a model is adapted if it came from a bundle or was adapted before.
+    """
     check_tables(study)
-    recipes = {model: recipe_for(model, recipe, study) for model in models if model != PROMPTER}
+    bases = {model: _base(study, model, name, adapt) for model in models if model != PROMPTER}
+    recipes = {
+        model: recipe_to_adapt(base.card, study) if base else recipe_for(model, recipe, study)
+        for model, base in bases.items()
+    }
     if name and len(recipes) != 1:
         raise SettingsError("--name goes with one phase model.")
     if classes and PROMPTER not in models:
@@ -47,5 +63,15 @@ def train_models(
                     f"To size {model}, set it under [training.{model}]."
                 )
             own = label_files if can_teach(chosen.architecture) else ()
-            cards[name or model] = train(study, name or model, chosen, processes, own)
+            cards[name or model] = train(study, name or model, chosen, processes, own, bases[model])
     return cards if processes.leads else {}
+
+
+def _base(
+    study: StudyFolder, model: str, name: str | None, adapt: bool | None
+) -> Unadapted[PhaseCard] | None:
+    """Return the model that a training starts from, if any. It must be of the kind that was asked for."""
+    base = Unadapted.find(study, PhaseCard, [name or model, model], adapt)
+    if base and name and model in RECIPES and (kind := kind_of(base.card)) != model:
+        raise SettingsError(f"models/{base.folder.name} is a {kind}, and not a {model}. {AFRESH}")
+    return base

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from surgtwin.cli.arguments import ClassNames, NumberingFps, RecipeOption, StudyArgument, class_names, rate
-from surgtwin.inputs.card_fields import Calibration
+from surgtwin.inputs.card_fields import INHERITED, Calibration
 from surgtwin.inputs.cards import PROMPTER, PhaseCard, PrompterCard
 from surgtwin.stages.base.registry import load_study
 from surgtwin.study import Study
@@ -39,9 +39,18 @@ def train(
     ] = None,
     mapping: ClassNames = None,
     numbering_fps: NumberingFps = None,
+    adapt: Annotated[
+        bool | None,
+        typer.Option(
+            "--adapt/--from-scratch",
+            help="Whether to start from the model's present weights. By default, only if it came from a "
+            "bundle or was adapted before.",
+        ),
+    ] = None,
 ) -> None:
-    """Train phase models or the prompter on the videos of [split] train, first computing what they read.
+    """Train phase models or the prompter, first computing what they read.
 
+    They learn from [split] train. If that is empty, they learn from all labelled videos outside val and test.
     A phase model's training that was killed carries on where it stopped.
     """
     trained = Study(study).train(
@@ -51,6 +60,7 @@ def train(
         examples=examples or (),
         map=class_names(mapping),
         numbering_fps=numbering_fps,
+        adapt=adapt,
     )
     for model, epoch, score, stand_in in trained.itertuples(index=False):
         if model == PROMPTER:
@@ -84,7 +94,9 @@ def _calibration(model: str, fitted: Calibration | None) -> str:
             "It is not calibrated, so it gives no probabilities. List labelled videos under [split] val, "
             f"and run `surgtwin calibrate STUDY {model}`."
         )
-    how = "[split] val" if fitted.method == "val" else f"{fitted.method} within [split] train"
+    if fitted.method == INHERITED:
+        return "Too few labelled videos are new to it, so its calibration rests on the unadapted model's."
+    how = "[split] val" if fitted.method == "val" else f"{fitted.method} within its training videos"
     return f"It is calibrated on {fitted.videos} video{'s' * (fitted.videos > 1)}, by {how}."
 
 

@@ -68,6 +68,19 @@ def range_of(operations: Sequence[Traits]) -> TrainingRange:
     )
 
 
+def widened(known: TrainingRange, operations: Sequence[Traits]) -> TrainingRange:
+    """Return a model's range after it has also learnt from these operations."""
+
+    def both(old: tuple[float, float], new: tuple[float, float]) -> tuple[float, float]:
+        return min(old[0], new[0]), max(old[1], new[1])
+
+    own = range_of(operations)
+    shares = {name: both(old, own.in_view.get(name, old)) for name, old in known.in_view.items()}
+    distances = [_distance(each, known) for each in operations]
+    radius = float(f"{max([known.radius, *distances]):.4g}")
+    return TrainingRange(both(known.length_s, own.length_s), shares, known.appearance, radius)
+
+
 def differences(operation: Traits, known: TrainingRange) -> list[str]:
     """Return a sentence for each way in which an operation is unlike those of the training."""
     found, (shortest, longest) = [], known.length_s
@@ -80,11 +93,13 @@ def differences(operation: Traits, known: TrainingRange) -> list[str]:
                 f"The {spoken(name)} is in view in {share:.0%} of it, and in {least:.0%} to {most:.0%} of "
                 "them."
             )
-    is_seen = known.appearance and operation.appearance is not None
-    if (
-        is_seen
-        and np.linalg.norm(np.subtract(known.appearance, operation.appearance))
-        > _APPEARANCE_FACTOR * known.radius
-    ):
+    if _distance(operation, known) > _APPEARANCE_FACTOR * known.radius:
         found.append("Its pictures look different.")
     return found
+
+
+def _distance(operation: Traits, known: TrainingRange) -> float:
+    """Return how far an operation's appearance lies from the usual one; 0 if either is not known."""
+    if not known.appearance or operation.appearance is None:
+        return 0.0
+    return float(np.linalg.norm(np.subtract(known.appearance, operation.appearance)))

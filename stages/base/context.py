@@ -13,6 +13,7 @@ from surgtwin.inputs.prompts.file import PromptFile, read_prompts
 from surgtwin.inputs.settings import ModelSettings
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import shown
+from surgtwin.inputs.training_videos import training_videos
 from surgtwin.inputs.video.recording import Recording
 from surgtwin.models import ModelError
 from surgtwin.stages.base import KeyUnknown, Waiting
@@ -85,12 +86,13 @@ class Context:
     def _way_to_train(self, model: str) -> str:
         if others := [path.name for path, kind in cards_in(self.study) if kind is PhaseCard]:
             return f'To use one that is there, set [phase] model = "{others[0]}" in surgtwin.toml.'
-        if not self.settings.split.train:
+        if not training_videos(self.study):
             return (
-                "To train it, put phase labels in labels/, list their videos under [split] train in "
-                f"surgtwin.toml, and run `surgtwin train STUDY {model}`."
+                "To train it, label a video's phases in `surgtwin review` or put its labels in labels/, "
+                f"and run `surgtwin train STUDY {model}`."
             )
-        return f"`surgtwin train STUDY {model}` trains it on [split] train."
+        videos = "[split] train" if self.settings.split.train else "the labelled videos"
+        return f"`surgtwin train STUDY {model}` trains it on {videos}."
 
     @cached_property
     def has_prompter(self) -> bool:

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.cards import LONGEST_SIDE, PREVIOUS, ModelCard, PhaseCard, cards_in
+from surgtwin.inputs.cards import KEPT, LONGEST_SIDE, ModelCard, PhaseCard, cards_in
 from surgtwin.inputs.prompts.file import prompts_digest
 from surgtwin.inputs.study import Experiment
+from surgtwin.inputs.training_videos import training_videos
 from surgtwin.inputs.user_code import code_digest
 from surgtwin.models import ModelError
 from surgtwin.stages.base import KeyUnknown
@@ -25,10 +26,12 @@ _MOST_NAMES = 5
 
 
 def training_record(context: Context, videos: Sequence[str], reads: Sequence[str]) -> dict[str, Any]:
-    """Return the fields of a phase model's card that say what it is trained on."""
+    """Return the fields of a phase model's card that say what it is trained on.
+
+    Take it before reading those files. An edit during the training then leaves the model stale.
+    """
     has_masks = reads_masks(context, reads)
     return {
-        "inputs": input_signature(context, reads),
         "stage_versions": stage_versions(context, reads),
         "prompter": context.prompter.weights if has_masks and context.has_prompter else None,
         "lengths_s": {video: context.length_s(video) for video in videos},
@@ -104,8 +107,10 @@ def why_out_of_date(context: Context, card: ModelCard) -> list[str]:
         if changed := [
             video for video in digests if video in present and now(context, video) != digests[video]
         ]:
-            reasons.append(f"The {what} of {_listed(changed)} have changed since it was trained.")
+            reasons.append(f"The {what} of {listed(changed)} have changed since it was trained.")
     if isinstance(card, PhaseCard):
+        if card.takes_new_labels and (new := _newly_labelled(context, card)):
+            reasons.append(f"It has not learnt from the labels of {listed(new)}.")
         with suppress(InputError):  # The prompter reports that itself.
             if reads_masks(context, card.reads) and context.has_prompter:
                 if card.prompter is None:
@@ -117,14 +122,14 @@ def why_out_of_date(context: Context, card: ModelCard) -> list[str]:
             for stage, version in card.stage_versions.items()
             if version != STAGES.get(stage, Stage).version
         ]:
-            reasons.append(f"It learnt from the {_listed(older)} of an earlier release of surgtwin.")
+            reasons.append(f"It learnt from the {listed(older)} of an earlier release of surgtwin.")
     return reasons
 
 
 def model_states(context: Context) -> Iterator[tuple[str, str, str]]:
     """Yield each trained model's name, whether it is `current`, `stale` or `failed`, and why."""
     for folder, kind in cards_in(context.study):
-        if folder.name.endswith(PREVIOUS):
+        if folder.name.endswith(KEPT):
             continue
         try:
             card = kind.read_whole(folder, context.store.digests)
@@ -139,7 +144,20 @@ def model_states(context: Context) -> Iterator[tuple[str, str, str]]:
             yield folder.name, "stale" if reasons else "current", " ".join(reasons)
 
 
+def _newly_labelled(context: Context, card: PhaseCard) -> list[str]:
+    """Return the training videos that a model has not learnt from, under their present name or another."""
+    learnt, new = {card.train.get(video) for video in card.labels}, []
+    for video in training_videos(context.study):
+        with suppress(InputError):  # The frames stage reports it.
+            if video not in card.labels and video in context.study and context.content(video) not in learnt:
+                new.append(video)
+    return new
+
+
 def _phase_labels(context: Context, video: str) -> str:
+    with suppress(InputError):  # In a table of all cases, another video's rows may change.
+        if table := context.study.shared_rows(video):
+            return fingerprint([[row.cells for row in table.rows], context.settings.labels.model_dump()])
     return _labels(context, lambda: context.study.labels_file(video))
 
 
@@ -159,7 +177,8 @@ def _prompts(context: Context, video: str) -> str:
     return ""
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
+    """Return the first few names, and how many more there are."""
     first = list(names)
     return ", ".join(first[:_MOST_NAMES]) + f" and {len(first) - _MOST_NAMES} more" * (
         len(first) > _MOST_NAMES

@@ -16,8 +16,10 @@ from surgtwin.flows.progress import ProgressDisplay, console
 from surgtwin.flows.results import ResultSet
 from surgtwin.inputs import InputError
 from surgtwin.inputs.card_fields import InputShape, TrainingHistory, Transitions
+from surgtwin.inputs.cards import PhaseCard
 from surgtwin.inputs.labels.rows import PhaseLabels
 from surgtwin.inputs.study import Experiment, StudyFolder
+from surgtwin.inputs.user_code import code_digest
 from surgtwin.methods.coordinates import Inputs, timeline_of
 from surgtwin.methods.model_inputs.base import ModelInput, stages_to_open
 from surgtwin.methods.model_inputs.clips import ClipFormat, ClipInput
@@ -26,6 +28,7 @@ from surgtwin.methods.phases.decoding import count_transitions
 from surgtwin.methods.time_series import usual_step_s
 from surgtwin.models.encoders.backbone import Backbone
 from surgtwin.models.phase.network import Architecture, PhaseNetwork
+from surgtwin.models.runtime.weight_files import restore
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.pinned_file import PinnedFile
 from surgtwin.stages.features import FeatureSettings
@@ -35,6 +38,7 @@ from surgtwin.training import registry
 from surgtwin.training.leaks import operation_of
 from surgtwin.training.loop import fit
 from surgtwin.training.online import check_online
+from surgtwin.training.phase.adaptation import joined
 from surgtwin.training.phase.fine_tuning import LoViTFineTuningTask, TeCNOFineTuningTask
 from surgtwin.training.phase.label_files import LabelExample, taught_by_labels
 from surgtwin.training.phase.recipe import FineTuning, TrainingRecipe
@@ -44,6 +48,7 @@ from surgtwin.training.schedule import TrainingSchedule
 from surgtwin.training.scratch import unpack
 from surgtwin.training.split import Fold, read_labels, tool_presence
 from surgtwin.training.task import TrainingTask
+from surgtwin.training.unadapted import Unadapted
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,8 @@ class FittedModel:
     results: ResultSet
     backbone: str | None
     fine_tuning: TrainingHistory | None
+    code: str | None = None
+    """The digest of a user's own module, as it was when the network was built."""
 
 
 class PhaseFitting:
@@ -75,9 +82,11 @@ class PhaseFitting:
         videos: Sequence[str],
         examples: Sequence[LabelExample],
         processes: ProcessGroup,
+        base: Unadapted[PhaseCard] | None = None,
     ) -> None:
+        """With a `base`, every network starts from its weights."""
         self._study, self._name, self._names = study.with_experiment(Experiment(name, None)), name, videos
-        self._examples, self._processes = examples, processes
+        self._examples, self._processes, self._base = examples, processes, base
         self._phases, context = study.settings.procedure.phases, Context(study)
         self._labels = processes.on_leader(lambda: read_labels(context, videos))
         self._computed: dict[tuple[Experiment | None, tuple[str, ...]], ResultSet] = {}
@@ -91,23 +100,24 @@ class PhaseFitting:
 
     def fit(self, recipe: TrainingRecipe, fold: Fold, title: str, folder: Path | None = None) -> FittedModel:
         """Train a network on a fold. A fine-tuned backbone is written to `folder`, or else to the scratch."""
-        study, backbone, fine_tuning, architecture = self._study, None, None, recipe.architecture
+        study, backbone, fine_tuning = self._study, None, None
         if recipe.fine_tuning and not study.settings.of(FeatureSettings).folder:
             folder = folder or self.scratch
             backbone, fine_tuning = self._fine_tune(recipe.fine_tuning, fold, title, folder)
             study = self._with_backbone((folder / backbone).relative_to(study.root).as_posix())
-        if self._examples:
-            recipe = replace(
-                recipe, architecture=(architecture := taught_by_labels(architecture, bool(fold.train)))
-            )
+        if (base := self._base) and (backbone := base.card.backbone):
+            study = self._with_backbone((base.folder / backbone).relative_to(study.root).as_posix())
+        architecture = trained_form(recipe, fold, self._examples, base)
+        recipe = replace(recipe, architecture=architecture)
 
         code = study.user_module(module) if (module := architecture.record().get("name")) else None
-        starts_from = [PinnedFile.at(code[0], study.store).digest, code[1]] if code else []
         results = self._compute(study, architecture.input_stages)
         shape = self._shape(results, architecture)
+        starts_from = [PinnedFile.at(code[0], study.store).digest, code[1]] if code else []
+        digest = code and code_digest(*code)
         torch.manual_seed(recipe.schedule.seed)
         network = architecture.build(shape)
-        if pretrained := recipe.initialise(network, study.root):
+        if pretrained := None if base else recipe.initialise(network, study.root):
             starts_from.append(PinnedFile.at(pretrained, study.store).digest)
 
         unfair = set(map(operation_of, (*fold.val, *fold.test)))
@@ -116,14 +126,18 @@ class PhaseFitting:
         task = recipe.task(network, videos._replace(examples=examples, step_s=shape.step_s))
         about = recipe.record() | {"starts_from": starts_from}
         about |= {"label_files": fingerprint([each.digest for each in examples])} if examples else {}
+        if base:  # Only now, since the task has set how features are standardised, and that must stay too.
+            restore(network, base.weights)
+            about["adapted_from"] = base.card.weights
         training = self._fit(f"training {title}", task, recipe.schedule, fold, results, about)
         network.eval().check()
         courses = [each.phase for each in videos.train] + [
             each.phase_every(shape.step_s) for each in examples
         ]
         transitions = count_transitions(courses, shape.phases)
+        transitions = joined(base and base.card.transitions, transitions)
         return FittedModel(
-            network, architecture, shape, transitions, training, study, results, backbone, fine_tuning
+            network, architecture, shape, transitions, training, study, results, backbone, fine_tuning, digest
         )
 
     def held_out(self, model: FittedModel, videos: Sequence[str]) -> dict[str, HeldOut]:
@@ -182,6 +196,11 @@ class PhaseFitting:
         return self._computed[key]
 
     def _shape(self, results: ResultSet, architecture: Architecture) -> InputShape:
+        if base := self._base:
+            for name in self._names:
+                if mismatch := architecture.model_input(results.open(name)).mismatch(base.card.shape):
+                    raise InputError(f"{name} has {mismatch} as models/{base.folder.name} was trained on.")
+            return base.card.shape
         if not self._names:
             return InputShape(
                 len(self._phases), self._step_s(), instances=len(self._study.settings.procedure.instances)
@@ -257,6 +276,15 @@ class PhaseFitting:
             fitted = fit(task, schedule, self._processes, file, partial(display.advance, title))
             display.finish(title, "done")
         return replace(fitted, recipe=to_jsonable_python(about | fitted.recipe))
+
+
+def trained_form(
+    recipe: TrainingRecipe, fold: Fold, examples: Sequence[LabelExample], base: Unadapted[PhaseCard] | None
+) -> Architecture:
+    """Return the form that a recipe's network takes on a fold. Label files change only a new one."""
+    if examples and not base:
+        return taught_by_labels(recipe.architecture, bool(fold.train))
+    return recipe.architecture
 
 
 def _digest(labels: PhaseLabels) -> str:

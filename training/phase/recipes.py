@@ -3,16 +3,18 @@
 from dataclasses import replace
 
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.cards import OFFLINE, PROMPTER
+from surgtwin.inputs.cards import OFFLINE, PROMPTER, PhaseCard
 from surgtwin.inputs.settings import Settings
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import unknown
 from surgtwin.models.phase.asformer import ASFormerArchitecture
 from surgtwin.models.phase.dt_former import DTFormerArchitecture
 from surgtwin.models.phase.network import SequenceArchitecture
+from surgtwin.models.phase.registry import architecture_of
 from surgtwin.models.phase.tecno import TeCNOArchitecture
 from surgtwin.models.phase.twin_tcn import DETAILS, TwinArchitecture
 from surgtwin.models.phase.user_module import UserArchitecture
+from surgtwin.training.phase.adaptation import gentler
 from surgtwin.training.phase.clip_task import ClipRecipe
 from surgtwin.training.phase.recipe import SIZES, FineTuning, TrainingRecipe
 from surgtwin.training.phase.sequence_task import SequenceRecipe
@@ -129,8 +131,45 @@ RECIPES |= {
 
 def recipe_for(model: str, name: str, study: StudyFolder) -> TrainingRecipe:
     """Return a model's recipe of that name, with what `[training]` and `[training.MODEL]` change of it."""
+    return _with_settings(_as_published(model, name, study), model, study)
+
+
+def recipe_to_adapt(card: PhaseCard, study: StudyFolder) -> TrainingRecipe:
+    """Return the recipe that adapts a trained model. Its network stays as it is, and so does any backbone."""
+    model = kind_of(card)
+    is_light = card.training and card.training.recipe.get("name") == "light"
+    recipe = _as_published(
+        model, "light" if is_light or "paper" not in RECIPES.get(model, ()) else "paper", study
+    )
+    recipe = _with_settings(
+        replace(recipe, schedule=gentler(recipe.schedule), fine_tuning=None), model, study
+    )
+    code = study.user_module(card.user_module) if card.user_module else None
+    return replace(recipe, architecture=architecture_of(card.architecture, code))
+
+
+def kind_of(card: PhaseCard) -> str:
+    """Return the name under which a model is trained, whatever its folder is called."""
+
+    def likeness(model: str) -> list[bool]:
+        own = RECIPES[model]["light"].architecture.record()
+        is_same = [own.get(key) == card.architecture.get(key) for key in ("reads", "kca", "features")]
+        # Label files alone leave a whole `twin-tcn` with no details.
+        details = (
+            list(DETAILS) if card.architecture.get("presence_branch") else card.architecture.get("details")
+        )
+        return [
+            own["network"] == card.architecture.get("network"),
+            bool(own.get("offline")) == card.is_offline,
+            *is_same,
+            own.get("details") == details,
+        ]
+
+    return card.user_module or max(RECIPES, key=likeness)
+
+
+def _with_settings(recipe: TrainingRecipe, model: str, study: StudyFolder) -> TrainingRecipe:
     check_tables(study)
-    recipe = _as_published(model, name, study)
     shared = ("epochs", "backbone", "chunk", "calibration_folds", "seed", *recipe.shared_sizes)
     given = study.settings.training.of(model, shared)
     try:

@@ -5,27 +5,32 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
+from surgtwin.flows.progress import console
 from surgtwin.flows.results import ResultSet
-from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.card_fields import Calibration
+from surgtwin.inputs import InputError, SettingsError, neurons
 from surgtwin.inputs.cards import OFFLINE, PhaseCard, trained_models
 from surgtwin.inputs.study import Experiment, StudyFolder
-from surgtwin.inputs.user_code import code_digest
+from surgtwin.inputs.training_videos import training_videos
 from surgtwin.methods.coordinates import timeline_of
 from surgtwin.methods.phases.calibration import HeldOut, calibrate
 from surgtwin.methods.phases.familiarity import range_of, traits_of
+from surgtwin.models.phase.network import Architecture
 from surgtwin.models.runtime.weight_files import serialised
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.model_checks import training_record
+from surgtwin.stages.base.model_checks import input_signature, listed, training_record
 from surgtwin.training import registry
 from surgtwin.training.leaks import part_of_training
-from surgtwin.training.phase.fitting import FittedModel, PhaseFitting
+from surgtwin.training.phase.adaptation import adapted_card, check_adaptable
+from surgtwin.training.phase.fitting import FittedModel, PhaseFitting, trained_form
 from surgtwin.training.phase.label_files import LabelExample
-from surgtwin.training.phase.neurons import study_neurons
+from surgtwin.training.phase.neurons import inherited_neurons, study_neurons
 from surgtwin.training.phase.recipe import TrainingRecipe
 from surgtwin.training.process_group import ProcessGroup
-from surgtwin.training.split import Fold, check_split, folds_of, read_labels
+from surgtwin.training.split import Fold, check_distinct, check_split, fold_without, folds_of, read_labels
+from surgtwin.training.unadapted import Unadapted
 
 _ALONE = ProcessGroup()
 
@@ -36,35 +41,42 @@ def train(
     recipe: TrainingRecipe,
     processes: ProcessGroup = _ALONE,
     examples: Sequence[LabelExample] = (),
+    base: Unadapted[PhaseCard] | None = None,
 ) -> PhaseCard:
-    """Train a phase model by its recipe, write it to `models/NAME`, and return its card.
+    """Train a phase model by its recipe, or adapt `base` by it. Write it to `models/NAME`; return its card.
 
     Run again after a kill, it carries on. The scratch folder stays until the model is written.
     """
     folder, split = registry.folder_for(study, name), study.settings.split
     if recipe.architecture.record().get("offline") and not name.endswith(OFFLINE):
         raise SettingsError(f"This model looks ahead, so its name must say so: --name {name}{OFFLINE}.")
-    if not (split.train or examples):
-        raise SettingsError("surgtwin.toml: list the videos to learn from in [split] train.")
+    whole = Fold(split.train if examples else processes.on_leader(lambda: training_videos(study)), split.val)
+    if not (whole.train or examples):
+        raise SettingsError(
+            "There is no video to learn from. Label one that is in neither [split] val nor test: in "
+            "`surgtwin review`, or with a file in labels/."
+        )
     with ExitStack() as held:
         if processes.leads:
             held.enter_context(registry.reserved(study, name))
-        processes.on_leader(lambda: check_split(Context(study), split.train + split.val))
-        fitting = PhaseFitting(study, name, split.train + split.val, examples, processes)
+        processes.on_leader(lambda: _check(study, name, whole, base))
+        architecture = trained_form(recipe, whole, examples, base)
+        record = processes.on_leader(lambda: _record(study, whole, architecture))
+        fitting = PhaseFitting(study, name, [*whole.train, *whole.val], examples, processes, base)
+        unseen = processes.on_leader(lambda: _unseen(study, base, whole.val or whole.train))
         held_out: dict[str, HeldOut] = {}
-        folds = folds_of(split.train, 0 if split.val else recipe.calibration_folds)
+        folds = folds_of(unseen, 0 if whole.val else recipe.calibration_folds)
+        folds = [fold_without(whole.train, each.test) for each in folds]
         briefly = replace(recipe, schedule=replace(recipe.schedule, epochs=-(-recipe.schedule.epochs // 2)))
         for number, fold in enumerate((each for each in folds if each.train or examples), 1):
             rival = fitting.fit(briefly, fold, f"{name} for calibration, {number} of {len(folds)}")
             held_out |= fitting.held_out(rival, fold.test)
-        model = fitting.fit(recipe, Fold(split.train, split.val), name, folder)
-        held_out |= fitting.held_out(model, split.val)
-        weights, method = serialised(model.network.state_dict()), "val" if split.val else "cross-validation"
+        model = fitting.fit(recipe, whole, name, folder)
+        held_out |= fitting.held_out(model, unseen if whole.val else ())
+        method = "val" if whole.val else "cross-validation"
         calibration = calibrate(list(held_out.values()), model.transitions, method) if held_out else None
-        card = processes.on_leader(lambda: _card(model, weights, calibration, examples))
-        processes.on_leader(partial(registry.put_model, folder, card, weights, study.store.digests))
-        if processes.leads and (known := study_neurons(model, examples, card.weights)):
-            known.write(folder)
+        record |= {"calibration": calibration, "takes_new_labels": not (split.train or examples)}
+        card = processes.on_leader(lambda: _write(folder, model, record, examples, base))
         processes.on_leader(partial(shutil.rmtree, fitting.scratch))
     return card
 
@@ -108,28 +120,68 @@ def calibrate_on_val(study: StudyFolder, name: str) -> PhaseCard:
     return card
 
 
-def _card(
-    model: FittedModel, weights: bytes, calibration: Calibration | None, examples: Sequence[LabelExample]
+def _check(study: StudyFolder, name: str, videos: Fold, base: Unadapted[PhaseCard] | None) -> None:
+    """Raise if the videos cannot teach the model. Say which they are, unless the settings do."""
+    context, split = Context(study), study.settings.split
+    check_split(context, [*videos.train, *videos.val])
+    if base:
+        check_adaptable(study, base)
+        console.print(f"{name} is adapted from the weights in models/{base.folder.name}.")
+    if videos.train and not split.train:
+        held_out = [video for video in split.val + split.test if video in study]
+        check_distinct(context, [*videos.train, *held_out], "The labelled videos and [split] include")
+        console.print(f"[split] train is empty, so {name} learns from the labels of {listed(videos.train)}.")
+
+
+def _record(study: StudyFolder, videos: Fold, architecture: Architecture) -> dict[str, Any]:
+    """Return the fields of the card that say what the training is about to read."""
+    context, reads = Context(study), architecture.input_stages
+    parts = {"train": videos.train, "val": videos.val}
+    contents = {part: {video: context.content(video) for video in each} for part, each in parts.items()}
+    return contents | {"reads": reads} | training_record(context, [*videos.train, *videos.val], reads)
+
+
+def _unseen(study: StudyFolder, base: Unadapted[PhaseCard] | None, videos: Sequence[str]) -> list[str]:
+    """Return those of the videos that can calibrate a model: all that its `base` has not learnt from."""
+    context = Context(study)
+    return [video for video in videos if not base or part_of_training(context, base.card, video) != "train"]
+
+
+def _write(
+    folder: Path,
+    model: FittedModel,
+    record: dict[str, Any],
+    examples: Sequence[LabelExample],
+    base: Unadapted[PhaseCard] | None,
 ) -> PhaseCard:
-    context, architecture = Context(model.study, download=True), model.architecture
-    split, module = context.settings.split, architecture.record().get("name")
-    traits = [traits_of(model.results.open(video)) for video in split.train + split.val]
-    return PhaseCard(
+    """Write a fitted model with its card and its neurons' concepts, and return the card."""
+    weights, context = serialised(model.network.state_dict()), Context(model.study, download=True)
+    traits = [traits_of(model.results.open(video)) for video in model.results.addresses]
+    traits += [each.traits for each in examples]
+    card = PhaseCard(
         weights=registry.weights_name(weights),
         backbone=model.backbone,
-        architecture=architecture.record(),
-        reads=architecture.input_stages,
+        architecture=model.architecture.record(),
         shape=model.shape,
         phases=context.settings.procedure.phases,
+        inputs=input_signature(context, record["reads"]),
         stand_in=model.results.stand_in,
-        train={name: context.content(name) for name in split.train},
-        val={name: context.content(name) for name in split.val},
         example_operations=tuple(each.operation for each in examples),
-        code=code_digest(*model.study.user_module(module)) if module else None,
+        code=model.code,
         training=model.training,
         fine_tuning=model.fine_tuning,
         transitions=model.transitions,
-        calibration=calibration,
-        training_range=range_of(traits + [each.traits for each in examples]),
-        **training_record(context, split.train + split.val, architecture.input_stages),
+        training_range=range_of(traits),
+        **record,
     )
+    known, inherited = study_neurons(model, examples, card.weights), None
+    if base:
+        card, inherited = adapted_card(base, card, traits), inherited_neurons(model, base, card.weights)
+        base.keep_beside(folder)
+    registry.put_model(folder, card, weights, context.store.digests)
+    if inherited:
+        inherited.write(folder, neurons.INHERITED)
+        known = known.with_more(inherited) if known else inherited
+    if known:
+        known.write(folder)
+    return card
