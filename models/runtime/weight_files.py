@@ -1,7 +1,6 @@
 """Weights to and from bytes. Nothing in a file is ever run."""
 
-import pickle
-import zipfile
+import warnings
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,12 +9,16 @@ from typing import Any, TypeVar
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch._weights_only_unpickler import get_globals_in_pkl
 
 from surgtwin.models import ModelError
 
 Network = TypeVar("Network", bound=torch.nn.Module)
 
-_USUAL_IN_OLD_FILES = ["argparse.Namespace", "numpy.core.multiarray.scalar", "numpy.dtype"]
+_ZIP = b"PK\x03\x04"
+_LEGACY_PICKLES = 4
+"""The legacy container starts with a magic number, a version, facts about the machine, and what was saved."""
+_DEEPEST_OPTIONS = 4
 
 
 def serialised(weights: Mapping[str, Tensor], notes: dict[str, str] | None = None) -> bytes:
@@ -60,23 +63,37 @@ def read_checkpoint(path: Path, *entries: str) -> dict[str, Tensor]:
 def load_checkpoint(path: Path) -> object:
     """Return what a `torch.save` file holds, with its objects made inert; None if it is unreadable."""
     try:
-        # Only the zip format, of torch 1.6 and later, can be asked what it names.
-        is_zip = zipfile.is_zipfile(path)
-        named = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else _USUAL_IN_OLD_FILES
-        inert: list[Any] = [(_InertDict if name.lower().endswith("dict") else _Inert, name) for name in named]
-        with torch.serialization.safe_globals(inert):
+        inert: list[Any] = [
+            (_InertDict if name.lower().endswith("dict") else _Inert, name) for name in _named_in(path)
+        ]
+        # torch takes what it allows itself, such as its tensors' classes, before what stands in for it here.
+        with torch.serialization.safe_globals(inert), warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, EOFError, IndexError, KeyError, OSError, RuntimeError, ValueError):
+    except Exception:  # A damaged pickle raises whatever the call that it garbles raises.
         return None
+
+
+def _named_in(path: Path) -> list[str]:
+    """Return the classes and functions that a checkpoint names, without looking any of them up.
+
+    Files of torch 1.5 and earlier are in the legacy container, and so are those of Lightning on torch 1.6.0.
+    """
+    with path.open("rb") as file:
+        if file.read(len(_ZIP)) == _ZIP:
+            return torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        file.seek(0)
+        return [name for _ in range(_LEGACY_PICKLES) for name in get_globals_in_pkl(file)]
 
 
 def options_of(saved: object, *entries: str) -> dict[str, Any]:
     """Return the training script's options under the first of `entries`, also from inside a Namespace."""
-    fields = saved.state if isinstance(saved, _Inert) else saved
-    if not isinstance(fields, dict):
-        return {}
-    inner = next((fields[entry] for entry in entries if entry in fields), None)
-    return fields | options_of(inner, *entries) if inner is not saved else fields
+    options: dict[str, Any] = {}
+    for _ in range(_DEEPEST_OPTIONS):
+        if not isinstance(fields := saved.state if isinstance(saved, _Inert) else saved, dict):
+            break
+        options |= fields
+        saved = next((fields[entry] for entry in entries if entry in fields), None)
+    return options
 
 
 def tensors_of(saved: object, path: Path, *entries: str) -> dict[str, Tensor]:
@@ -84,6 +101,9 @@ def tensors_of(saved: object, path: Path, *entries: str) -> dict[str, Tensor]:
     if isinstance(saved, dict):
         saved = next((saved[entry] for entry in entries if entry in saved), saved)
     if isinstance(saved, dict) and (tensors := {k: v for k, v in saved.items() if isinstance(v, Tensor)}):
+        # A few bytes can describe a vast tensor, which would take its memory when it is copied.
+        if max(value.numel() for value in tensors.values()) > path.stat().st_size:
+            raise ModelError(f"{path.name} is damaged: a weight has more numbers than the file has bytes.")
         return {str(name).removeprefix("module."): value for name, value in tensors.items()}
     raise ModelError(
         f"{path.name} is cut short or is not a plain file of tensors, and loading anything else could "

@@ -2,7 +2,10 @@
 
 import argparse
 import shutil
+import sys
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -45,13 +48,15 @@ def test_surgformer_is_read_beside_its_training_state_and_predicts(toy, entry, k
     assert work_through(toy, ["phase"], ["d"]) == ["d: frames", "d: phase"]
 
 
-def test_code_in_a_checkpoint_is_not_run(toy):
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_code_in_a_checkpoint_is_not_run(toy, is_zip):
     class Payload:
         def __reduce__(self):
             return shutil.copytree, (str(toy / "own"), str(toy / "ran"))
 
     weights = SMALL.build(InputShape(7)).backbone.state_dict()
-    assert PhaseCard.read(imported(toy, {"model": weights, "args": Payload()})).imported
+    saved = {"model": weights, "args": Payload()}
+    assert PhaseCard.read(imported(toy, saved, _use_new_zipfile_serialization=is_zip)).imported
     assert not (toy / "ran").exists()
 
 
@@ -115,6 +120,46 @@ def test_a_tecno_that_was_trained_to_look_ahead_is_refused(toy, kept, monkeypatc
     with pytest.raises(ModelError, match="trained to look ahead"):
         imported(toy, {"state_dict": weights, "hyper_parameters": kept(mstcn_causal_conv=False)})
     assert imported(toy, {"state_dict": weights, "hyper_parameters": kept(mstcn_causal_conv=True)}).exists()
+
+
+def save_as_lightning_1_0(path, weights, **options):
+    """With the entries and the container that Lightning 1.0.3 writes on torch 1.6.0."""
+    modules = {"EarlyStopping": "early_stopping", "ModelCheckpoint": "model_checkpoint"}
+    callbacks = {}
+    with pytest.MonkeyPatch.context() as patch:  # Lightning is there only while the file is written.
+        patch.setitem(sys.modules, "pytorch_lightning", SimpleNamespace())
+        for name, module in modules.items():
+            callback = type(name, (), {"__module__": f"pytorch_lightning.callbacks.{module}"})
+            patch.setitem(sys.modules, callback.__module__, SimpleNamespace(**{name: callback}))
+            callbacks[callback] = {"best_model_score": torch.tensor(0.5), "best_model_path": ""}
+        saved = {
+            "epoch": 1,
+            "pytorch-lightning_version": "1.0.3",
+            "callbacks": callbacks,
+            "optimizer_states": [{"state": {0: {"step": 2, "exp_avg": torch.ones(3)}}, "param_groups": []}],
+            "state_dict": {f"model.{name}": w for name, w in weights.items()}
+            | {"ce_loss.weight": torch.ones(7)},
+            "hparams_name": "hparams",
+            "hyper_parameters": options,
+        }
+        torch.save(saved, path, _use_new_zipfile_serialization=False)
+
+
+@pytest.mark.parametrize("kept", [dict, lambda **flags: {"hparams": argparse.Namespace(**flags)}])
+def test_a_tecno_of_lightning_1_0_is_read_and_a_cut_off_one_is_not(toy, kept):
+    weights = dict(TeCNOArchitecture(8, 2, relu=False).build(InputShape(7, feature=8)).named_parameters())
+    save_as_lightning_1_0(file := toy / "epoch=0.ckpt", weights, **kept(mstcn_causal_conv=False))
+    with pytest.raises(ModelError, match="trained to look ahead"):
+        published.read(file)
+
+    save_as_lightning_1_0(file, weights, **kept(mstcn_causal_conv=True, output_path=Path("logs")))
+    card = PhaseCard.read(folder := import_model(load_study(toy), file, "tecno", 1.0, PLAIN))
+    network = restore(TeCNOArchitecture(8, 2, relu=False).build(card.shape), folder / card.weights)
+    torch.testing.assert_close(dict(network.named_parameters()), weights)
+    for length in (file.stat().st_size - 9, 500, 3):
+        file.write_bytes(file.read_bytes()[:length])
+        with pytest.raises(ModelError, match="cut short"):
+            published.read(file)
 
 
 def test_the_real_tecno_checkpoint_gives_the_logits_of_its_description(toy, data):
