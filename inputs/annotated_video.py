@@ -35,12 +35,19 @@ class AnnotatedVideo:
         self._name, self.source = name, recording.open()
         self._numbering_fps = numbering_fps or recording.numbering_fps
 
+    def size_problem(self, annotation: FrameAnnotation) -> str | None:
+        """Return the end of a sentence if the annotation is of another size than the recording."""
+        if annotation.is_relative or annotation.size == self.source.size:
+            return None
+        return "made on a picture of {}×{}, but {} is {}×{}.".format(
+            *annotation.size, self._name, *self.source.size
+        )
+
     def picture(self, annotation: FrameAnnotation) -> int:
         """Return the position in the recording of the picture that was annotated."""
         try:
-            if not annotation.is_relative and annotation.size != self.source.size:
-                sizes = "{}×{}, but {} is {}×{}".format(*annotation.size, self._name, *self.source.size)
-                raise InputError(f"The annotations were made on a picture of {sizes}.")
+            if problem := self.size_problem(annotation):
+                raise InputError(f"The annotations were {problem}")
             if annotation.clock != "name":
                 return picture_at(self.source.timeline, annotation.clock, annotation.when)
             if (number := numbered(annotation.source)[1]) is None:
@@ -51,5 +58,5 @@ class AnnotatedVideo:
                     "the video's own for frame numbers from 0, or 1 for seconds."
                 )
             return picture_at(self.source.timeline, "time_s", number / self._numbering_fps)
-        except ValueError as problem:
-            raise InputError(f"{annotation.source}: {problem}") from None
+        except ValueError as error:
+            raise InputError(f"{annotation.source}: {error}") from None

@@ -1,20 +1,25 @@
 """`surgtwin import-prompts`: other tools' annotations become rows of `prompts/NAME.csv`."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
+from surgtwin.exchange.instance_names import InstanceNamer
 from surgtwin.flows.progress import console
 from surgtwin.inputs import InputError, SettingsError, collect
 from surgtwin.inputs.annotated_video import AnnotatedVideo, annotations_in
 from surgtwin.inputs.annotations.files import relabelled
 from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape
+from surgtwin.inputs.annotations.skipped import listing, skipped_in
 from surgtwin.inputs.annotations.sources import numbered, video_of
 from surgtwin.inputs.prompts.edits import PromptRevision
 from surgtwin.inputs.prompts.file import Mark
 from surgtwin.inputs.study import StudyFolder
-from surgtwin.methods.tracking.sides import assign_sides, categories, category_of
+from surgtwin.methods.tracking.sides import category_of
 from surgtwin.stages.base.context import Context
 
 
@@ -26,7 +31,18 @@ class Imported:
     added: int
     """Prompts, which may have several rows each."""
     left_out: int
-    """Prompts that were left out, because the file has another for that instance and picture."""
+    """Prompts that were left out, because the file has another for that instance and sampled frame."""
+    thinned: int
+    """Prompts that were left out, because the annotations have several for an instance and sampled frame."""
+    skipped: Sequence[Shape]
+    has_prompts: bool
+    """Whether the annotations gave any prompt, new or not."""
+
+
+class _Prompt(NamedTuple):
+    picture: int
+    instance: str
+    shape: Shape
 
 
 def import_prompts(
@@ -38,20 +54,28 @@ def import_prompts(
 ) -> dict[str, Imported]:
     """Add the annotations in `paths` to the videos' prompts, and return the outcome for each video.
 
-    Nothing is written unless every file can be used.
+    Shapes that are not understood are listed and skipped. Nothing is written unless every file can be used.
     """
     study.require([video] if video else [])
-    known = list(category_of(study.settings.procedure.instances))
-    annotations = relabelled(annotations_in(paths), known, mapping)
-    if not any(annotation.shapes for annotation in annotations):
-        raise InputError("These files hold no shapes to import.")
-    by_video = _by_video(annotations, study.videos, video)
-    merged = collect(lambda name: _Video(study, name, numbering_fps).merge(by_video[name]), by_video)
+    found = annotations_in(paths)
+    annotations = relabelled(found, list(category_of(study.settings.procedure.instances)), mapping)
+    is_any_drawn = any(shape.is_drawn for annotation in annotations for shape in annotation.shapes)
+    by_video = _by_video(annotations, study.videos, video) if is_any_drawn else {}
+    merged = collect(lambda name: _merged(study, name, by_video[name], numbering_fps), by_video)
+    skipped = listing(chain(skipped_in(found), *(each.skipped for each in merged)))
+    if not any(each.has_prompts for each in merged):
+        raise InputError("\n".join(["These files hold no shapes to import.", *skipped]))
     for each in merged:
         if each.added:
             each.revision.save()
+    for line in skipped:
+        console.print(line)
     for name, each in zip(by_video, merged, strict=True):
-        if Context(study).has_prompter and not each.revision.file.hands_over:
+        if each.thinned:
+            console.print(
+                f"{name} keeps one prompt for each instance and sampled frame. Left out: {each.thinned:,}."
+            )
+        if Context(study).has_prompter and each.has_prompts and not each.revision.file.hands_over:
             console.print(
                 f"The prompter now finds only the prompted instances of {name}. "
                 "A row of kind auto lets it fill in the rest."
@@ -88,87 +112,79 @@ def _origin(annotation: FrameAnnotation) -> object:
     )
 
 
-class _Video:
-    def __init__(self, study: StudyFolder, name: str, numbering_fps: float | None) -> None:
-        self._video = AnnotatedVideo(name, study.recording(name), numbering_fps)
-        self._source = self._video.source
-        self._revision = PromptRevision.read(study, name)
-        self._instances = study.settings.procedure.instances
-        self._families = categories(self._instances)
-        self._tracks: dict[object, str] = {}
-        """The instance of each of a video format's tracks that is in view."""
+def _merged(
+    study: StudyFolder, name: str, annotations: Sequence[FrameAnnotation], numbering_fps: float | None
+) -> Imported:
+    """Return a video's prompts together with those that its annotations give. Its own outrank the others."""
+    video = AnnotatedVideo(name, study.recording(name), numbering_fps)
+    source, revision = video.source, PromptRevision.read(study, name)
+    # A stray picture of another size is skipped. If none fits, the annotations are refused.
+    fitting = [each for each in annotations if not video.size_problem(each)] or annotations
+    strays = [
+        Shape("", None, problem=f"it was {problem}", place=each.place)
+        for each in annotations
+        if (problem := video.size_problem(each))
+    ]
+    namer = InstanceNamer(study.settings.procedure.instances, source.size)
+    found = [
+        _Prompt(picture, instance, shape)
+        for picture, here in _by_picture(video, fitting)
+        for instance, shape in namer.on_picture(here).items()
+    ]
+    samples = source.timeline.sample(study.settings.frames.fps).tolist()
+    prompts, file = _thinned(found, samples), revision.file
 
-    def merge(self, annotations: Sequence[FrameAnnotation]) -> Imported:
-        source, file = self._source, self._revision.file
-        old = list(zip(file.place(source.timeline, source.size), file.marks, strict=True))
-        taken = {(picture, mark.instance) for picture, mark in old}
-        by_picture: dict[int, list[FrameAnnotation]] = defaultdict(list)
-        for picture, annotation in zip(collect(self._video.picture, annotations), annotations, strict=True):
-            # A tool that counts more finely than the video may end a track on its last picture.
-            drawn = {shape.key for each in by_picture[picture] for shape in each.shapes}
-            picture += any(shape.is_gone and shape.key in drawn for shape in annotation.shapes)
-            if picture < len(source.timeline.time_s):
-                by_picture[picture].append(annotation)
-
-        marks, in_view, added, kept = list(file.marks), set[str](), 0, 0
-        for picture, here in sorted(by_picture.items()):
-            try:
-                shapes = self._named(here)
-            except ValueError as problem:
-                raise InputError(f"{here[0].source}{_at(here[0])}: {problem}") from None
-            if any(annotation.is_complete for annotation in here):
-                shapes |= {name: Shape(name, None) for name in in_view - shapes.keys()}
-            for instance, shape in shapes.items():
-                (in_view.discard if shape.is_gone else in_view.add)(instance)
-                new = set(_marks(self._revision.when(source, picture), instance, shape))
-                if (picture, instance) not in taken:
-                    marks, added = [*marks, *new], added + 1
-                kept += (picture, instance) in taken and not new <= set(file.marks)
-        return Imported(self._revision.changed(marks, source), added, kept)
-
-    def _named(self, annotations: Sequence[FrameAnnotation]) -> dict[str, Shape]:
-        """Return the shapes on one frame by instance. A track keeps its name until it leaves."""
-        drawn = [
-            shape.fitted(annotation.size, self._source.size)
-            for annotation in annotations
-            for shape in annotation.shapes
-        ]
-        left = {self._tracks.pop(s.key): s for s in drawn if s.is_gone and s.key in self._tracks}
-        in_view = [shape for shape in drawn if shape.pixels(self._source.size).any()]
-        names: dict[object, str] = {s.key: s.label for s in in_view if s.label in self._instances}
-        names |= self._tracks
-        for family in {shape.label for shape in in_view if shape.key not in names}:
-            new = [shape for shape in in_view if shape.label == family and shape.key not in names]
-            names |= self._by_side(new, set(names.values()))
-        if not any(annotation.is_complete for annotation in annotations):
-            untracked = {shape.key for shape in drawn if not shape.is_tracked}
-            self._tracks = {key: name for key, name in names.items() if key not in untracked}
-
-        named: dict[str, Shape] = {}
-        for shape in in_view:
-            instance = names[shape.key]
-            named[instance] = _joined(named[instance], shape) if instance in named else shape
-        return {instance: shape for instance, shape in left.items() if instance not in names.values()} | named
-
-    def _by_side(self, shapes: Sequence[Shape], taken: set[str]) -> dict[object, str]:
-        members = self._families[shapes[0].label]
-        free = {side: name for name, side in members.items() if name not in taken}
-        if len(shapes) > len(free):
-            raise ValueError(f"there are more than {len(members)} of {shapes[0].label} in view.")
-        sides = assign_sides([shape.pixels(self._source.size) for shape in shapes], free)
-        return {shape.key: free[side] for shape, side in zip(shapes, sides, strict=True)}
+    old = list(zip(file.place(source.timeline, source.size), file.marks, strict=True))
+    on_picture = {(picture, mark.instance) for picture, mark in old}
+    on_frame = {(bisect_left(samples, at), m.instance) for at, m in old if m.kind not in ("gone", "auto")}
+    own, marks, added, left_out = set(file.marks), list(file.marks), 0, 0
+    for picture, instance, shape in prompts:
+        new = set(_marks(revision.when(source, picture), instance, shape))
+        if (picture, instance) in on_picture or (
+            shape.is_drawn and (bisect_left(samples, picture), instance) in on_frame
+        ):
+            left_out += not new <= own
+        else:
+            marks += new
+            added += 1
+    thinned, skipped = len(found) - len(prompts), strays + namer.skipped
+    return Imported(revision.changed(marks, source), added, left_out, thinned, skipped, bool(found))
 
 
-def _joined(first: Shape, second: Shape) -> Shape:
-    """Return two shapes of one instance as one. An instrument behind tissue is often drawn in pieces."""
-    if first.box and second.box:
-        raise ValueError(f"there are two boxes of {first.label}, and an instance is one object.")
-    mask = first.mask | second.mask if first.mask and second.mask else first.mask or second.mask
-    return replace(first, box=first.box or second.box, points=first.points + second.points, mask=mask)
+def _by_picture(
+    video: AnnotatedVideo, annotations: Sequence[FrameAnnotation]
+) -> list[tuple[int, list[FrameAnnotation]]]:
+    """Return the position of each annotated picture in the recording, in order, with its annotations."""
+    by_picture: dict[int, list[FrameAnnotation]] = defaultdict(list)
+    for picture, annotation in zip(collect(video.picture, annotations), annotations, strict=True):
+        # A tool that counts more finely than the video may end a track on its last picture.
+        if ended := {shape.key for shape in annotation.shapes if shape.is_gone}:
+            picture += any(s.key in ended for each in by_picture.get(picture, ()) for s in each.shapes)
+        if picture < len(video.source.timeline.time_s):
+            by_picture[picture].append(annotation)
+    return sorted(by_picture.items())
 
 
-def _at(annotation: FrameAnnotation) -> str:
-    return "" if annotation.clock == "name" else f", {annotation.clock} = {annotation.when:.10g}"
+def _thinned(prompts: Sequence[_Prompt], samples: Sequence[int]) -> list[_Prompt]:
+    """Return at most one of the ordered prompts for each instance and sampled frame, and a `gone` after it.
+
+    A frame is given the prompts since the frame before, and each starts the track afresh, so the last is
+    kept. If that lies between the two, and the track goes on from a prompt on the frame before, none is.
+    """
+    groups = defaultdict(list)
+    for prompt in prompts:
+        groups[prompt.instance, bisect_left(samples, prompt.picture)].append(prompt)
+    sampled = set(samples)
+    on_frame = {key for key, (*_, last) in groups.items() if last.picture in sampled and last.shape.is_drawn}
+    kept = []
+    for (instance, frame), group in groups.items():
+        drawn = [prompt for prompt in group if prompt.shape.is_drawn]
+        is_unbroken = (instance, frame - 1) in on_frame and drawn == group[: len(drawn)]
+        if (instance, frame) in on_frame or not is_unbroken:
+            kept += drawn[-1:]
+        if group[-1].shape.is_gone:
+            kept.append(group[-1])
+    return kept
 
 
 def _marks(when: float, instance: str, shape: Shape) -> Iterator[Mark]:

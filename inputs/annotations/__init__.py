@@ -1,1 +1,1 @@
-"""Reads other tools' annotations: COCO, LabelMe, CVAT for video and Label Studio."""
+"""Reads other tools' annotations: COCO, LabelMe, CVAT and Label Studio."""

@@ -1,23 +1,28 @@
 """What all annotation formats come down to: pictures, and shapes on them."""
 
-import cmath
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Literal, Self
 
 import numpy as np
 
+from surgtwin.inputs.annotations.geometry import bounds, turned
 from surgtwin.inputs.annotations.run_length import RunLength
 from surgtwin.inputs.limits import MOST_NUMBER
 from surgtwin.inputs.video.source import Size
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Shape:
-    """Holds one object on one picture. With no box, points or mask, it says that the object has left."""
+    """Holds one object on one picture.
+
+    It is drawn if it has a box, points or a mask. If it has a `problem` instead, it was skipped: the object
+    is in view, but not known where. With neither, it says that the object has left.
+    """
 
     label: str
+    """Empty for a skipped shape that may be of any class."""
     identity: object
     """Tells it from other objects of its label. In a video format, it lasts as long as the track."""
     box: tuple[float, ...] = ()
@@ -28,10 +33,10 @@ class Shape:
     """Degrees by which the box is turned clockwise about its top left corner."""
     is_tracked: bool = True
     """False for a shape that a video format draws on one frame only, with no word of when it leaves."""
-
-    def __post_init__(self) -> None:
-        if not (np.abs([*self.box, *np.ravel(self.points)]) < MOST_NUMBER).all():
-            raise ValueError(f"a shape of {self.label} lies far outside the picture.")
+    problem: str = ""
+    """Why it was skipped, as a sentence for the user."""
+    place: str = ""
+    """Where the user finds a skipped shape."""
 
     @property
     def key(self) -> object:
@@ -39,25 +44,27 @@ class Shape:
         return self.label, self.identity
 
     @property
+    def is_drawn(self) -> bool:
+        """Return whether the shape says where its object is."""
+        return bool(self.box or self.points or self.mask)
+
+    @property
     def is_gone(self) -> bool:
         """Return whether the shape says that its object has left."""
-        return not (self.box or self.points or self.mask)
+        return not (self.is_drawn or self.problem)
 
     def fitted(self, drawn_on: Size, size: Size) -> Self:
-        """Return the shape with its box and points scaled from `drawn_on` to `size`.
-
-        The box becomes upright and ends at the picture's edges. A mask is left as it is.
-        """
-        scale = np.divide(size, drawn_on)
-        points = np.reshape(self.points, (-1, 2)) * scale
-        box = np.reshape(self.box, (-1, 2)) * scale
-        if self.box:
-            box = np.reshape(bounds(turned(box.flatten().tolist(), self.turn, complex(*box[0]))), (2, 2))
-            if not (np.diff(box := box.clip(0, size).round(2), axis=0) > 0).all():
-                raise ValueError(f"the box of {self.label} covers nothing of the picture.")
-        return replace(
-            self, box=tuple(box.flatten().tolist()), points=tuple(map(tuple, points.tolist())), turn=0
+        """Return the shape with its box scaled from `drawn_on` to `size`, upright, and cut at the edges."""
+        if not self.box:
+            return self
+        box = [edge * (side / old) for edge, side, old in zip(self.box, size * 2, drawn_on * 2, strict=True)]
+        upright = turned(box, self.turn, complex(box[0], box[1]))
+        left, top, right, bottom = (
+            round(float(min(max(edge, 0), side)), 2) for edge, side in zip(upright, size * 2, strict=True)
         )
+        if left == right or top == bottom:
+            raise ValueError("its box covers nothing of the picture.")
+        return replace(self, box=(left, top, right, bottom), turn=0)
 
     def pixels(self, size: Size) -> np.ndarray:
         """Return the pixels that the shape covers, as a (height, width) bool mask."""
@@ -69,7 +76,23 @@ class Shape:
         return covered
 
 
-@dataclass(frozen=True)
+def united(parts: Sequence[Shape]) -> list[Shape]:
+    """Return the drawn parts of one object as one shape, followed by its skipped parts."""
+    drawn, skipped = [part for part in parts if part.is_drawn], [part for part in parts if part.problem]
+    if len(drawn) < 2:
+        return drawn + skipped
+    corners = [edge for part in drawn for edge in part.box]
+    masks = [part.mask for part in drawn if part.mask]
+    whole = replace(
+        drawn[0],
+        box=bounds(corners) if corners else (),
+        points=tuple(point for part in drawn for point in part.points),
+        mask=reduce(RunLength.__or__, masks) if masks else None,
+    )
+    return [whole, *skipped]
+
+
+@dataclass(frozen=True, slots=True)
 class FrameAnnotation:
     """Holds the shapes that were drawn on one picture, and where that picture lies in its video."""
 
@@ -84,21 +107,16 @@ class FrameAnnotation:
     is_complete: bool = True
     """Whether all that is in view is on it. A video format says instead when each object leaves."""
     is_relative: bool = False
-    """Whether `size` is a unit for pictures of any size."""
+    """Whether `size` is a unit for pictures of any size. Such an annotation has only boxes."""
+    is_usable: bool = True
+    """False if its size or its time is unknown. It then holds one skipped shape, which says so."""
 
     def __post_init__(self) -> None:
         if not abs(self.when) < MOST_NUMBER:
             raise ValueError(f"a shape's {self.clock} lies outside any recording.")
 
-
-def turned(box: Sequence[float], degrees: float, about: complex) -> list[float]:
-    """Return the corners of a box that is turned clockwise about a point, as x, y, x, y, ..."""
-    left, top, right, bottom = box
-    corners = (complex(left, top), complex(right, top), complex(right, bottom), complex(left, bottom))
-    moved = (about + (corner - about) * cmath.rect(1, math.radians(degrees)) for corner in corners)
-    return [value for corner in moved for value in (corner.real, corner.imag)]
-
-
-def bounds(polygon: Sequence[float]) -> tuple[float, ...]:
-    """Return the left, top, right and bottom of a polygon that is given as x, y, x, y, ..."""
-    return min(polygon[0::2]), min(polygon[1::2]), max(polygon[0::2]), max(polygon[1::2])
+    @property
+    def place(self) -> str:
+        """Return the picture as messages name it: `case07/0025.png`, or `case07.mp4, frame = 25`."""
+        time = "" if self.clock == "name" else f"{self.clock} = {self.when:.10g}"
+        return ", ".join(filter(None, (self.source, time)))

@@ -1,66 +1,88 @@
 """LabelMe: one file for each picture."""
 
-import cmath
-import math
+import base64
+import io
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
-from pydantic import BaseModel, Field, FiniteFloat
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
-from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape, bounds
-from surgtwin.inputs.annotations.run_length import RunLength
+from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape, united
+from surgtwin.inputs.annotations.geometry import bounds, ellipse
+from surgtwin.inputs.annotations.run_length import RunLength, checked_size, picture_size
+from surgtwin.inputs.annotations.skipped import Geometry, not_understood, read_shape, unusable
 from surgtwin.inputs.video.source import Size
 
-_CIRCLE_CORNERS = 48
+
+class _Named(BaseModel):
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
+
+    label: str | None = None
+    group_id: int | str | None = None
 
 
 class _Drawn(BaseModel):
-    label: str
     points: list[tuple[FiniteFloat, FiniteFloat]] = Field(min_length=1)
-    group_id: int | None = None
-    shape_type: Literal["polygon", "rectangle", "circle", "point", "points"] = "polygon"
-
-    def outline(self) -> list[float]:
-        """Return the corners as x, y, x, y, ... A circle becomes a polygon."""
-        corners = [complex(*point) for point in self.points]
-        if self.shape_type == "circle":
-            turns = (2 * math.pi * n / _CIRCLE_CORNERS for n in range(_CIRCLE_CORNERS))
-            corners = [corners[0] + cmath.rect(abs(corners[-1] - corners[0]), turn) for turn in turns]
-        return [value for corner in corners for value in (corner.real, corner.imag)]
+    shape_type: str | None = None
+    mask: str | None = None
+    """A PNG in Base64, whose top left corner lies at the first point."""
 
 
-class _File(BaseModel):
-    shapes: list[_Drawn]
-    imagePath: str
-    imageWidth: int
-    imageHeight: int
+class LabelMeFile(BaseModel):
+    """Holds a LabelMe file, with each shape's geometry still unchecked."""
+
+    shapes: list[_Named]
+    imagePath: str | None = None
+    imageWidth: Any = None
+    imageHeight: Any = None
+
+    def objects(self, size: Size) -> list[Shape]:
+        """Return a shape for each object: for those of one label and one group, and for each in no group."""
+        groups = defaultdict(list)
+        for number, each in enumerate(self.shapes):
+            identity = f"shape {number}" if each.group_id is None else each.group_id
+            shape = read_shape(each.label, identity, size, partial(_geometry, each.model_extra, size))
+            groups[shape.key].append(shape)
+        return [shape for parts in groups.values() for shape in united(parts)]
 
 
 def read_labelme(content: Any) -> list[FrameAnnotation]:
-    """Return the one annotation in a parsed LabelMe file.
-
-    Shapes of one label and one group are one object. A shape outside any group is an object.
-    """
-    file = _File.model_validate(content)
-    size, groups = Size(file.imageWidth, file.imageHeight), defaultdict(list)
-    for number, drawn in enumerate(file.shapes):
-        groups[drawn.label, f"shape {number}" if drawn.group_id is None else drawn.group_id].append(drawn)
-    return [
-        FrameAnnotation(file.imagePath, size, [_shape(*key, parts, size) for key, parts in groups.items()])
-    ]
+    """Return the one annotation in a parsed LabelMe file."""
+    file = LabelMeFile.model_validate(content)
+    try:
+        size = picture_size(file.imageWidth, file.imageHeight)
+    except ValueError as problem:
+        return [unusable(file.imagePath or "imageWidth", problem)]
+    return [FrameAnnotation(file.imagePath or "", size, file.objects(size))]
 
 
-def _shape(label: str, group: object, parts: Sequence[_Drawn], size: Size) -> Shape:
-    def of(*types: str) -> list[_Drawn]:
-        return [part for part in parts if part.shape_type in types]
+def _geometry(content: Any, size: Size) -> Geometry:
+    drawn = _Drawn.model_validate(content)
+    corners = [value for point in drawn.points for value in point]
+    match drawn.shape_type:
+        case "rectangle" | "oriented_rectangle":
+            return {"box": bounds(corners)}
+        case "point" | "points":
+            return {"points": tuple(drawn.points)}
+        case "polygon" | None:
+            return {"mask": RunLength.of_polygons(size, [corners])}
+        case "circle":
+            centre, on_edge = complex(*drawn.points[0]), complex(*drawn.points[-1])
+            radius = abs(on_edge - centre)
+            return {"mask": RunLength.of_polygons(size, [ellipse(centre, radius, radius)])}
+        case "mask":
+            return {"mask": RunLength.of_piece(size, _piece(drawn.mask or ""), *map(round, drawn.points[0]))}
+    raise not_understood(drawn.shape_type)
 
-    corners = [value for part in of("rectangle") for value in part.outline()]
-    outlines = [part.outline() for part in of("polygon", "circle")]
-    return Shape(
-        label,
-        group,
-        box=bounds(corners) if corners else (),
-        points=tuple(point for part in of("point", "points") for point in part.points),
-        mask=RunLength.of_polygons(size, outlines) if outlines else None,
-    )
+
+def _piece(text: str) -> np.ndarray:
+    """Decode a shape's mask to (height, width) bool. LabelMe writes its pixels as 1 or as 255."""
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as picture:
+            checked_size(Size(*picture.size))
+            return np.asarray(picture.convert("L")) > 0
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        raise ValueError("its mask is not a whole PNG picture in Base64.") from None

@@ -13,6 +13,9 @@ from pycocotools import mask as coco
 from surgtwin.inputs.limits import MOST_PIXELS
 from surgtwin.inputs.video.source import Size
 
+_LONGEST_OUTLINE = 2_000_000
+"""In pixels. pycocotools takes some 60 bytes for each."""
+
 
 @dataclass(frozen=True, order=True)
 class RunLength:
@@ -43,6 +46,14 @@ class RunLength:
         return cls._from(coco.encode(np.asfortranarray(pixels, np.uint8)))
 
     @classmethod
+    def of_piece(cls, size: Size, piece: np.ndarray, left: int, top: int) -> Self:
+        """Make a mask from a (height, width) bool piece of it. What lies outside the picture is cut off."""
+        pixels = np.zeros(checked_size(size)[::-1], np.uint8, "F")
+        inside = piece[max(0, -top) : max(0, size.height - top), max(0, -left) : max(0, size.width - left)]
+        pixels[max(0, top) :, max(0, left) :][: inside.shape[0], : inside.shape[1]] = inside
+        return cls.of(pixels)
+
+    @classmethod
     def of_counts(cls, size: Size, counts: str | Sequence[int]) -> Self:
         """Make a mask from COCO's run lengths, whether they are compressed to text or not."""
         runs = _runs(counts) if isinstance(counts, str) else list(counts)
@@ -57,6 +68,9 @@ class RunLength:
         reach = 2 * max(checked_size(size))
         if any(len(each) < 6 or len(each) % 2 or not np.abs(each).max() <= reach for each in polygons):
             raise ValueError("a polygon needs three corners or more, near the picture.")
+        edges = (np.diff(np.reshape([*each, *each[:2]], (-1, 2)), axis=0) for each in polygons)
+        if sum(np.abs(each).sum() for each in edges) > _LONGEST_OUTLINE:
+            raise ValueError(f"its outline is longer than the limit of {_LONGEST_OUTLINE:,} pixels.")
         outlines: Any = [list(each) for each in polygons]
         return cls._from(coco.merge(coco.frPyObjects(outlines, size.height, size.width)))
 
@@ -89,6 +103,15 @@ def checked_size(size: Size) -> Size:
     if min(size) < 1 or math.prod(size) > MOST_PIXELS:
         raise ValueError(f"{size.width}×{size.height} is not the size of a picture.")
     return size
+
+
+def picture_size(width: Any, height: Any) -> Size:
+    """Return the size that a file gives for a picture, as numbers or as text, or raise ValueError."""
+    try:
+        size = Size(int(float(width)), int(float(height)))
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError("the picture has no size.") from None
+    return checked_size(size)
 
 
 def _runs(text: str) -> list[int]:

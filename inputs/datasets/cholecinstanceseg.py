@@ -1,37 +1,21 @@
 """CholecInstanceSeg: a LabelMe file for each frame, with the outlines of all its instruments."""
 
-from collections import defaultdict
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
-
-from pydantic import BaseModel, FiniteFloat
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.annotations.files import reading
-from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape
-from surgtwin.inputs.annotations.run_length import RunLength
+from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation
+from surgtwin.inputs.annotations.labelme import LabelMeFile
+from surgtwin.inputs.annotations.run_length import picture_size
+from surgtwin.inputs.annotations.skipped import in_file, skipped_in
 from surgtwin.inputs.datasets.cholecseg8k import STEP
 from surgtwin.inputs.datasets.folders import Tree, image_size, images_by_stem
 from surgtwin.inputs.datasets.labelled_image import Contents, LabelledImage
 from surgtwin.inputs.datasets.splits import part_of
 from surgtwin.inputs.text import read_text, shown
-from surgtwin.inputs.video.source import Size
 
 _CLASSES = frozenset({"grasper", "bipolar", "hook", "scissors", "clipper", "irrigator", "snare"})
-
-
-class _Outline(BaseModel):
-    label: str
-    points: list[tuple[FiniteFloat, FiniteFloat]]
-    group_id: int | None = None
-
-
-class _File(BaseModel):
-    """Holds less than LabelMe writes: many files have no size, and some name a folder of their authors'."""
-
-    shapes: list[_Outline]
-    imageWidth: int | None = None
-    imageHeight: int | None = None
 
 
 def find(tree: Tree) -> list[Path]:
@@ -55,18 +39,14 @@ def read(tree: Tree, files: list[Path], held_out: bool) -> Contents:
             "or remove the folders that you have no images for."
         )
     images = [_labelled(file, image) for file, image in image_of.items() if image]
-    return Contents(images, list(image_of), "tool")
+    return Contents(images, list(image_of), "tool", skipped_in(image.annotation for image in images))
 
 
 def _labelled(path: Path, image: Path) -> LabelledImage:
+    """Read a frame's file. Many have no size, and some name a folder of their authors' for the image."""
     with reading(path):
-        file = _File.model_validate_json(read_text(path))
+        file = LabelMeFile.model_validate_json(read_text(path))
         width, height = file.imageWidth, file.imageHeight
-        size = Size(width, height) if width and height else image_size(image)
-        polygons = defaultdict(list)
-        for outline in file.shapes:
-            if len(outline.points) >= 3:
-                polygons[outline.label, outline.group_id].append(list(chain.from_iterable(outline.points)))
-        shapes = [Shape(*key, mask=RunLength.of_polygons(size, parts)) for key, parts in polygons.items()]
-    video = path.stem.split("_")[1]
-    return LabelledImage(image, FrameAnnotation(f"{video}/{image.name}", size, shapes), _CLASSES)
+        size = picture_size(width, height) if width and height else image_size(image)
+    annotation = FrameAnnotation(f"{path.stem.split('_')[1]}/{image.name}", size, file.objects(size))
+    return LabelledImage(image, in_file(shown(path), annotation), _CLASSES)

@@ -1,10 +1,10 @@
 """Gives a dataset's classes the study's names."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
-from surgtwin.inputs.annotations.files import matched_names, renamed_shapes
+from surgtwin.inputs.annotations.files import class_counts, matched_names, renamed_shapes
 from surgtwin.inputs.card_fields import TOOL
 from surgtwin.inputs.datasets.labelled_image import Contents, LabelledImage, UnknownClass
 from surgtwin.inputs.text import plain
@@ -17,13 +17,16 @@ def with_study_names(
 ) -> tuple[list[LabelledImage], list[str]]:
     """Return the images with labels from `known`, and the classes that are left out for want of a name.
 
-    `mapping` renames the dataset's classes before all else, and an empty name leaves one out.
+    `mapping` renames the dataset's classes before all else, and an empty name leaves one out. The images
+    that are returned have only boxes and masks.
     """
-    found = Counter(shape.label for image in contents.images for shape in image.annotation.shapes)
+    found = class_counts(image.annotation for image in contents.images)
     for classes in {image.classes for image in contents.images}:
         found.update(dict.fromkeys(sorted(classes), 0))
     defaults = default_names(found, known, mapping, contents.unknown_class)
-    images = _renamed(contents.images, matched_names(found, known, {**defaults, **mapping}))
+    names = matched_names(found, known, {**defaults, **mapping})
+    renamed = cache(lambda classes: frozenset(names[label] for label in classes if names.get(label)))
+    images = [_renamed(image, names, renamed) for image in contents.images]
     return images, sorted(label for label, name in defaults.items() if not name)
 
 
@@ -33,7 +36,7 @@ def default_names(
     """Return `TOOL`, or an empty name that leaves it out, for each class that has no name and needs none."""
     settled = set(map(plain, (*known, *mapping)))
     defaults = {}
-    for label in (label for label in labels if plain(label) not in settled):
+    for label in (label for label in labels if label and plain(label) not in settled):
         if TOOL in known and (plain(label) in _WORDS_FOR_TOOL or unknown_class == "tool"):
             defaults[label] = TOOL
         elif unknown_class != "refuse":
@@ -41,22 +44,29 @@ def default_names(
     return defaults
 
 
-def _renamed(images: Sequence[LabelledImage], names: Mapping[str, str]) -> list[LabelledImage]:
-    @cache
-    def renamed(classes: frozenset[str]) -> frozenset[str]:
-        return frozenset(names[label] for label in classes if names[label])
+def _renamed(
+    image: LabelledImage, names: Mapping[str, str], renamed: Callable[[frozenset[str]], frozenset[str]]
+) -> LabelledImage:
+    """Return an image under the study's names, without all that would teach a false absence.
 
-    @cache
-    def shape_names(unplaced: frozenset[str]) -> dict[str, str]:
+    A skipped shape, or a point, says that its class is in view, but not which pixels are background. A
+    skipped shape of a class that the study lacks leaves open what else is in view, and one with no label
+    may be a second of any class.
+    """
+    shapes = renamed_shapes(image.annotation, names).shapes
+    vague = {shape.label for shape in shapes if not (shape.box or shape.mask)} | renamed(image.unplaced)
+    in_view = frozenset({shape.label for shape in shapes} | vague) - {""}
+    if any(not shape.label for shape in image.annotation.shapes):
+        unplaced = in_view
+    else:
         # If only one of two graspers has a box, that box would teach that the other is background.
-        return {label: "" if name in renamed(unplaced) else name for label, name in names.items()}
+        kinds = {_kind(name) for name in vague if name}
+        unplaced = frozenset(name for name in in_view if _kind(name) in kinds or (kinds and name == TOOL))
+    placed = [shape for shape in shapes if shape.label and shape.label not in unplaced]
+    classes = in_view if "" in vague else renamed(image.classes)
+    return LabelledImage(image.file, replace(image.annotation, shapes=placed), classes, unplaced)
 
-    return [
-        LabelledImage(
-            image.file,
-            renamed_shapes(image.annotation, shape_names(image.unplaced)),
-            renamed(image.classes),
-            renamed(image.unplaced),
-        )
-        for image in images
-    ]
+
+def _kind(name: str) -> str:
+    """Return a name's last word. `left_grasper` and `top_grasper` are learnt together, as `grasper`."""
+    return name.rpartition("_")[2]

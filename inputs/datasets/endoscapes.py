@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from surgtwin.inputs.annotations.files import reading
+from surgtwin.inputs.annotations.frame_annotation import Shape
 from surgtwin.inputs.card_fields import TOOL
 from surgtwin.inputs.datasets.annotation_file import read_annotation_file
 from surgtwin.inputs.datasets.folders import Tree
@@ -41,18 +42,22 @@ def read(tree: Tree, files: list[Path], held_out: bool) -> Contents:
     """Read each frame of a part once: with its masks if it has any, and otherwise with its boxes."""
     files = part_of(files, tree.root, held_out)
     by_name: dict[str, LabelledImage] = {}
+    skipped: list[Shape] = []
     for file in sorted(files, key=lambda file: not file.parent.name.casefold().endswith("_seg")):
         # train/ has all the frames of train_seg/, and as real files where the archive may have links.
         all_frames = file.parent.with_name(file.parent.name.removesuffix("_seg"))
-        for image in read_file(file, all_frames).images:
+        contents = read_file(file, all_frames)
+        skipped += contents.skipped
+        for image in contents.images:
             by_name.setdefault(image.file.name, replace(image, classes=_CLASSES))
-    return Contents(list(by_name.values()), files, "leave out")
+    return Contents(list(by_name.values()), files, "leave out", skipped)
 
 
 def read_file(path: Path, *folders: Path) -> Contents:
     """Read one COCO file that has Endoscapes' categories. Its images may also lie in `folders`."""
-    images = read_annotation_file(path, *folders).images
-    return Contents([_with_cholec_name(_without_tool_boxes(image)) for image in images], [path], "leave out")
+    contents = read_annotation_file(path, *folders)
+    images = [_with_cholec_name(_without_tool_boxes(image)) for image in contents.images]
+    return contents._replace(images=images, unknown_class="leave out")
 
 
 def _without_tool_boxes(image: LabelledImage) -> LabelledImage:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation
+from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape
 
 UnknownClass = Literal["refuse", "leave out", "tool"]
 """What becomes of a class that the study has no name for."""
@@ -31,11 +31,13 @@ class Contents(NamedTuple):
     files: list[Path]
     """The annotation files that were read."""
     unknown_class: UnknownClass = "refuse"
+    skipped: Sequence[Shape] = ()
+    """What was not understood in the files. The images hold those of these shapes that are on them."""
 
 
 def drawn_classes(annotations: Iterable[FrameAnnotation]) -> frozenset[str]:
     """Return the classes that have a shape in any of the annotations."""
-    return frozenset(shape.label for annotation in annotations for shape in annotation.shapes)
+    return frozenset(shape.label for annotation in annotations for shape in annotation.shapes) - {""}
 
 
 def with_drawn_classes(pairs: Sequence[tuple[Path, FrameAnnotation]]) -> list[LabelledImage]:

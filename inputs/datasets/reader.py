@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from surgtwin.inputs import InputError
+from surgtwin.inputs.annotations.skipped import listing
 from surgtwin.inputs.datasets import (
     cholecinstanceseg,
     cholecseg8k,
@@ -30,7 +31,7 @@ _PUBLIC = {
     "CholecT50": cholect50,
 }
 _ACCEPTED = f"""Give one of these, unpacked:
-- one COCO or LabelMe .json file, with its images beside it;
+- one file of COCO, LabelMe or CVAT for images, with its images beside it;
 - the folder of one of {", ".join(_PUBLIC)};
 - a folder of LabelMe files with their images;
 - a YOLO dataset: its YAML file, or a folder with data.yaml, classes.txt or obj.names."""
@@ -44,6 +45,8 @@ class Dataset(NamedTuple):
     """The dataset's classes that were dropped because the study has no such name."""
     digest: str
     """The SHA-256 of the one annotation file, or one over the names and contents of all that were read."""
+    skipped: list[str]
+    """Lines that tell the user what was not understood."""
 
 
 def read_dataset(
@@ -55,11 +58,14 @@ def read_dataset(
     is read, or with `held_out` the validation and test parts. One without splits is read whole either way.
     """
     contents = _read_folder(path, held_out) if path.is_dir() else _read_file(path, held_out)
+    skipped = listing(contents.skipped)
+    if skipped and not any(shape.is_drawn for image in contents.images for shape in image.annotation.shapes):
+        raise InputError("\n".join([f"No shape in {shown(path)} is understood.", *skipped]))
     images, left_out = with_study_names(contents, known, mapping)
     if contents.files == [path]:
-        return Dataset(images, left_out, sha256(path))
-    listing = "".join(f"{sha256(file)} {file.name}\n" for file in contents.files)
-    return Dataset(images, left_out, hashlib.sha256(listing.encode(errors="replace")).hexdigest())
+        return Dataset(images, left_out, sha256(path), skipped)
+    digests = "".join(f"{sha256(file)} {file.name}\n" for file in contents.files)
+    return Dataset(images, left_out, hashlib.sha256(digests.encode(errors="replace")).hexdigest(), skipped)
 
 
 def _read_file(path: Path, held_out: bool) -> Contents:
@@ -93,4 +99,6 @@ def _read_folder(path: Path, held_out: bool) -> Contents:
         return contents
     if layout:
         return yolo.read(layout, tree.root, held_out)
+    if len(of_cvat := tree.files(r"annotations\.xml")) == 1:
+        return read_annotation_file(of_cvat[0])
     raise InputError(f"{shown(tree.root)} is not a known kind of dataset. {_ACCEPTED}")

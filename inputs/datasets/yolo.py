@@ -1,6 +1,7 @@
 """YOLO: a text file for each image, with a box or a polygon on each line."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from surgtwin.inputs import InputError
 from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape
 from surgtwin.inputs.annotations.run_length import RunLength
+from surgtwin.inputs.annotations.skipped import Geometry, read_shape, skipped_in
 from surgtwin.inputs.datasets.folders import Tree, image_size, source_name
 from surgtwin.inputs.datasets.labelled_image import Contents, with_drawn_classes
 from surgtwin.inputs.datasets.splits import part_of
 from surgtwin.inputs.datasets.yolo_layout import Layout, listed_images
-from surgtwin.inputs.text import Problems, read_text, shown
+from surgtwin.inputs.text import read_text, shown
 from surgtwin.inputs.video.source import Size
 
 _OVERSHOOT = 0.5
@@ -36,7 +38,8 @@ def read(layout: Layout, root: Path, held_out: bool) -> Contents:
         size = image_size(image)
         shapes = _shapes(label, size, layout.names) if label else []
         pairs.append((image, FrameAnnotation(source_name(image, root), size, shapes)))
-    return Contents(with_drawn_classes(pairs), [layout.file, *lists, *labels])
+    skipped = skipped_in(annotation for _, annotation in pairs)
+    return Contents(with_drawn_classes(pairs), [layout.file, *lists, *labels], skipped=skipped)
 
 
 def _unlisted_images(root: Path) -> list[Path]:
@@ -64,24 +67,25 @@ def _label_file(image: Path) -> Path | None:
 
 
 def _shapes(path: Path, size: Size, names: Mapping[int, str]) -> list[Shape]:
-    problems = Problems(path)
-    shapes: list[Shape] = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        if line.strip():
-            with problems.at(number):
-                shapes.append(_shape(line, len(shapes), size, names))
-    problems.raise_if_any()
-    return shapes
+    lines = enumerate(map(str.split, read_text(path).splitlines()), 1)
+    return [_shape(words, f"{shown(path)}, line {n}", size, names) for n, words in lines if words]
 
 
-def _shape(line: str, identity: int, size: Size, names: Mapping[int, str]) -> Shape:
+def _shape(words: Sequence[str], place: str, size: Size, names: Mapping[int, str]) -> Shape:
     try:
-        index, *values = map(float, line.split())
+        label = names[float(words[0])]  # type: ignore[index]  # numpy.savetxt writes 1 as 1.0e+00.
+    except (KeyError, ValueError):
+        listed = ", ".join(f"{number} ({name})" for number, name in names.items())
+        problem = f"{words[0][:20]} is not a class. The dataset has: {listed or 'none'}."
+        return Shape("", place, problem=problem, place=place)
+    return read_shape(label, place, size, partial(_geometry, words[1:], size), place)
+
+
+def _geometry(words: Sequence[str], size: Size) -> Geometry:
+    try:
+        values = list(map(float, words))
     except ValueError:
         raise ValueError("a line is numbers with spaces between them, such as 0 0.5 0.5 0.2 0.1.") from None
-    if not index.is_integer() or int(index) not in names:
-        listed = ", ".join(f"{number} ({name})" for number, name in names.items())
-        raise ValueError(f"{index:g} is not a class. The dataset has: {listed or 'none'}.")
     if len(values) == 5:  # A box may be followed by a confidence, or by the number of its track.
         values.pop()
     if len(values) < 4 or len(values) % 2:
@@ -90,12 +94,10 @@ def _shape(line: str, identity: int, size: Size, names: Mapping[int, str]) -> Sh
         raise ValueError(
             "YOLO's positions are fractions of the image, from 0 to 1. Divide pixels by its size."
         )
-    label = names[int(index)]
     if len(values) > 4:
-        corners = (np.reshape(values, (-1, 2)) * size).flatten().tolist()
-        return Shape(label, identity, mask=RunLength.of_polygons(size, [corners]))
+        return {"mask": RunLength.of_polygons(size, [(np.reshape(values, (-1, 2)) * size).ravel().tolist()])}
     x, y, width, height = values
     if min(width, height) <= 0:
-        raise ValueError("the box has no area. Remove the line.")
+        raise ValueError("the box has no area.")
     box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-    return Shape(label, identity, box).fitted(Size(1, 1), size)
+    return {"box": Shape("", None, box).fitted(Size(1, 1), size).box}

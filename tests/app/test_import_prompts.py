@@ -122,8 +122,8 @@ def test_a_cvat_shape_starts_a_track_and_does_not_end_it(root):
 
 
 def test_cvat_shapes_of_one_grasper_on_many_frames_are_one_instance(root):
-    marks = imported(root, cvat_shapes(*(("grasper", frame, 0, 70) for frame in range(10, 90, 10))))
-    assert [(mark.instance, mark.kind) for mark in marks] == [("left_grasper", "box")] * 8
+    marks = imported(root, cvat_shapes(*(("grasper", frame, 0, 70) for frame in range(15, 99, 25))))
+    assert [(mark.instance, mark.kind) for mark in marks] == [("left_grasper", "box")] * 4
 
 
 def test_label_studios_interpolated_frames_are_no_prompts(root):
@@ -220,9 +220,12 @@ def test_real_coco_masks_are_tracked_as_drawn(data, tmp_path):
         (coco({"bbox": [0.1, 0.1, 0.5, 0.5]}), {}, "fractions"),
         (coco({"bbox": [300, 1, 9, 9]}), {}, "covers nothing"),
         (coco({"bbox": [1, 1, 9, 9]}, {"bbox": [20, 1, 9, 9]}), {}, "two boxes of hook"),
-        (coco({"bbox": [1, 1, "wide", 9]}), {}, r"annotations\.0\.bbox"),
+        (coco({"bbox": [1, 1, "wide", 9]}), {}, r"annotations\.0: bbox\.2"),
         (coco({"segmentation": {"size": [96, 192], "counts": [5, 5]}}), {}, "do not add up"),
         (coco({"segmentation": [[0, 0, 1e12, 0, 5, 5]]}), {}, "near the picture"),
+        (coco({"bbox": [1, 1, 9, 9], "category_id": 9}), {}, "no label"),
+        ("<annotation><object/></annotation>", {}, "not an export of COCO"),
+        (CVAT.format(1, 2, 3, 4).replace("original_size", "size"), {}, "CVAT for images"),
         (CVAT[:400], {}, "neither whole JSON nor whole XML"),
         ({"frames": []}, {}, "not an export of COCO"),
         ([{"data": 7}], {}, "a.json: data"),
