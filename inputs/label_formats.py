@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-FormatName = Literal["cholec80", "m2cai16", "autolaparo", "heichole"]
+FormatName = Literal["cholec80", "m2cai16", "autolaparo", "heichole", "multibypass140"]
 
 CHOLEC80 = (
     "Preparation",
@@ -24,6 +24,20 @@ AUTOLAPARO = (
     "Suturing",
     "Washing",
 )
+MULTIBYPASS140 = (
+    "Preparation",
+    "GastricPouchCreation",
+    "OmentumDivision",
+    "GastrojejunalAnastomosis",
+    "AnastomosisTest",
+    "JejunalSeparation",
+    "ClosurePetersenSpace",
+    "JejunojejunalAnastomosis",
+    "ClosureMesentericDefect",
+    "CleaningCoagulation",
+    "Disassembling",
+    "OtherIntervention",
+)
 
 
 @dataclass(frozen=True)
@@ -43,4 +57,5 @@ FORMATS: dict[FormatName, Format] = {
     "m2cai16": Format(M2CAI16),
     "autolaparo": Format(AUTOLAPARO, fps=1, first_frame=1, first_phase=1),
     "heichole": Format(CHOLEC80, first_phase=0),
+    "multibypass140": Format(MULTIBYPASS140, first_phase=0),
 }

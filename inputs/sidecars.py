@@ -10,13 +10,16 @@ from surgtwin.inputs.text import folded, nearest, shown
 from surgtwin.inputs.video.file_names import visible
 
 _TABLE = r"\.(?:txt|csv|tsv|xlsx)"
+_EXPORT = r"\.(?:json|xml|eaf)"
 
 # A file is of the first kind whose pattern captures a video's name.
 PROMPTS = {"prompts": [r"(.+)\.csv"]}
 LABELS = {
-    "tool": [rf"(.+)[-_]tools?{_TABLE}"],
+    "tool": [rf"(.+)[-_]tools?{_TABLE}", r"(.+)_annotation_instrument_detailed\.csv"],  # HeiChole.
+    "tool category": [r"(.+)_annotation_instrument\.csv"],
     "triplet": [r"(.+)[-_]triplets?\.txt"],
-    "cholect50": [r"(.+)\.json"],
+    "json": [r"(.+)\.json"],
+    "export": [rf"(.+)[-_]phases?{_EXPORT}", rf"(.+)\.mp4{_EXPORT}", rf"(.+){_EXPORT}"],
     "phase": [
         rf"(.+)[-_]phases?{_TABLE}",
         r"(.+)_annotation_phase\.csv",  # HeiChole.
@@ -24,10 +27,17 @@ LABELS = {
         rf"(.+){_TABLE}",
     ],
 }
+PHASE_KINDS = ("phase", "json", "export")
+"""The kinds that hold phases, in the order in which they count."""
+TOOL_KINDS = ("tool", "tool category")
+
 REPLACED = "replaced"
 """The subfolder of `labels/` that keeps the files which the review page has replaced. None is read."""
 
-_NO_CONCERN = re.compile(r"~\$.*|.*~|thumbs\.db|desktop\.ini|(readme|licen[cs]e).*|.*-timestamp\.txt")
+_NO_CONCERN = re.compile(
+    r"~\$.*|.*~|thumbs\.db|desktop\.ini|(readme|licen[cs]e).*|.*-timestamp\.txt"
+    r"|.*_annotation_action(_detailed)?\.csv|.*\.pfsx"
+)
 
 
 class SidecarFiles:
@@ -52,6 +62,10 @@ class SidecarFiles:
             raise InputError(f"{shown(paths[0])} and {shown(paths[1])} are both of {video}. Keep one.")
         return paths[0] if paths else None
 
+    def first(self, kinds: Sequence[str], video: str) -> Path | None:
+        """Return a video's file of the first of these kinds that it has one of, or None."""
+        return next(filter(None, (self.find(kind, video) for kind in kinds)), None)
+
     @property
     def matched(self) -> list[Path]:
         """Return all the files that belong to a video."""
@@ -67,9 +81,11 @@ class SidecarFiles:
         """Return the `strays` that are named like a file of one kind."""
         return [path for path in self.strays if next(iter(self._readings(path)), ("",))[0] == kind]
 
-    def names(self, kind: str) -> list[str]:
-        """Return the names of the videos that the `strays` of one kind would be of."""
-        return sorted({name for path in self.strays for found, name in self._readings(path) if found == kind})
+    def names(self, *kinds: str) -> list[str]:
+        """Return the names of the videos that the `strays` of some kinds would be of."""
+        return sorted(
+            {name for path in self.strays for found, name in self._readings(path) if found in kinds}
+        )
 
     def why_unused(self, stray: Path) -> str:
         """Return a sentence that says why one of the `strays` is not read."""

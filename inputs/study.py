@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Self
 
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.labels.phase_table import PhaseTable, only_table
-from surgtwin.inputs.labels.rows import is_unlabelled
-from surgtwin.inputs.labels.shared_tables import SharedTables
+from surgtwin.inputs.labels.exports import is_cholect50
+from surgtwin.inputs.labels.memory import LabelMemory
+from surgtwin.inputs.labels.phase_files import PhaseFiles, SharedRows
 from surgtwin.inputs.settings import Settings
-from surgtwin.inputs.sidecars import LABELS, PROMPTS, SidecarFiles
+from surgtwin.inputs.sidecars import LABELS, PROMPTS, TOOL_KINDS, SidecarFiles
 from surgtwin.inputs.text import composed, folded, unknown
 from surgtwin.inputs.video.archive import FoundRecording, find_recordings
 from surgtwin.inputs.video.parts import check_cuts
 from surgtwin.inputs.video.recording import Recording
+from surgtwin.storage_schema.keys import fingerprint
 from surgtwin.storage_schema.store import Store
 
 UNDER = "@"
@@ -118,47 +119,57 @@ class StudyFolder:
 
         Its own file comes before a table of all cases.
         """
-        shared = self.shared_rows(video)
-        return self._own_labels(video) or (
-            shared.path if shared else self.root / "labels" / f"{video}-phase.txt"
-        )
+        if rows := self.shared_rows(video):
+            return rows.path
+        return self.phase_files.own(video) or self.root / "labels" / f"{video}-phase.txt"
 
-    def shared_rows(self, video: str) -> PhaseTable | None:
+    def shared_rows(self, video: str) -> SharedRows | None:
         """Return a video's rows in a table of all cases, unless it has a file of its own."""
-        return None if self._own_labels(video) else self._shared.by_video.get(video)
+        return self.phase_files.shared(video)
+
+    def shared_digest(self, video: str) -> str | None:
+        """Return what identifies the labels in a video's `shared_rows`, whatever the other rows say."""
+        with suppress(InputError):  # Reading them reports it.
+            if rows := self.shared_rows(video):
+                return fingerprint([rows.digest, self.settings.labels.model_dump()])
+        return None
 
     def has_labels(self, video: str) -> bool:
         """Return whether any of a video's time is given a phase. A faulty file counts."""
-        try:
-            own = self._own_labels(video)
-            table = only_table(own) if own and own.suffix.casefold() != ".json" else self.shared_rows(video)
-            if table is None:
-                return own is not None
-            return not all(
-                is_unlabelled(row.text("phase"), self.settings.procedure.phases) for row in table.rows
-            )
-        except InputError:
-            return True
+        return self.phase_files.has_labels(video)
 
     @cached_property
     def labelled_videos(self) -> list[str]:
         """Return the names of the videos that have phase labels, sorted."""
         return list(filter(self.has_labels, self.videos))
 
-    def _own_labels(self, video: str) -> Path | None:
-        return self._labels.find("phase", video) or self._labels.find("cholect50", video)
+    @cached_property
+    def phase_files(self) -> PhaseFiles:
+        """Return what finds each video's phase labels."""
+        return PhaseFiles(
+            self._labels, self._sources, self.settings.procedure.phases, LabelMemory(self.store)
+        )
 
     def tools_file(self, video: str) -> Path:
         """Return where a video's tool labels lie, or else where they would be put."""
-        return self._labels.find("tool", video) or self.root / "labels" / f"{video}-tool.txt"
+        return self._labels.first(TOOL_KINDS, video) or self.root / "labels" / f"{video}-tool.txt"
 
     def triplets_file(self, video: str) -> Path:
         """Return where a video's triplet labels lie, or else where they would be put.
 
         CholecT50's file is preferred to CholecT45's.
         """
-        found = self._labels.find("cholect50", video) or self._labels.find("triplet", video)
-        return found or self.root / "labels" / f"{video}-triplet.txt"
+        if (found := self._labels.find("json", video)) and is_cholect50(found):
+            return found
+        return self._labels.find("triplet", video) or self.root / "labels" / f"{video}-triplet.txt"
+
+    def tables_with(self, video: str) -> list[Path]:
+        """Return the tables of all cases that have rows of a video, even if its recording is gone."""
+        videos = {*self._sources, video}
+        files = replace(
+            self.phase_files, files=SidecarFiles(self.root / "labels", LABELS, videos), videos=videos
+        )
+        return sorted({rows.path for rows in files.cases.get(video, ())})
 
     def files_of(self, video: str) -> list[Path]:
         """Return the paths of a video's recording, prompts and labels, as far as they exist."""
@@ -175,7 +186,10 @@ class StudyFolder:
         """Return a sentence for each prompt or label file that no video would ever read, up to a limit."""
         strays = self._strays
         rest = [f"... and {len(strays) - _MOST_STRAYS} more such files."] * (len(strays) > _MOST_STRAYS)
-        return [files.why_unused(path) for files, path in strays[:_MOST_STRAYS]] + rest
+        return [
+            f"{files.why_unused(path)} {self.phase_files.fault_of(path)}".strip()
+            for files, path in strays[:_MOST_STRAYS]
+        ] + rest
 
     def model_folder(self, model: str) -> Path:
         """Return a model's folder under `models/`, whether or not it exists."""
@@ -205,12 +219,8 @@ class StudyFolder:
         return SidecarFiles(self.root / "labels", LABELS, self._sources)
 
     @cached_property
-    def _shared(self) -> SharedTables:
-        return SharedTables(self._labels.strays_of("phase"), self._sources)
-
-    @cached_property
     def _strays(self) -> list[tuple[SidecarFiles, Path]]:
-        used = self._shared.paths
+        used = self.phase_files.tables
         return [
             (files, path)
             for files in (self._prompts, self._labels)

@@ -22,6 +22,7 @@ SETTINGS_FILE = "surgtwin.toml"
 
 _MOST_PROBLEMS = 100
 _MOST_NAMES = 20
+_COUNTED_IN = {".xlsx": "row", ".json": "entry", ".xml": "tag", ".eaf": "annotation"}
 
 
 def shown(path: Path) -> str:
@@ -97,7 +98,7 @@ class Problems:
 
     def __init__(self, path: Path) -> None:
         self._file = shown(path)
-        self._unit = "row" if path.suffix.casefold() == ".xlsx" else "line"
+        self._unit = _COUNTED_IN.get(path.suffix.casefold(), "line")
         self._found: list[tuple[int, str]] = []
         self.count = 0
 

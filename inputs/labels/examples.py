@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from surgtwin.inputs import InputError, collect
-from surgtwin.inputs.labels.reader import LabelReader, Numbering
+from surgtwin.inputs.labels.numbering import Numbering
+from surgtwin.inputs.labels.reader import LabelReader
 from surgtwin.inputs.labels.rows import ToolLabels
 from surgtwin.inputs.limits import MOST_HOURS
 from surgtwin.inputs.settings import Settings
-from surgtwin.inputs.sidecars import LABELS, SidecarFiles
+from surgtwin.inputs.sidecars import LABELS, PHASE_KINDS, TOOL_KINDS, SidecarFiles
 from surgtwin.inputs.text import shown
 from surgtwin.inputs.video.source import Timeline
 
@@ -32,7 +33,7 @@ class LabelledOperation:
 
 def names_in(folder: Path) -> list[str]:
     """Return the operations that a folder has tool labels of."""
-    return SidecarFiles(folder, LABELS, ()).names("tool") if folder.is_dir() else []
+    return SidecarFiles(folder, LABELS, ()).names(*TOOL_KINDS) if folder.is_dir() else []
 
 
 def read_operations(
@@ -42,8 +43,8 @@ def read_operations(
     files, reader = SidecarFiles(folder, LABELS, names), LabelReader.of(settings)
 
     def read(name: str) -> LabelledOperation:
-        tools = ToolLabels.read(files.find("tool", name) or folder)
-        if not (phase_file := files.find("phase", name)):
+        tools = ToolLabels.read(files.first(TOOL_KINDS, name) or folder)
+        if not (phase_file := files.first(PHASE_KINDS, name)):
             raise InputError(f"{shown(tools.path)} has no {name}-phase file beside it.")
         if not tools.row_step:
             raise InputError(f"{shown(tools.path)} needs evenly spaced rows, such as one for each second.")
@@ -56,6 +57,8 @@ def read_operations(
         phases = replace(reader, phase_rows=Numbering(None, 0)).read_phases(
             phase_file, Timeline(time_s, tools.source_frame)
         )
+        if phases.unlabelled_share == 1:
+            raise InputError(f"{shown(phase_file)} gives no phase.")
         return LabelledOperation(
             name, tools, phases.phase_at(tools.source_frame), float(np.diff(time_s).mean())
         )

@@ -1,109 +1,143 @@
-"""Phases as a surgeon notes them: a row for each, with its start and its end."""
+"""Phases as a surgeon or a tool notes them: a row for each, with its start and perhaps its end."""
 
+import re
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from surgtwin.inputs import InputError
+from surgtwin.inputs.labels.coverage import Coverage
+from surgtwin.inputs.labels.exports import PLAYER_FRAMES
+from surgtwin.inputs.labels.numbering import Numbering, frame_rate
 from surgtwin.inputs.labels.phase_table import PhaseTable
-from surgtwin.inputs.labels.rows import UNLABELLED, PhaseLabels, phase_position, spelling_in
+from surgtwin.inputs.labels.rows import PhaseLabels
+from surgtwin.inputs.labels.timed_rows import PhaseNames, TimedRows
+from surgtwin.inputs.limits import LEAST_FPS, MOST_FPS
 from surgtwin.inputs.tables.reader import Row
-from surgtwin.inputs.tables.times import TimeFormat, ambiguity, as_clock, readings
-from surgtwin.inputs.text import Problems, plain, shown
+from surgtwin.inputs.tables.times import (
+    SLACK_S,
+    TimeFormat,
+    ambiguity,
+    readings,
+)
+from surgtwin.inputs.text import Problems, shown
 from surgtwin.inputs.video.source import Timeline
 
-_TIMES = ("start", "end")
-
-# Players show whole seconds, so one phase may end at 12:29 and the next start at 12:30.
-_SLACK_S = 1.0
-
-
-class Interval(NamedTuple):
-    """Holds one row's start and end in seconds, and its line in the file."""
-
-    start: float
-    end: float
-    line: int
+_NO_TIME = re.compile(r"[-–—/?]+|n/?a|end|ende|fin", re.IGNORECASE)
+_PLAYER_FPS = 24
+"""Label Studio's, unless a project sets another."""
 
 
-def read_intervals(
-    table: PhaseTable, phases: Sequence[str], first_phase: int | None, frames: Timeline
-) -> PhaseLabels:
-    """Read the phase of each of `frames` from a table of start and end times."""
-    path, problems, phase_on = table.path, table.problems, dict[int, int]()
-    rows = [row for row in table.rows if any(row.text(column) for column in (*_TIMES, "phase"))]
-    if first_phase is None and any(row.text("phase") == "0" for row in rows):
-        first_phase = 0
-    for row in rows:
-        with problems.at(row.line):
-            phase_on[row.line] = phase_position(spelling_in(row, "phase"), phases, first_phase)
+@dataclass(frozen=True)
+class IntervalTable:
+    """Joins one video's table of times to its frames."""
 
-    def fits(reading: TimeFormat) -> bool:
-        _intervals(rows, reading, frames, faults := Problems(path))
-        return not faults.count
+    table: PhaseTable
+    phases: Sequence[str]
+    first_phase: int | None
+    numbering: Numbering
+    frames: Timeline
 
-    says_minutes = any(
-        plain(name).endswith("mmss") and "hh" not in plain(name) for name in table.headings.values()
-    )
-    possible = readings(rows, _TIMES, says_minutes=says_minutes)
-    reading, *rivals = list(filter(fits, possible)) or possible[:1]
-    if doubt := next(filter(None, (ambiguity(rows, _TIMES, reading, rival) for rival in rivals)), None):
-        problems.add(*doubt)
-    intervals = _intervals(rows, reading, frames, problems)
-    problems.raise_if_any()
-    if not intervals:
-        raise InputError(f"{shown(path)} has no rows.")
-    starts, phase_of = zip(*((each.start, phase_on[each.line]) for each in intervals), strict=True)
-    current = np.searchsorted(starts, frames.ticks(1000) / 1000, side="right") - 1
-    origin_on = {row.line: row.text("origin") for row in rows if phase_on[row.line] != UNLABELLED}
-    origin = np.array([origin_on.get(each.line, "") for each in intervals], object)
-    return PhaseLabels(path, frames.number, np.array(phase_of)[current.clip(0)], origin[current.clip(0)])
+    def read(self) -> PhaseLabels:
+        """Return the phase of each frame, or raise with every problem.
 
-
-def _intervals(
-    rows: Sequence[Row], reading: TimeFormat, frames: Timeline, problems: Problems
-) -> list[Interval]:
-    """Return the rows in order of time. Wherever they do not fit the recording, add a problem."""
-    intervals = []
-    for row in rows:
-        with problems.at(row.line):
-            start, end = (reading.seconds(row, column) for column in _TIMES)
-            if not 0 <= start <= end:
-                raise ValueError(f"it runs backwards, from {as_clock(start)} to {as_clock(end)}.")
-            intervals.append(Interval(start, end, row.line))
-    intervals.sort()
-    if 0 < len(intervals) == len(rows):  # A row that cannot be read would be reported again, as a hole.
-        _check_cover(intervals, frames.time_s, problems)
-    return intervals
-
-
-def _check_cover(intervals: Sequence[Interval], time_s: np.ndarray, problems: Problems) -> None:
-    """Add a problem for each hole, each overlap, and an end that lies after the recording's.
-
-    Every frame needs one phase. Times in another unit show here too, by missing the recording's end.
-    """
-
-    def check_hole(line: int, start: float, end: float) -> None:
-        if end - start > _SLACK_S and ((start < time_s) & (time_s < end)).any():
-            problems.add(
-                line,
-                f"nothing is labelled from {as_clock(start)} to {as_clock(end)}. "
-                "Extend a phase, or add one such as Idle to the file and to [procedure] phases.",
+        The reading of the times that leaves no gap is taken, or else the only one that fits.
+        """
+        rows, problems = self._rows, self._problems
+        if not rows:
+            problems.raise_if_any()
+            raise InputError(f"{shown(self.table.path)} has no rows.")
+        trials = [TimedRows(rows, each, self._names, self.frames) for each in self._readings()]
+        fitting = [each for each in trials if not each.problems]
+        trial, *rivals = [each for each in fitting if each.coverage.is_exact] or fitting or trials[:1]
+        doubts = (ambiguity(rows, list(self._units), trial.reading, each.reading) for each in rivals)
+        for problem in (*trial.problems, *list(filter(None, doubts))[:1]):
+            problems.add(*problem)
+        if problems.count and len(cases := {row.text("case") for row in rows}) > 1:
+            raise InputError(
+                f"{shown(self.table.path)} is named after one video, but has rows of {len(cases)} cases. "
+                "Give a table of all cases another name, such as all-cases."
             )
+        problems.raise_if_any()
+        return trial.labels(self.table.path)
 
-    first, last = intervals[0], intervals[-1]
-    check_hole(first.line, time_s[0], first.start)
-    for before, after in pairwise(intervals):
-        check_hole(after.line, before.end, after.start)
-        if after.start < before.end:
-            problems.add(after.line, f"it starts before the phase before it ends, at {as_clock(before.end)}.")
-    check_hole(last.line, last.end, time_s[-1])
-    step_s = np.median(np.diff(time_s)) if len(time_s) > 1 else 0
-    if last.end > time_s[-1] + step_s + _SLACK_S:
-        problems.add(
-            last.line,
-            f"it ends at {as_clock(last.end)}, but the recording's last frame is at {as_clock(time_s[-1])}. "
-            "Times count from the recording's start, and 12:30 means 12 minutes and 30 seconds.",
+    @cached_property
+    def _names(self) -> PhaseNames:
+        counts_from_0 = self.first_phase is None and any(row.text("phase") == "0" for row in self._rows)
+        return PhaseNames(self.phases, 0 if counts_from_0 else self.first_phase, self.table.is_export)
+
+    @cached_property
+    def _problems(self) -> Problems:
+        return Problems(self.table.path)
+
+    @cached_property
+    def _units(self) -> dict[str, str]:
+        """Return the unit of each column of times, once frames are turned into seconds."""
+        return {
+            name: "s" if unit in ("frames", PLAYER_FRAMES) else unit
+            for name, unit in self.table.units.items()
+        }
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        """Return the rows, with frames as seconds. A phase with no times did not occur."""
+        rows = []
+        for row in self.table.sound_rows(self._problems):
+            blank = {column: "" for column in self._units if _NO_TIME.fullmatch(row.text(column))}
+            row = replace(row, cells=row.cells | blank) if blank else row
+            if any(map(row.text, self._units)) or not (blank or len(self._units) > 1):
+                rows.append(row)
+        counted = [column for column, unit in self.table.units.items() if unit in ("frames", PLAYER_FRAMES)]
+        return self._in_seconds(rows, counted) if counted and rows else rows
+
+    def _in_seconds(self, rows: list[Row], columns: Sequence[str]) -> list[Row]:
+        numbers = np.full((len(rows), len(columns)), np.nan)
+        for own, row in zip(numbers, rows, strict=True):
+            try:
+                own[:] = [row.count(column) if row.text(column) else np.nan for column in columns]
+            except ValueError as problem:
+                self._problems.add(row.line, problem)
+        self._problems.raise_if_any()
+        numbering = replace(self.numbering, first=0) if self.table.is_export else self.numbering
+        if self.table.units["start"] == PLAYER_FRAMES:
+            numbering = Numbering(self._player_fps(rows[0], np.nanmax(numbers)), 0)
+        times_s = numbering.time_s(numbers, self.frames)
+        if "duration" in columns:
+            times_s[:, -1] = numbers[:, -1] / (numbering.fps or frame_rate(self.frames))
+        return [
+            replace(
+                row, cells=row.cells | {c: f"{t:.4f}" for c, t in zip(columns, own, strict=True) if t == t}
+            )
+            for row, own in zip(rows, times_s.tolist(), strict=True)
+        ]
+
+    def _player_fps(self, row: Row, last: float) -> float:
+        """Return the rate that Label Studio counted at: as it is given, or as the last range shows it."""
+        if (
+            row.is_number("fps")
+            and LEAST_FPS <= (given := float(row.text("fps").replace(",", "."))) <= MOST_FPS
+        ):
+            return given
+        if self.numbering.fps:
+            return self.numbering.fps
+        own, end_s = frame_rate(self.frames), Coverage([], self.frames).end_s
+        early_s = {fps: end_s - last / fps for fps in (own, _PLAYER_FPS)}
+        nearest = min(early_s, key=lambda fps: abs(early_s[fps]))
+        if abs(early_s[nearest]) <= end_s - self.frames.time_s[-1] + SLACK_S or abs(own - _PLAYER_FPS) < 0.01:
+            return nearest
+        if min(early_s.values()) < 0:
+            return max(early_s)
+        raise InputError(
+            f"{shown(self.table.path)} does not say whether Label Studio counted its default "
+            f"{_PLAYER_FPS} frames a second, or the recording's {own:.4g}. Set [labels] fps to the frameRate "
+            "of its Video tag."
         )
+
+    def _readings(self) -> list[TimeFormat]:
+        found = readings(self._rows, list(self._units), self._units, frame_rate(self.frames))
+        is_bare = self._units.get("duration") == "" and any(":" in row.text("start") for row in self._rows)
+        if is_bare and any(row.is_number("duration") for row in self._rows):
+            found += [replace(each, units={**each.units, "duration": "min"}) for each in found]
+        return found

@@ -9,54 +9,33 @@ import numpy as np
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.label_formats import CHOLEC80, FORMATS
-from surgtwin.inputs.labels.intervals import read_intervals
-from surgtwin.inputs.labels.phase_table import only_table
-from surgtwin.inputs.labels.rows import Labels, PhaseFile, PhaseLabels, ToolLabels
+from surgtwin.inputs.labels.exports import is_cholect50
+from surgtwin.inputs.labels.intervals import IntervalTable
+from surgtwin.inputs.labels.numbering import Numbering
+from surgtwin.inputs.labels.phase_table import PhaseTable, no_table
+from surgtwin.inputs.labels.rows import UNLABELLED, PhaseFile, PhaseLabels, ToolLabels
+from surgtwin.inputs.labels.shared_tables import tables_in
 from surgtwin.inputs.labels.triplets import CholecT50File
 from surgtwin.inputs.settings import Settings
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.tables.reader import NoHeader
-from surgtwin.inputs.text import choose, plain, shown
+from surgtwin.inputs.text import Problems, choose, plain, shown
 from surgtwin.inputs.video.source import GAP, Timeline
 
 
 def phases_of(study: StudyFolder, video: str, frames: Timeline) -> PhaseLabels | None:
-    """Return a video's phases at `frames`, from its own file or a table of all cases; None if it has none."""
+    """Return a video's phases at `frames`, from its own file or a table of all cases.
+
+    It is None if none of the frames has a phase.
+    """
     if not study.has_labels(video):
         return None
     reader = LabelReader.of(study.settings)
-    if table := study.shared_rows(video):
-        return read_intervals(table, reader.phases, reader.first_phase, frames)
-    return reader.read_phases(study.labels_file(video), frames)
-
-
-@dataclass(frozen=True)
-class Numbering:
-    """Says what a label file's frame column counts: at which rate, and from which number."""
-
-    fps: float | None
-    """None for the recording's own frames."""
-    first: int
-
-    def place(self, labels: Labels, frames: Timeline) -> tuple[np.ndarray, np.ndarray]:
-        """Return the numbers of the `frames` that the labels cover: the recording's, then the file's.
-
-        Raise unless the labels span the video.
-        """
-        own = frames.ticks(self.fps) if self.fps else frames.number
-        # Pictures that are numbered from 1, as the labels are, already have the labels' numbers.
-        if not (own[0] == 1 and np.array_equal(own, frames.number)):
-            own = own + self.first
-        try:
-            labels.check_span(own, "the video")
-        except InputError as error:
-            unit = f"{self.fps:g} a second" if self.fps else "the recording's own"
-            raise InputError(
-                f"{error} Its frames were taken to be {unit}, from {self.first}. "
-                "If they are not, set format, or fps and first_frame, under [labels]."
-            ) from None
-        covered = labels.covers(own)
-        return frames.number[covered], own[covered]
+    if rows := study.shared_rows(video):
+        labels = reader.read_table(study.phase_files.table(video, rows), frames)
+    else:
+        labels = reader.read_phases(study.labels_file(video), frames)
+    return labels if labels.unlabelled_share < 1 else None
 
 
 @dataclass(frozen=True)
@@ -78,29 +57,41 @@ class LabelReader:
         return cls(settings.procedure.phases, format.first_phase, *rows)
 
     def read_phases(self, path: Path, frames: Timeline) -> PhaseLabels:
-        """Read the phase of each of `frames` that a file covers.
-
-        The file may be CholecT50's JSON, a table of start and end times, or a table of frames.
-        """
-        if path.suffix.casefold() == ".json":
+        """Read the phase of each of `frames` from one video's file, in any form."""
+        if is_cholect50(path):
             return self._cholect50(path, frames)
-        if table := only_table(path):
-            return read_intervals(table, self.phases, self.first_phase, frames)
-        try:
-            file = PhaseFile.read(path)
-        except NoHeader:
+        if len(tables := tables_in(path, self.phases)) > 1:
+            parts = "sheets with such a table" if path.suffix.casefold() == ".xlsx" else "tasks"
             raise InputError(
-                f"{shown(path)} has no header line with the columns Frame and Phase, or start, end and phase."
-            ) from None
+                f"{shown(path)} is named after one video, but has several {parts}. "
+                "Keep one, or give a file of all cases another name, such as all-cases."
+            )
+        if tables:
+            return self.read_table(tables[0], frames)
+        try:
+            return self._by_frame(PhaseFile.read(path), frames)
+        except NoHeader:
+            raise no_table(path) from None
+
+    def read_table(self, table: PhaseTable, frames: Timeline) -> PhaseLabels:
+        """Read the phase of each of `frames` from one video's rows."""
+        if table.units:
+            return IntervalTable(table, self.phases, self.first_phase, self.phase_rows, frames).read()
+        problems = Problems(table.path)
+        return self._by_frame(PhaseFile.of(table.path, table.sound_rows(problems), problems), frames)
+
+    def _by_frame(self, file: PhaseFile, frames: Timeline) -> PhaseLabels:
         counts_from_0 = self.first_phase is None and "0" in file.spellings
         labels = file.labels(self.phases, 0 if counts_from_0 else self.first_phase)
         numbers, own = self.phase_rows.place(labels, frames)
-        return PhaseLabels(path, numbers, labels.phase_at(own))
+        in_gap = labels.in_gaps(labels.lost_rows(own), own)
+        return PhaseLabels(file.path, numbers, np.where(in_gap, UNLABELLED, labels.phase_at(own)))
 
     def read_tools(self, path: Path, frames: Timeline) -> ToolLabels:
         """Read which tools are in view in each of `frames` that a file covers."""
         labels = ToolLabels.read(path)
         numbers, own = self.tool_rows.place(labels, frames)
+        labels.check_gaps(labels.lost_rows(own), own)
         return ToolLabels(path, numbers, labels.tools, labels.in_view_at(own))
 
     def _cholect50(self, path: Path, frames: Timeline) -> PhaseLabels:

@@ -1,6 +1,8 @@
 """Cholec80's tables: the phase, or the tools in view, by the number of the recording's frame."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,14 +11,17 @@ from typing import Self
 import numpy as np
 
 from surgtwin.inputs import InputError
+from surgtwin.inputs.labels import heichole
+from surgtwin.inputs.labels.names import is_unlabelled, phase_named
 from surgtwin.inputs.tables.reader import Row, read_table
-from surgtwin.inputs.text import Problems, choose, plain, shown
+from surgtwin.inputs.text import Problems, shown, unknown
 from surgtwin.inputs.video.source import GAP
 
 UNLABELLED = -1
 """In place of a phase's position, where nobody has said which phase it is."""
 
-_NO_PHASE = {"unlabelled", "unlabeled", "notlabelled", "notlabeled"}
+_UNKNOWN = -2
+_PREDICTION = re.compile(r"prediction of ([\w.+-]+)")
 _MOST_SPELLINGS = 1000
 
 
@@ -38,34 +43,55 @@ class Labels:
         return int(gaps.max()) if len(gaps) > 1 and np.ptp(gaps) <= 1 else 0
 
     def check_span(self, frames: np.ndarray, whose: str) -> None:
-        """Raise unless the rows cover `frames`. Either end may be off by one frame or one row, no more."""
-        own = self.source_frame
-        step = max(np.median(np.diff(frames)) if len(frames) > 1 else 1, self.row_step)
+        """Raise unless the rows cover `frames`, from end to end and with none lost."""
+        self.check_ends(frames, whose)
+        self.check_gaps(self.lost_rows(frames), frames)
+
+    def check_ends(self, frames: np.ndarray, whose: str) -> None:
+        """Raise unless the rows reach both ends of `frames`. Either may be off by one frame or one row."""
+        own, step = self.source_frame, self._step(frames)
         # Labels that are finer than the samples run on past the last one anyway, by up to a step.
         ends_fit = own[0] - frames[0] <= step and -step <= own[-1] - frames[-1] < 2 * step
-        if not ends_fit or not self.covers(frames).any():
+        if not ends_fit or not self.reaches(frames).any():
             raise InputError(
                 f"{shown(self.path)} has {len(own)} rows for frames {own[0]} to {own[-1]}, but {whose} has "
-                f"{len(frames)} from {frames[0]} to {frames[-1]}. "
-                "Both must count the same frames, and reach the recording's start and its end."
+                f"{len(frames)} from {frames[0]} to {frames[-1]}. Both must count the same frames, and reach "
+                "the recording's start and its end. A row's phase may be unlabelled."
             )
-        # Among evenly spaced rows, a long step means lost rows, not a long phase.
-        if len(gaps := np.diff(own)) and np.mean(abs(gaps - np.median(gaps)) <= 1) > 0.8:
-            self.check_gaps(gaps > GAP * step, frames)
+
+    def lost_rows(self, frames: np.ndarray) -> np.ndarray:
+        """Mark the steps from one row to the next that are gaps.
+
+        Among evenly spaced rows, a long step means lost rows, and not a long phase.
+        """
+        steps = np.diff(self.source_frame)
+        is_even = len(steps) and np.mean(abs(steps - np.median(steps)) <= 1) > 0.8
+        return (steps > GAP * self._step(frames)) & bool(is_even)
 
     def check_gaps(self, is_gap: np.ndarray, frames: np.ndarray) -> None:
         """Raise if one of `frames` lies inside a gap. `is_gap` marks steps from one row to the next."""
-        starts, stops = self.source_frame[:-1], self.source_frame[1:]
-        skipped = np.searchsorted(frames, stops) - np.searchsorted(frames, starts, side="right")
-        if len(holes := np.flatnonzero(is_gap & (skipped > 0))):
+        if len(rows := self._rows_at(frames)[self.in_gaps(is_gap, frames)]):
+            start, stop = self.source_frame[rows[0] :][:2]
             raise InputError(
-                f"{shown(self.path)} has no rows between frames {starts[holes[0]]} and {stops[holes[0]]}. "
+                f"{shown(self.path)} has no rows between frames {start} and {stop}. "
                 "It needs a row for each frame that was sampled."
             )
 
-    def covers(self, frames: np.ndarray) -> np.ndarray:
+    def in_gaps(self, is_gap: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """Return whether each of `frames` lies inside one of the steps that `is_gap` marks."""
+        rows = self._rows_at(frames)
+        return np.r_[is_gap, False][rows] & (frames > self.source_frame[rows])
+
+    def reaches(self, frames: np.ndarray) -> np.ndarray:
         """Return whether each of `frames` lies between the first row and the last, inclusive."""
         return (frames >= self.source_frame[0]) & (frames <= self.source_frame[-1])
+
+    def covers(self, frames: np.ndarray) -> np.ndarray:
+        """Return whether each of `frames` has a label."""
+        return self.reaches(frames)
+
+    def _step(self, frames: np.ndarray) -> float:
+        return max(float(np.median(np.diff(frames))) if len(frames) > 1 else 1, self.row_step)
 
     def _rows_at(self, frames: np.ndarray) -> np.ndarray:
         return (np.searchsorted(self.source_frame, frames, side="right") - 1).clip(0)
@@ -79,6 +105,8 @@ class PhaseLabels(Labels):
     """Positions in a list of phases, or `UNLABELLED`."""
     origin: np.ndarray = field(default_factory=lambda: np.empty(0, object))
     """Of each row, as text: empty where a person drew it, or else such as `prediction of twin-tcn`."""
+    remarks: tuple[str, ...] = ()
+    """What was passed over or assumed in reading them."""
 
     def __post_init__(self) -> None:
         if not len(self.origin):
@@ -86,7 +114,19 @@ class PhaseLabels(Labels):
 
     def covers(self, frames: np.ndarray) -> np.ndarray:
         """Return whether each of these frame numbers has a phase."""
-        return super().covers(frames) & (self.phase_at(frames) != UNLABELLED)
+        return self.reaches(frames) & (self.phase_at(frames) != UNLABELLED)
+
+    @property
+    def unlabelled_share(self) -> float:
+        """Return the share of the rows that have no phase."""
+        return float(np.mean(self.phase == UNLABELLED))
+
+    @property
+    def predicted_shares(self) -> dict[str, float]:
+        """Return, by model, the share of the labelled rows that began as its prediction."""
+        origins = Counter(self.origin[self.phase != UNLABELLED].tolist())
+        models = ((_PREDICTION.fullmatch(origin), count) for origin, count in origins.items())
+        return {model[1]: count / origins.total() for model, count in models if model}
 
     def origin_at(self, frames: np.ndarray) -> np.ndarray:
         """Return the `origin` of the label at each of these frame numbers."""
@@ -113,10 +153,16 @@ class PhaseFile:
     @classmethod
     def read(cls, path: Path) -> Self:
         """Read a table of Frame and Phase. Faulty rows are kept in `problems`."""
-        problems, rows, spellings = Problems(path), [], dict[str, int]()
-        for row in read_table(path, ["Frame", "Phase"], [], problems, bare=True).rows:
+        problems = Problems(path)
+        return cls.of(path, read_table(path, ["Frame", "phase"], [], problems, bare=True).rows, problems)
+
+    @classmethod
+    def of(cls, path: Path, table: Iterable[Row], problems: Problems) -> Self:
+        """Collect the rows of a table, which have a `Frame` and a `phase`."""
+        rows, spellings = [], dict[str, int]()
+        for row in table:
             try:
-                name = spelling_in(row, "Phase")
+                name = spelling_in(row, "phase")
                 rows.append((row.line, row.count("Frame"), spellings.setdefault(name, len(spellings))))
             except ValueError as problem:
                 problems.add(row.line, problem)
@@ -131,7 +177,7 @@ class PhaseFile:
 
         Phases may be given by number only if `first_phase` says which number the first has.
         """
-        problems, positions = deepcopy(self.problems), np.full(len(self.spellings), -1)
+        problems, positions = deepcopy(self.problems), np.full(len(self.spellings), _UNKNOWN)
         first_rows = np.unique(self.spelling, return_index=True)[1]
         for number, name in enumerate(self.spellings[:_MOST_SPELLINGS]):
             with problems.at(self.lines[first_rows[number]]):
@@ -141,10 +187,10 @@ class PhaseFile:
         phase = positions[self.spelling]
         frames, first, same = np.unique(self.source_frame, return_index=True, return_inverse=True)
         for row in np.flatnonzero(
-            (phase != phase[first][same]) & (np.minimum(phase, phase[first][same]) >= 0)
+            (phase != phase[first][same]) & (np.minimum(phase, phase[first][same]) != _UNKNOWN)
         ):
-            earlier = phases[phase[first[same[row]]]]
-            problems.add(self.lines[row], f"frame {self.source_frame[row]} is already labelled {earlier}.")
+            earlier = [*(f"labelled {name}" for name in phases), "unlabelled"][phase[first[same[row]]]]
+            problems.add(self.lines[row], f"frame {self.source_frame[row]} is already {earlier}.")
         problems.raise_if_any()
         return PhaseLabels(self.path, frames, phase[first])
 
@@ -158,11 +204,6 @@ def spelling_in(row: Row, column: str) -> str:
     return str(row.count(column)) if not name or row.is_number(column) else name
 
 
-def is_unlabelled(name: str, phases: Sequence[str]) -> bool:
-    """Return whether a name says that there is no label, and is not one of the study's own phases."""
-    return plain(name) in _NO_PHASE and plain(name) not in map(plain, phases)
-
-
 def phase_position(name: str, phases: Sequence[str], first_phase: int | None) -> int:
     """Return the position in `phases` of a phase that is given by name or by number.
 
@@ -170,8 +211,10 @@ def phase_position(name: str, phases: Sequence[str], first_phase: int | None) ->
     """
     if is_unlabelled(name, phases):
         return UNLABELLED
-    if not name.isdecimal() or name in phases:
-        return phases.index(choose("phase", name, phases))
+    if (position := phase_named(name, phases)) is not None:
+        return position
+    if not name.isdecimal():
+        raise ValueError(unknown("phase", name, phases))
     if first_phase is None:
         raise ValueError(f"phase {name} could count from 0 or from 1. Set [labels] first_phase, or format.")
     if not 0 <= (position := int(name) - first_phase) < len(phases):
@@ -192,7 +235,9 @@ class ToolLabels(Labels):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Read a table with a Frame column and a column of 0 or 1 for each tool."""
+        """Read a table with a Frame column and a column of 0 or 1 for each tool, or HeiChole's file."""
+        if heichole.is_instrument_file(path):
+            return cls(path, *heichole.read_instruments(path))
         problems, rows = Problems(path), dict[int, list[bool]]()
         table = read_table(path, ["Frame"], [], problems)
         named = [name for name in table.header if name and name != "Frame"]

@@ -1,34 +1,65 @@
-"""Tables and workbooks that hold the phases of many videos, told apart by a column or by a sheet for each."""
+"""Files that hold the phases of many videos, told apart by a column, a sheet or a task for each."""
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote
 
-from surgtwin.inputs import InputError
-from surgtwin.inputs.labels.phase_table import PhaseTable, phase_tables
+from surgtwin.inputs.labels.exports import SUFFIXES, exported_tables, is_cholect50
+from surgtwin.inputs.labels.phase_table import PhaseTable, typed_tables
 from surgtwin.inputs.tables.reader import Row
-from surgtwin.inputs.text import folded
+from surgtwin.inputs.text import folded, plain
 
 
-class SharedTables:
-    """Finds each video's rows among the label files that are named after no video."""
+class VideoNames:
+    """Finds the video that a cell or a sheet's name stands for."""
 
-    def __init__(self, paths: Iterable[Path], videos: Collection[str]) -> None:
-        known = {folded(video): video for video in videos}
-        self.by_video: dict[str, PhaseTable] = {}
-        for path in paths:
-            with suppress(InputError):
-                for table in phase_tables(path):
-                    cases = defaultdict[str, list[Row]](list)
-                    for row in table.rows:
-                        cases[row.text("case") or table.sheet].append(row)
-                    for case, rows in cases.items():
-                        if video := known.get(folded(case)):
-                            self.by_video[video] = replace(table, rows=rows)
+    def __init__(self, videos: Collection[str]) -> None:
+        alike = defaultdict[str, list[str]](list)
+        for video in videos:
+            alike[_spelling(video)].append(video)
+        self._exact = {folded(video): video for video in videos}
+        self._alike = {name: each[0] for name, each in alike.items() if len(each) == 1}
 
-    @property
-    def paths(self) -> set[Path]:
-        """Return the files that hold some video's phases."""
-        return {table.path for table in self.by_video.values()}
+    def __call__(self, typed: str) -> str | None:
+        """Return the video, or None. The name may be a file's path, as a tool writes it."""
+        if not self._exact:
+            return None
+        if video := self._exact.get(folded(typed)):
+            return video
+        stem = re.sub(r"\.[a-z]\w{1,3}$", "", PureWindowsPath(unquote(typed)).name, flags=re.IGNORECASE)
+        for name in (stem, re.sub(r"^[0-9a-f]{8}-", "", stem)):  # Label Studio puts this before a name.
+            if video := self._exact.get(folded(name)) or self._alike.get(_spelling(name)):
+                return video
+        return None
+
+
+def tables_in(path: Path, phases: Sequence[str], videos: VideoNames | None = None) -> list[PhaseTable]:
+    """Return the tables of phases in a file of any form. CholecT50's and a bare table of frames have none."""
+    if path.suffix.casefold() not in SUFFIXES:
+        return typed_tables(path, phases, videos or VideoNames(()))
+    return [] if is_cholect50(path) else exported_tables(path, phases)
+
+
+def cases_in(path: Path, phases: Sequence[str], videos: VideoNames) -> Iterator[tuple[str, PhaseTable]]:
+    """Yield the rows of each case in a file, under its video's name; or, if it is of none, as it is typed."""
+    tables = tables_in(path, phases, videos)
+    for table in tables:
+        if not (table.has_cases or videos(table.name) or len(tables) > 1):
+            continue
+        typed = defaultdict[str, list[Row]](list)
+        for row in table.rows:
+            typed[row.text("case")].append(row)
+        cases = defaultdict[str, list[Row]](list)
+        faults = [row for row in typed.get("", ()) if "fault" in row.cells and len(typed) > 1]
+        for name, rows in typed.items():
+            cases[videos(name) or videos(table.name) or name or table.name] += rows
+        for name, rows in cases.items():
+            yield name, replace(table, rows=rows if rows == faults else faults + rows)
+
+
+def _spelling(name: str) -> str:
+    """`Case 07` is `case_07`, but `1-12` is not `11-2`."""
+    return plain(re.sub(r"(?<=\d)[\W_]+(?=\d)", "x", name))

@@ -93,13 +93,13 @@ def test_autolaparos_first_row_is_of_the_first_picture_however_pictures_are_numb
     [
         (IN_SECONDS, r"frames 0 to 149, but the video .* 0 to 3725\..*set format, or fps"),
         (FROM_ONE, r"line 1: phase 1 could count from 0 or from 1\. Set \[labels\] first_phase"),
-        (SHEET.format(0, 60, 70, 120, 120, 150), "line 3: nothing is labelled from 00:01:00 to 00:01:10"),
+        (SHEET.format(0, 10, 10, 20, 20, 40), "may be of another video.*add a last row.*unlabelled"),
         (SHEET.format(0, 80, 70, 120, 120, 150), "line 3: it starts before the phase before it ends"),
         (SHEET.format(0, 1.1, 1.1, 2, 2, 2.3), "line 4: nothing is labelled from 00:00:02.300 to 00:02:29"),
         (SHEET.format(0, "1:10:00", "1:10:00", "2:00:00", "2:00:00", "2:30:00"), "last frame is at 00:02:29"),
-        (SHEET.format(0, "1:70", 70, 60, 120, "") + "0,0,Preperation", r"(?s)not a time.*back.*empty.*mean"),
+        (SHEET.format(0, "1:70", 70, 60, 120, "") + "0,0,Preperation", r"(?s)not a time.*back.*mean"),
         ("Frame,Phase\nx,Preparation\n25,Preperation", r"(?s)line 2: Frame = 'x'.*line 3: .*Did you mean"),
-        ("when,what\n0:00,Preparation", "columns Frame and Phase, or start, end and phase"),
+        ("when,what\n0:30,Preparation", "Its columns are 'when', 'what'.*Start, End and Phase.*ELAN"),
     ],
     ids=range(9),
 )
