@@ -9,6 +9,7 @@ from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from typing import Any
 
+from surgtwin.flows.damage import has_new_damage
 from surgtwin.flows.environment import keep_private
 from surgtwin.flows.frame_cache import FrameCache
 from surgtwin.flows.keep_neurons import keep_neurons
@@ -60,11 +61,14 @@ def _run(study: StudyFolder, to: Sequence[str], videos: Sequence[str], on_demand
     plan = make_plan(study, to, videos, download=True, on_demand=on_demand)
     if not plan.writes and not (os.access(study.store.root, os.W_OK) and FrameCache(study).is_too_large):
         return plan
-    with study.store.in_use(partial(console.print, AWAITS_UPKEEP)):
-        # Results may have been removed while the first plan was made.
-        plan = make_plan(study, to, videos, on_demand=on_demand)
-        plan.link(study)
-        failures = _compute(study, plan, to, videos) if plan.pending else {}
+    with study.store.in_use(partial(console.print, AWAITS_UPKEEP)), keeping_workers():
+        while True:
+            # Results may have been removed since the last plan was made, or a recording found damaged.
+            plan = make_plan(study, to, videos, on_demand=on_demand)
+            plan.link(study)
+            failures = _compute(study, plan, to, videos) if plan.pending else {}
+            if not (failures and has_new_damage(study.store, plan.pending)):
+                break
         FrameCache(study).trim()
         if study.experiment:  # Some of its results are those that the study's own settings ask for.
             own = study.with_experiment(None)

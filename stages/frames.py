@@ -22,7 +22,7 @@ from surgtwin.methods.time_series import spans
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Cost, Stage
 from surgtwin.storage_schema.arrays import GRID, TEXT, TIMELINE, Array, Values, labels
-from surgtwin.storage_schema.keys import Address
+from surgtwin.storage_schema.keys import Address, fingerprint
 from surgtwin.storage_schema.store import Store
 
 if TYPE_CHECKING:
@@ -52,7 +52,10 @@ class Sampler:
     def of(cls, context: Context, video: str) -> Self:
         """Return the sampler of a video, with the experiment's corruption if there is one."""
         settings, experiment = context.settings.frames, context.study.experiment
-        clean = cls(context.recording(video), settings.fps, settings.longest_side)
+        recording = context.recording(video)
+        if damage := context.store.damage(context.content(video)):
+            recording = replace(recording, damage=damage)
+        clean = cls(recording, settings.fps, settings.longest_side)
         if not (experiment and experiment.corruption):
             return clean
         seed = int(context.content(video)[:8], 16)
@@ -60,12 +63,17 @@ class Sampler:
 
     def recipe(self) -> dict[str, Any]:
         """Return the settings that affect the sampled frames, as JSON."""
-        return {
+        recipe: dict[str, Any] = {
             "fps": self.fps,
             "longest_side": self.longest_side,
             "numbering_fps": self.recording.numbering_fps,
             "eye": self.recording.eye,
-        } | ({"corruption": [str(self.corruption), corruptions.VERSION]} if self.corruption else {})
+        }
+        if self.corruption:
+            recipe["corruption"] = [str(self.corruption), corruptions.VERSION]
+        if self.recording.damage:
+            recipe["damage"] = fingerprint(self.recording.damage)
+        return recipe
 
     def provenance(self) -> dict[str, str]:
         """Return the recording's path, for a result's provenance."""
@@ -88,8 +96,34 @@ class Sampler:
 
     @property
     def gap_s(self) -> np.ndarray:
-        """Return, for each sampled frame, the seconds that the recording lacks since the one before."""
-        return np.diff(np.cumsum(self.source.timeline.missing_s())[self.samples], prepend=0).round(6)
+        """Return, for each sampled frame, the seconds that the recording lacks since the one before.
+
+        The last frame's also has what was lost after it.
+        """
+        whole = self.source.timeline
+        gap_s = np.diff(np.cumsum(whole.missing_s())[self.samples], prepend=0)
+        last_s = whole.time_s[self.samples[-1]]
+        gap_s[-1] += sum(end_s - start_s for start_s, end_s in whole.losses if start_s > last_s)
+        return gap_s.round(6)
+
+    def notice(self) -> str:
+        """Return sentences about the recording's gaps, its end and its clock; or nothing if all is well."""
+        whole, gap_s, sentences = self.source.timeline, self.gap_s, []
+        if total_s := gap_s.sum():
+            paused_s = whole.time_s[:-1][whole.missing_s()[1:] > 0]
+            first_s = min([*paused_s[:1], *(loss.start_s for loss in whole.losses[:1])])
+            length = f"{total_s:.0f}" if total_s >= 1 else f"{total_s:.2g}"
+            sentences.append(f"The recording has gaps: {length} s in all, the first after {first_s:.0f} s.")
+        if whole.losses:
+            sentences.append("Pictures that were lost or damaged are left out.")
+        if whole.is_stopped:
+            sentences.append("It stops within a picture. If it is a copy, check that it is whole.")
+        if restarts_s := whole.restarts_s:
+            when = f"{len(restarts_s)} times, first at" if len(restarts_s) > 1 else "at"
+            sentences.append(
+                f"The recorder's clock starts again {when} {restarts_s[0]:.0f} s; time counts on."
+            )
+        return " ".join(sentences)
 
     @property
     def size(self) -> Size:
@@ -187,12 +221,7 @@ class Frames(Stage):
         return {"corruption": str(self.sampler.corruption)} if self.sampler.corruption else {}
 
     def findings(self, inputs: Inputs) -> dict[str, str]:
-        if not len(after := np.flatnonzero(gap_s := self.sampler.gap_s)):
-            return {}
-        first = self.sampler.timeline.time_s[after[0] - 1]
-        return {
-            "notice": f"The recording has gaps: {gap_s.sum():.0f} s in all, the first after {first:.0f} s."
-        }
+        return {"notice": notice} if (notice := self.sampler.notice()) else {}
 
     def provenance(self) -> dict[str, str]:
         return self.sampler.provenance()

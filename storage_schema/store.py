@@ -4,7 +4,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -124,6 +124,23 @@ class Store:
     def note(self, kind: str, address: Address) -> Path:
         """Return where `work/` keeps one of the `NOTES` on a result."""
         return self.work / kind / address.content / address.name
+
+    # Damaged recordings
+
+    def damage(self, content: str) -> tuple[tuple[int, ...], ...]:
+        """Return the packets of each of a recording's files that are known to be damaged, if any are."""
+        parts = read_json(self._damage_file(content), packets=list).get("packets", [])
+        is_valid = all(
+            isinstance(part, list) and all(type(n) is int and n >= 0 for n in part) for part in parts
+        )
+        return tuple(map(tuple, parts)) if is_valid else ()
+
+    def note_damage(self, content: str, packets: Sequence[Sequence[int]]) -> None:
+        """Record the damaged packets of each of a recording's files."""
+        write_json(self._damage_file(content), {"packets": packets})
+
+    def _damage_file(self, content: str) -> Path:
+        return Path(f"{self.root}/results/{content}/damage.json")
 
     # Failures
 

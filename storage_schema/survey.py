@@ -23,5 +23,5 @@ def surveying(store: Path) -> Iterator[Callable[[], bool]]:
 
 if __name__ == "__main__":
     contents = (each for each in os.scandir(f"{sys.argv[1]}/results") if not each.name.startswith("."))
-    results = (each for content in contents for each in os.scandir(content) if not each.name.startswith("."))
+    results = (each for content in contents for each in os.scandir(content) if each.name.endswith(".zarr"))
     sys.exit(any(damage(result.path) for result in results))

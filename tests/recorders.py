@@ -5,7 +5,11 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from pydicom import Dataset, FileMetaDataset
+from pydicom.encaps import encapsulate
+from pydicom.uid import VideoEndoscopicImageStorage
 
+from support import numbered
 from surgtwin.inputs.video.recording import Recording
 
 MATRICES = {"601": (0.299, 0.114, 6), "709": (0.2126, 0.0722, 1), "2020": (0.2627, 0.0593, 9)}
@@ -88,3 +92,58 @@ def _unit(header, bits):
     bits += "1" + "0" * (-(len(bits) + 1) % 8)
     payload = int(bits, 2).to_bytes(len(bits) // 8)
     return b"\0\0\0\1" + bytes([header]) + re.sub(b"\0\0(?=[\0-\3])", b"\0\0\3", payload)
+
+
+PATIENT = {"PatientName": "Zeugin^Ottilie", "PatientID": "ID-73914026", "PatientBirthDate": "19470311"}
+
+
+def write_dicom(path, video, syntax="1.2.840.10008.1.2.4.102", fragments=1, **tags):
+    """A DICOM file around the bytes of a video, as pydicom writes it. Its icon has pixels of its own."""
+    dataset, icon = Dataset(), Dataset()
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = syntax
+    dataset.SOPClassUID, dataset.SOPInstanceUID = VideoEndoscopicImageStorage, "1.2.3.4"
+    icon.add_new("PixelData", "OB", bytes(64))
+    dataset.update(PATIENT | {"IconImageSequence": [icon]} | tags)
+    dataset["IconImageSequence"].is_undefined_length = True
+    dataset.add_new("PixelData", "OB", encapsulate([video], fragments, has_bot=fragments == 1))
+    dataset["PixelData"].is_undefined_length = True
+    path.parent.mkdir(parents=True, exist_ok=True)
+    dataset.save_as(path, enforce_file_format=True)
+    return path
+
+
+def textured(count):
+    """Numbered pictures with noise below, so that each fills several packets of a transport stream."""
+    noise = np.random.default_rng(0).integers(0, 255, (48 + count, 192, 3), np.uint8)
+    return [
+        np.vstack([numbered(n)[:48], noise[n : n + 48] // 4 + noise[:48] // 8 * (n % 3)])
+        for n in range(count)
+    ]
+
+
+def every_picture(path):
+    """By number, each picture that a recording gives."""
+    numbers, _, pictures = sample(path, fps=1000)
+    return dict(zip(numbers, pictures, strict=True))
+
+
+def packet_spans(path):
+    """Where each packet of the video starts in the file, and its size."""
+    with av.open(path) as container:
+        return [
+            (packet.pos, packet.size) for packet in container.demux(video=0) if packet.size and packet.pos
+        ]
+
+
+def break_packet(path, index):
+    """The file's bytes with one picture ruined, in a way that every decoder notices and no container does."""
+    with av.open(path) as container:
+        packet = bytes(list(container.demux(video=0))[index])
+        has_lengths = container.streams.video[0].codec_context.name in ("h264", "hevc")
+    content = path.read_bytes()
+    start = content.index(packet)
+    if has_lengths:  # Its first unit now claims to be longer than the packet.
+        return content[:start] + b"\x7f" + content[start + 1 :]
+    half = len(packet) // 2
+    return content[: start + half] + bytes(len(packet) - half) + content[start + len(packet) :]

@@ -7,11 +7,12 @@ import typer
 
 from surgtwin.cli.arguments import AsJson, StudyArgument
 from surgtwin.flows.estimate import estimate
+from surgtwin.inputs.video.passed_over import passed_over
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.model_checks import model_states
 from surgtwin.stages.base.registry import load_study
 from surgtwin.study import Study
-from surgtwin.terminal.plan import print_estimate, print_remarks, print_status, status_json
+from surgtwin.terminal.plan import print_estimate, print_passed_over, print_remarks, print_status, status_json
 
 commands = typer.Typer()
 
@@ -28,11 +29,12 @@ def status(
     plan, loaded = Study(study).plan(), load_study(study)
     joined = loaded.joined_files()
     models = {name: {"state": state, "reason": why} for name, state, why in model_states(Context(loaded))}
+    unread = passed_over(loaded.root / "videos", loaded.settings.frames)
     if as_json:
-        typer.echo(
-            json.dumps(status_json(plan, loaded.videos) | {"joined": joined, "models": models}, indent=1)
-        )
+        remarks = {"joined": joined, "models": models, "passed_over": [each._asdict() for each in unread]}
+        typer.echo(json.dumps(status_json(plan, loaded.videos) | remarks, indent=1))
     else:
         print_status(plan, loaded.videos, with_ids=ids)
         print_remarks(joined, models)
+        print_passed_over(unread)
         print_estimate(estimate(loaded, plan))

@@ -21,10 +21,12 @@ from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.tables.reader import Row
 from surgtwin.inputs.tables.times import TimeFormat
 from surgtwin.inputs.text import choose, plain
-from surgtwin.inputs.video.source import Source
+from surgtwin.inputs.video.source import DamagedPicture, Source
 from surgtwin.methods.time_series import lasts_s, segments
 from surgtwin.outputs.images import RedactedVideo, ScreenedVideos
 from surgtwin.outputs.pseudonyms import Pseudonyms
+from surgtwin.stages.base.context import Context
+from surgtwin.stages.frames import Sampler
 from surgtwin.stages.outside import PrivacySettings
 from surgtwin.tables.listing import Listing
 from surgtwin.tables.operations import Operation, Operations
@@ -111,14 +113,17 @@ def export_clips(
     sources = screened.screened.paths("frames")
     export.begin({names.stem(video): sources[video] for video in chosen}, **asdict(excerpt), phases=about)
     names.write_key()
+    context = Context(study)
     with ProgressDisplay(len(chosen)) as display:
         for video, (operation, spans_s) in chosen.items():
             display.start(video)
             with export.writing(f"{names.stem(video)}.mp4", screened.screened.content(video)) as file:
-                source = study.recording(video).open()
-                _write(
-                    file, screened.images(video), source, operation, spans_s, partial(display.advance, video)
-                )
+                recording, report = Sampler.of(context, video).recording, partial(display.advance, video)
+                write = partial(_write, file, screened.images(video), operation, spans_s, report)
+                try:
+                    write(recording.open())
+                except DamagedPicture:  # It lies between the frames, so no run has met it.
+                    write(recording.examined().open())
             display.finish(video, "clip written")
     failed = screened.screened.failed or bool(phases and phases.failed)
     return Exported(list(chosen), reasons, phases.stand_in if phases else None, failed)
@@ -127,10 +132,10 @@ def export_clips(
 def _write(
     file: Path,
     images: RedactedVideo,
-    source: Source,
     operation: Operation,
     spans_s: Sequence[tuple[float, float]],
     report: Callable[[int, int], None],
+    source: Source,
 ) -> None:
     """Encode the pictures within the spans, end to end. Nothing else of the recording is copied."""
     time_s, lasts = source.timeline.time_s, lasts_s(source.timeline.time_s)

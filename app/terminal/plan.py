@@ -12,6 +12,7 @@ from rich.text import Text
 
 from surgtwin.flows.estimate import WorkEstimate
 from surgtwin.flows.plan import NOT_YET, Plan, State, short_id
+from surgtwin.inputs.video.passed_over import PassedOver
 from surgtwin.stages.base.registry import STAGES
 from surgtwin.terminal import console
 
@@ -23,6 +24,7 @@ _COLOURS = {
     State.FAILED: "bold red",
 }
 _MOST_NAMES = 5
+_MOST_FILES = 20
 
 
 def status_json(plan: Plan, videos: Sequence[str]) -> dict[str, Any]:
@@ -90,6 +92,16 @@ def print_remarks(joined: Mapping[str, Sequence[str]], models: Mapping[str, Mapp
             advice = " It still works; `surgtwin train` brings it up to date." * (state == State.STALE)
             line = Text.assemble((state, _COLOURS[state]), f" model {name}: {model['reason']}{advice}")
             console.print(line, soft_wrap=True)
+
+
+def print_passed_over(files: Sequence[PassedOver]) -> None:
+    """Name the large files among the videos that are not read."""
+    for file, size, reason in files[:_MOST_FILES]:
+        console.print(
+            Text.assemble(("passed over", "yellow"), f" {file} ({decimal(size)}): {reason}"), soft_wrap=True
+        )
+    if rest := files[_MOST_FILES:]:
+        console.print(f"... and {len(rest):,} more such files, which `status --json` lists.")
 
 
 def print_estimate(estimate: WorkEstimate | None) -> None:

@@ -10,6 +10,7 @@ import traceback
 from functools import partial
 from typing import Self
 
+from surgtwin.flows.damage import noting_damage
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.user_code import user_fault
 from surgtwin.models import ModelError
@@ -77,7 +78,8 @@ class TaskPayload:
         try:
             report("begun")
             job = pickle.loads(self._job)
-            compute(self._store, job, partial(report, "rows"), on_wait=partial(report, "waits"))
+            with noting_damage(self._store, job):
+                compute(self._store, job, partial(report, "rows"), on_wait=partial(report, "waits"))
             return
         except Exception as error:
             failure = Failure.of(error)

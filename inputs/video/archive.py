@@ -1,7 +1,7 @@
 """Which recordings a tree of folders holds, and what each is called.
 
 A video file is called by its own name, at any depth. A folder of pictures, or of the parts of one
-operation, is called by the folder's.
+operation, is called by the folder's. `dicom_names` has the rule for an archive's files.
 """
 
 import os
@@ -14,7 +14,14 @@ from typing import NamedTuple, Self
 
 from surgtwin.inputs.settings import FrameSettings
 from surgtwin.inputs.text import composed, folded, plain, shown
-from surgtwin.inputs.video.file_names import in_order, is_picture_file, is_video_file
+from surgtwin.inputs.video.dicom_names import INDEX, lists_several, name_by_path, needs_folders
+from surgtwin.inputs.video.file_names import (
+    in_order,
+    is_dicom_video,
+    is_picture_file,
+    is_video_file,
+    own_name,
+)
 
 _PART_WORDS = "part|teil|partie|parte|deel|segment|seg|chapter|kapitel|split"
 _PART = re.compile(rf"^pt$|({_PART_WORDS})$")
@@ -40,52 +47,111 @@ class FoundRecording(NamedTuple):
     """Whether it is a folder of files whose names count up, but do not say that they are parts."""
 
 
+class Archive:
+    """Finds the recordings at any depth under a `videos` folder, and the files that are part of none."""
+
+    def __init__(self, videos: Path, settings: FrameSettings) -> None:
+        self._videos, self._settings = videos, settings
+        self._found: list[FoundRecording] = []
+        self._dicoms: dict[Path | None, list[FoundRecording]] = defaultdict(list)
+        """By the DICOMDIR that they lie under."""
+        self.unused: list[Path] = []
+        """The files that are no video, and no picture of a recording."""
+        self.doubles: list[Path] = []
+        """The DICOM videos that give way to another recording of their name, as to a converted copy."""
+        if videos.is_dir():
+            self._walk(videos, ())
+        alike = defaultdict(list)
+        for found in self._found:
+            alike[folded(_name(found.path))].append((_name(found.path), found))
+        taken = set(alike)
+        for name, found in self._named_dicoms():
+            if folded(name) in taken:
+                self.doubles.append(found.path)
+            else:
+                alike[folded(name)].append((name, found))
+        self.recordings = {
+            composed(name): _checked(name, found, *(other for _, other in others))
+            for (name, found), *others in alike.values()
+        }
+
+    def _walk(
+        self, folder: Path, above: tuple[Path, ...], below_videos: bool = False, index: Path | None = None
+    ) -> None:
+        if (real := folder.resolve()) in above:  # A link back to a folder above.
+            return
+        try:
+            entries = sorted(os.scandir(folder), key=lambda each: each.name)
+        except OSError as error:
+            self._found.append(FoundRecording(folder, f"{shown(folder)} cannot be read: {error.strerror}."))
+            return
+        videos, dicoms, pictures = list[Path](), list[Path](), list[Path]()
+        for file in (folder / each.name for each in entries if not each.is_dir()):
+            if file.name.casefold() == INDEX:
+                index = file
+            elif file.name[0] == ".":
+                self.unused.append(file)
+            elif is_picture_file(file):
+                pictures.append(file)
+            else:
+                (videos if is_video_file(file) else dicoms if is_dicom_video(file) else self.unused).append(
+                    file
+                )
+        # Unless they are said to be numbered, pictures near videos are stills, or a viewer's icons.
+        are_stills = not self._settings.numbering_fps and bool(below_videos or videos or dicoms or index)
+        if are_stills or not above:
+            self.unused += pictures
+            pictures = []
+        self._found += self._plain(folder, videos, pictures) if above else map(FoundRecording, videos)
+        if dicoms and above and not (videos or pictures) and self._are_parts(folder, dicoms):
+            self._dicoms[index] += _operations(folder, in_order(dicoms), self._settings)
+        else:
+            self._dicoms[index] += map(FoundRecording, dicoms)
+        for each in entries:
+            if each.is_dir() and each.name[0] != "." and each.name not in _SYSTEM_FOLDERS:
+                self._walk(
+                    Path(each), (*above, real), below_videos or bool(above and (videos or dicoms)), index
+                )
+
+    def _plain(self, folder: Path, videos: list[Path], pictures: list[Path]) -> list[FoundRecording]:
+        if videos and pictures:
+            problem = f"{shown(videos[0])} lies among pictures. Move it or them to another folder."
+            return [FoundRecording(folder, problem)]
+        if videos:
+            return _operations(folder, in_order(videos), self._settings)
+        return [FoundRecording(folder)] * bool(pictures)
+
+    def _are_parts(self, folder: Path, dicoms: list[Path]) -> bool:
+        """An archive numbers all its files, so only a word or the setting makes them parts."""
+        names = (_Name.of(each, folder) for each in dicoms)
+        return self._settings.subfolders == "parts" or all(name.words and name.is_part for name in names)
+
+    def _named_dicoms(self) -> Iterator[tuple[str, FoundRecording]]:
+        for index, under in self._dicoms.items():
+            if index and index.parent != self._videos and len(under) == 1 and not lists_several(index):
+                yield name_by_path(index.parent, self._videos), under[0]
+                continue
+            for found in under:
+                is_common = needs_folders(found.path, index)
+                yield name_by_path(found.path, self._videos) if is_common else _name(found.path), found
+
+
 def find_recordings(videos: Path, settings: FrameSettings) -> dict[str, FoundRecording]:
     """Return the recordings at any depth under the `videos` folder, by name."""
-    alike = defaultdict(list)
-    for found in _walk(videos, settings, ()) if videos.is_dir() else ():
-        alike[folded(_name(found.path))].append(found)
-    return {_name(same[0].path): _checked(*same) for same in alike.values()}
+    return Archive(videos, settings).recordings
 
 
 def _name(path: Path) -> str:
-    return composed(path.name if path.is_dir() else path.stem)
+    return path.name if path.is_dir() else own_name(path)
 
 
-def _checked(found: FoundRecording, *others: FoundRecording) -> FoundRecording:
-    name, problem = os.fsencode(found.path.name), found.problem
+def _checked(name: str, found: FoundRecording, *others: FoundRecording) -> FoundRecording:
+    spelt, problem = max(name, found.path.name, key=len), found.problem
     if others:
         problem = f"{shown(found.path)} and {shown(others[0].path)} share a name. Rename one."
-    elif len(name) > _LONGEST_NAME or name.decode(errors="ignore") != found.path.name:
+    elif len(encoded := os.fsencode(spelt)) > _LONGEST_NAME or encoded.decode(errors="ignore") != spelt:
         problem = f"The name of {shown(found.path)} must be UTF-8 of up to {_LONGEST_NAME} bytes. Rename it."
     return found._replace(problem=problem)
-
-
-def _walk(
-    folder: Path, settings: FrameSettings, above: tuple[Path, ...], below_videos: bool = False
-) -> Iterator[FoundRecording]:
-    if (real := folder.resolve()) in above:  # A link back to a folder above.
-        return
-    try:
-        entries = sorted((each for each in os.scandir(folder) if each.name[0] != "."), key=lambda e: e.name)
-    except OSError as error:
-        yield FoundRecording(folder, f"{shown(folder)} cannot be read: {error.strerror}.")
-        return
-    files = [Path(each) for each in entries if not each.is_dir()]
-    videos, has_pictures = list(filter(is_video_file, files)), any(map(is_picture_file, files))
-    if not above:
-        yield from map(FoundRecording, videos)
-    elif videos and has_pictures and settings.numbering_fps:
-        yield FoundRecording(
-            folder, f"{shown(videos[0])} lies among pictures. Move it or them to another folder."
-        )
-    elif videos:  # Pictures beside them are a recorder's stills.
-        yield from _operations(folder, in_order(videos), settings)
-    elif has_pictures and (settings.numbering_fps or not below_videos):
-        yield FoundRecording(folder)
-    for each in entries:
-        if each.is_dir() and each.name not in _SYSTEM_FOLDERS:
-            yield from _walk(Path(each), settings, (*above, real), below_videos or bool(above and videos))
 
 
 def _operations(folder: Path, videos: Sequence[Path], settings: FrameSettings) -> list[FoundRecording]:

@@ -19,6 +19,10 @@ _ROUNDING_S = 0.001
 _SHORTEST_GAP_S = 0.5
 
 
+class DamagedPicture(InputError):
+    """The decoder has met damage that the recording's timeline does not know of."""
+
+
 class Size(NamedTuple):
     """Holds a picture's width and height in pixels."""
 
@@ -54,12 +58,25 @@ class Size(NamedTuple):
         }
 
 
+class Loss(NamedTuple):
+    """Holds a stretch of a recording whose pictures were lost or damaged."""
+
+    start_s: float
+    end_s: float
+
+
 @dataclass(frozen=True)
 class Timeline:
     """Holds the time and the number of every picture of a recording, in order."""
 
     time_s: np.ndarray
     number: np.ndarray
+    """Lost pictures are counted too."""
+    losses: tuple[Loss, ...] = ()
+    restarts_s: tuple[float, ...] = ()
+    """When the recorder's clock started again."""
+    is_stopped: bool = False
+    """Whether the recording, or a part of it, ends within a picture."""
 
     def ticks(self, fps: float) -> np.ndarray:
         """Return, for each picture, the number of the interval of 1/fps seconds that it lies in."""
@@ -73,7 +90,11 @@ class Timeline:
         """Return the length of the gap before each picture, or 0. It depends on no later picture."""
         steps = np.diff(self.time_s)
         shortest = np.minimum.accumulate(steps)
-        return np.r_[0, np.where((steps > GAP * shortest) & (steps > _SHORTEST_GAP_S), steps - shortest, 0)]
+        paused = np.r_[0, np.where((steps > GAP * shortest) & (steps > _SHORTEST_GAP_S), steps - shortest, 0)]
+        lost = np.zeros(len(paused) + 1)
+        for start_s, end_s in self.losses:
+            lost[np.searchsorted(self.time_s, (start_s + end_s) / 2)] += end_s - start_s
+        return np.where(lost[:-1], lost[:-1], paused)
 
 
 class Source(Protocol):

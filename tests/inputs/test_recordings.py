@@ -95,10 +95,6 @@ def test_real_frames_equal_those_of_decoding_everything(data):
         ("v.mp4", "libx264", {"movflags": "frag_keyframe+empty_moov"}),
         ("v.mkv", "libx264", {}),
         ("v.avi", "mjpeg", {}),
-        ("v.ts", "libx264", {}),
-        ("v.m2ts", "mpeg2video", {}),
-        ("v.mpg", "mpeg2video", {}),
-        ("v.vob", "mpeg2video", {}),
         ("v.wmv", "wmv2", {}),
     ],
 )
@@ -110,15 +106,6 @@ def test_an_empty_or_cut_off_file_is_refused(tmp_path, name, codec, flags):
         os.truncate(path, int(size * keep) | (keep > 0))
         with pytest.raises(InputError, match=rf"{name} (cannot be read as video|is cut off|is empty)"):
             sample(path)
-
-
-@pytest.mark.parametrize(("name", "codec", "unit"), [("v.ts", "libx264", 188), ("v.mpg", "mpeg2video", 2048)])
-def test_a_stream_cut_between_packets_is_known_by_its_last_picture(tmp_path, name, codec, unit):
-    noise = list(np.random.default_rng(0).integers(0, 255, (30, 96, 192, 3), np.uint8))
-    path = write_video(tmp_path / name, noise, codec=codec, options={"b": "5M"})
-    os.truncate(path, path.stat().st_size * 2 // 3 // unit * unit)
-    with pytest.raises(InputError, match="is cut off"):
-        sample(path)
 
 
 def test_a_recorders_own_codec_is_refused_by_name_and_breaks_no_estimate(tmp_path):
@@ -172,14 +159,6 @@ def test_parts_are_one_video_with_continuous_time(tmp_path):
     write_video(tmp_path / "part11.mp4", 1)
     with pytest.raises(InputError, match="changed while"):
         planned.open()
-
-
-def test_damage_inside_a_matroska_file_does_not_shift_the_frame_numbers(tmp_path):
-    content = bytearray((path := write_video(tmp_path / "v.mkv", 1000, options={"g": "25"})).read_bytes())
-    content[len(content) // 2 : len(content) // 2 + 300] = bytes(300)
-    path.write_bytes(content)
-    with pytest.raises(InputError, match="damaged"):
-        sample(path)
 
 
 def add_sound(output, codec):
