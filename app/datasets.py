@@ -15,7 +15,7 @@ from surgtwin.arguments import Names, as_names, one_of
 from surgtwin.flows.frame_cache import readable_frames
 from surgtwin.flows.staleness import find_stale
 from surgtwin.inputs import SettingsError
-from surgtwin.inputs.labels.reader import LabelReader
+from surgtwin.inputs.labels.reader import phases_of
 from surgtwin.inputs.text import unknown
 from surgtwin.methods.coordinates import Inputs, timeline_of
 from surgtwin.methods.model_inputs.base import Fields, stages_to_open
@@ -76,8 +76,7 @@ class _StudyDataset(Dataset[dict[str, Any]]):
         for video, own in zip(self.videos, self._openers, strict=True):
             frames = timeline_of(own[stages[0]]())
             self._phase.append(phase := np.full(len(frames.number), UNLABELLED))
-            if (file := study.labels_file(video)).exists():
-                labels = LabelReader.of(study.settings).read_phases(file, frames)
+            if labels := phases_of(study, video, frames):
                 covered = labels.covers(frames.number)
                 phase[covered] = labels.phase_at(frames.number[covered])
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from surgtwin.evaluation.explanations.audit import ExplanationAudit, ExplanationAudits
 from surgtwin.evaluation.explanations.explained_model import ExplainedModel
+from surgtwin.evaluation.scoring.label_use import LabelUse
 from surgtwin.evaluation.scoring.protocol import Protocol
 from surgtwin.evaluation.scoring.scores import Scores
 from surgtwin.evaluation.scoring.tables import ScoreTables
@@ -43,8 +44,8 @@ def evaluate(
     """Score the models, first computing their predictions. Each is scored on all the videos or on none."""
     context = Context(study)
     videos = videos or videos_of(context, part)
-    labels = read_labels(context, videos)
-    scores, timing, cards, notes, problems = {}, {}, {}, [], []
+    use = LabelUse(labels := read_labels(context, videos))
+    scores, timing, cards, notes, problems = {}, {}, {}, use.notes, []
     phases = study.settings.procedure.phases
     for model in trained_models(study, models):
         try:
@@ -87,7 +88,8 @@ def evaluate(
             for model, card in cards.items()
         },
     )
-    return ScoreTables(scores, notes, problems, timing, {model: card.mode for model, card in cards.items()})
+    modes = {model: card.mode for model, card in cards.items()}
+    return ScoreTables(scores, notes, problems, timing, modes, use)
 
 
 class ModelKind(NamedTuple):

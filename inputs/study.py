@@ -11,7 +11,8 @@ from typing import Self
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.labels.exports import is_cholect50
 from surgtwin.inputs.labels.memory import LabelMemory
-from surgtwin.inputs.labels.phase_files import PhaseFiles, SharedRows
+from surgtwin.inputs.labels.phase_files import PhaseFiles
+from surgtwin.inputs.labels.phase_table import PhaseTable
 from surgtwin.inputs.settings import Settings
 from surgtwin.inputs.sidecars import LABELS, PROMPTS, TOOL_KINDS, SidecarFiles
 from surgtwin.inputs.text import composed, folded, unknown
@@ -119,18 +120,18 @@ class StudyFolder:
 
         Its own file comes before a table of all cases.
         """
-        if rows := self.shared_rows(video):
+        if rows := self.phase_files.shared(video):
             return rows.path
         return self.phase_files.own(video) or self.root / "labels" / f"{video}-phase.txt"
 
-    def shared_rows(self, video: str) -> SharedRows | None:
+    def shared_rows(self, video: str) -> PhaseTable | None:
         """Return a video's rows in a table of all cases, unless it has a file of its own."""
-        return self.phase_files.shared(video)
+        return self.phase_files.table(video)
 
     def shared_digest(self, video: str) -> str | None:
         """Return what identifies the labels in a video's `shared_rows`, whatever the other rows say."""
         with suppress(InputError):  # Reading them reports it.
-            if rows := self.shared_rows(video):
+            if rows := self.phase_files.shared(video):
                 return fingerprint([rows.digest, self.settings.labels.model_dump()])
         return None
 

@@ -1,17 +1,22 @@
 """A study's split, folds and labels. They are checked before any model runs, so that a typo costs seconds."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from surgtwin.inputs import InputError, SettingsError, collect
-from surgtwin.inputs.labels.reader import LabelReader
+from surgtwin.inputs.labels.reader import LabelReader, phases_of
 from surgtwin.inputs.labels.rows import PhaseLabels, ToolLabels
 from surgtwin.inputs.text import plain, shown
 from surgtwin.inputs.video.source import Timeline
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.frames import Sampler
+from surgtwin.stages.frames import Frames, Sampler
+from surgtwin.storage_schema import StoreError
+from surgtwin.storage_schema.columns import Columns
+from surgtwin.storage_schema.keys import ResultRecipe
+from surgtwin.storage_schema.reader import open_unchecked
 from surgtwin.training.leaks import operation_of
 
 
@@ -59,11 +64,16 @@ def check_distinct(context: Context, videos: Sequence[str], where: str) -> None:
 
 
 def read_labels(context: Context, videos: Sequence[str]) -> dict[str, PhaseLabels]:
-    """Return the phase labels of each video, by its name."""
+    """Return the phase labels of each video, by its name. Raise if one has none."""
 
     def read(video: str) -> PhaseLabels:
-        return LabelReader.of(context.settings).read_phases(
-            context.study.labels_file(video), _frames(context, video)
+        study = context.study
+        if study.has_labels(video) and (labels := phases_of(study, video, sampled_frames(context, video))):
+            return labels
+        if (file := study.labels_file(video)).exists():
+            raise InputError(f"{shown(file)} gives no phase to any frame of {video}.")
+        raise InputError(
+            f"{video} has no phase labels: there is no {shown(file)}, nor a table with its rows."
         )
 
     return dict(zip(videos, collect(read, videos), strict=True))
@@ -74,7 +84,7 @@ def read_tool_labels(context: Context, videos: Sequence[str]) -> dict[str, ToolL
 
     def read(video: str) -> ToolLabels:
         return LabelReader.of(context.settings).read_tools(
-            context.study.tools_file(video), _frames(context, video)
+            context.study.tools_file(video), sampled_frames(context, video)
         )
 
     return dict(zip(videos, collect(read, videos), strict=True))
@@ -86,7 +96,7 @@ def tool_presence(context: Context, videos: Sequence[str]) -> list[np.ndarray]:
         return []
     files, in_view = list(read_tool_labels(context, videos).values()), []
     for video, labels in zip(videos, files, strict=True):
-        frames = _frames(context, video).number
+        frames = sampled_frames(context, video).number
         tools, first = ([plain(tool) for tool in each.tools] for each in (labels, files[0]))
         if sorted(tools) != sorted(first):
             raise InputError(f"{shown(labels.path)} names other tools than {files[0].path.name}.")
@@ -94,5 +104,12 @@ def tool_presence(context: Context, videos: Sequence[str]) -> list[np.ndarray]:
     return in_view
 
 
-def _frames(context: Context, video: str) -> Timeline:
-    return Sampler.of(context, video).timeline
+def sampled_frames(context: Context, video: str) -> Timeline:
+    """Return the times and numbers of a video's frames: from the store, or else from the recording."""
+    sampler, store = Sampler.of(context, video), context.store
+    address = ResultRecipe(Frames.name, Frames.version, context.content(video), sampler.recipe(), {}).address
+    with suppress(StoreError, OSError):
+        remains = store.remains(address)
+        stored = open_unchecked(remains) if remains else Columns(store.path(address))
+        return Timeline(np.asarray(stored["time_s"]), np.asarray(stored["source_frame"]))
+    return sampler.timeline

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from surgtwin.flows.progress import console
 from surgtwin.inputs import InputError, SettingsError
+from surgtwin.inputs.labels.memory import LabelMemory
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import shown, unknown
 from surgtwin.outputs.folder import withdraw
@@ -40,7 +41,8 @@ def forget(study: StudyFolder, video: str, confirm: Callable[[list[str]], object
         console.print(f"A report or an export went to {folder}, which is not there. It cannot be cleared.")
     if confirm:
         confirm(results.names)
-    return Forgotten(results.names, *results.erase(), results.models(), results.originals())
+    originals = results.originals()  # Finding them leaves notes in the store, which must go too.
+    return Forgotten(results.names, *results.erase(), results.models(), originals)
 
 
 class VideoResults:
@@ -80,8 +82,12 @@ class VideoResults:
         )
 
     def originals(self) -> list[str]:
-        """Return the user's own files of the video, which are never removed."""
-        return [shown(path) for name in self.names for path in self._study.files_of(name)]
+        """Return the user's own files of the video, which are never removed. Of a shared table, its rows."""
+        study = self._study
+        rows = [
+            f"the rows of {name} in {shown(path)}" for name in self.names for path in study.tables_with(name)
+        ]
+        return [shown(path) for name in self.names for path in study.files_of(name)] + rows
 
     def out_of_reach(self) -> list[Path]:
         """Return the folders outside the study that were written to, and are not there now."""
@@ -140,6 +146,7 @@ class VideoResults:
             yield from folder.glob(f".*{PARTIAL}")  # What an earlier, killed call was removing.
         yield from (store.work / kind / STUDY for kind in NOTES)
         yield store.work / "last-error.txt"
+        yield LabelMemory(store).folder
         yield from store.digests.memos_of(self._contents)
         yield from scratch_holding(store, self._contents)
 

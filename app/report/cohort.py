@@ -1,7 +1,7 @@
 """The first page: all operations' timelines side by side, their durations, and the cases that stand out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from surgtwin.drawing import phase_colours
 from surgtwin.evaluation.operations.cohort import FEWEST
 from surgtwin.inputs.concepts.phase_texts import phase_title
 from surgtwin.methods.phases.segments import Segments
-from surgtwin.methods.time_series import clock
+from surgtwin.methods.time_series import clock, lasts_s
 from surgtwin.tables.operations import Operations
 
 _TICKS_S = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200)
@@ -30,19 +30,24 @@ class Cohort:
     """Indexed by video."""
     columns: Mapping[str, Mapping[str, str | float]]
     """Those of `cases.csv` that may be shown."""
+    partly_labelled: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """When each recording starts and ends whose phases' durations are not known."""
 
     @classmethod
     def of(
         cls, operations: Operations, phases: Sequence[str], columns: Mapping[str, Mapping[str, str | float]]
     ) -> Self:
         """Summarise the operations."""
-        known, segments = list(map(phase_title, phases)), {}
+        known, segments, partly = list(map(phase_title, phases)), {}, {}
         for each in operations:
+            if each.is_partly_labelled:
+                time_s = each.frames.time_s
+                partly[each.name] = float(time_s[0]), float(time_s[-1] + lasts_s(time_s)[-1])
             if each.segments:
                 known += [title for title in map(phase_title, each.phases) if title not in known]
                 positions = np.array([known.index(phase_title(name)) for name in each.phases])
                 segments[each.name] = replace(each.segments, phase=positions[each.segments.phase])
-        return cls(known, segments, operations.cases().set_index("video"), columns)
+        return cls(known, segments, operations.cases().set_index("video"), columns, partly)
 
     @cached_property
     def tones(self) -> dict[str, str]:
@@ -51,9 +56,10 @@ class Cohort:
 
     @cached_property
     def totals_s(self) -> pd.DataFrame:
-        """Return how long each phase (column) lasts in each operation."""
-        rows = [each.totals_s(len(self.phases)) for each in self.segments.values()]
-        return pd.DataFrame(rows, list(self.segments), list(self.phases))
+        """Return how long each phase (column) lasts in each operation, unless it is partly labelled."""
+        whole = [video for video in self.segments if video not in self.partly_labelled]
+        rows = [self.segments[video].totals_s(len(self.phases)) for video in whole]
+        return pd.DataFrame(rows, whole, list(self.phases), dtype=float)
 
     def case(self, video: str) -> dict[str, Any]:
         """Return a video's row of `cases`, without what is not known."""
@@ -93,22 +99,25 @@ class Cohort:
             "distance from the cohort": case.get("cohort_distance"),
             "doubt": case.get("doubt"),
         }
+        whole_s = (found.start_s[0], found.end_s[-1]) if found else (0, 0)
+        start_s, end_s = self.partly_labelled.get(video, whole_s)
         return {
             "bars": list(
                 zip(
                     (self.tones[self.phases[n]] for n in found.phase),
-                    found.start_s - found.start_s[0],
+                    found.start_s - start_s,
                     found.end_s - found.start_s,
                     strict=True,
                 )
             )
             if found
             else [],
-            "span_s": float(found.end_s[-1] - found.start_s[0]) if found else 0,
+            "span_s": float(end_s - start_s),
             "length_s": case.get("duration_s"),
             "is_labelled": case.get("source") == "labels",
+            "is_partly_labelled": video in self.partly_labelled,
             "flags": self.flags(video),
-            "measures": values | (dict(self.totals_s.loc[video]) if found else {}),
+            "measures": values | (dict(self.totals_s.loc[video]) if video in self.totals_s.index else {}),
             "columns": {name: column.get(video) for name, column in self.columns.items()},
         }
 

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 from PIL import Image
 
+from surgtwin.evaluation.scoring.label_use import percent
 from surgtwin.inputs.concepts.phase_texts import phase_title
 from surgtwin.inputs.video.file_names import visible
 from surgtwin.methods.time_series import clock
@@ -29,7 +30,7 @@ class ReportFolder(OutputFolder):
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        self._pages.filters |= {"clock": clock, "phase_title": phase_title}
+        self._pages.filters |= {"clock": clock, "phase_title": phase_title, "percent": percent}
         assets = {f"assets/{asset.name}": asset.read_bytes() for asset in visible(_HERE / "assets")}
         self.check(["index.html", *assets])
         for name, content in assets.items():

@@ -17,6 +17,7 @@ from surgtwin.evaluation.explanations.explained_model import ExplainedModel
 from surgtwin.evaluation.explanations.sentences import FrameSentences
 from surgtwin.evaluation.robustness.measure import tables_from_store
 from surgtwin.evaluation.robustness.tables import RobustnessTables
+from surgtwin.evaluation.scoring import label_use
 from surgtwin.evaluation.scoring.protocol import Protocol
 from surgtwin.evaluation.scoring.tables import ScoreTables, cells
 from surgtwin.flows.launch import keeping_workers
@@ -238,6 +239,7 @@ class _Report:
             "mode": next(filter(None, cohort.cases["mode"]), ""),
             "stand_in": model and self._phases[model].stand_in,
             "scores": scores.models.get(model or "") if scores else None,
+            "has_predicted_labels": bool(scores and scores.labels.has_predictions),
         }
 
     def _research(self) -> dict[str, Any]:
@@ -262,6 +264,9 @@ class _Report:
                 if name in self._names
             ),
             "scores": scores,
+            "label_notes": scores.labels.notes if scores else [],
+            "label_table": scores.labels.table.rename(index=self._names.title).sort_index() if scores else [],
+            "label_title": label_use.TITLE,
             "verdicts": verdicts(scores) if scores else [],
             "robustness": robustness,
             "plots": robustness and severity_plots(robustness.figures),

@@ -86,12 +86,10 @@ class VideoPage:
 
     @cached_property
     def _shown(self) -> np.ndarray | None:
-        """Return the name of each frame's phase by the operation's segments, if it has any."""
+        """Return the name of each frame's phase by the operation's segments. In a gap it is empty."""
         if not (found := self.cohort.segments.get(self.video)):
             return None
-        return np.take(
-            self.cohort.phases, found.phase[np.searchsorted(found.start_s, self.images.time_s, "right") - 1]
-        )
+        return np.take([*self.cohort.phases, ""], found.phase_at(self.images.time_s))
 
     @property
     def _truth(self) -> np.ndarray | None:
@@ -103,7 +101,8 @@ class VideoPage:
         if (truth := self._truth) is None:
             return {}
         return {
-            model: np.take(each.phases, each.predicted) != truth for model, each in self.sentences.items()
+            model: (np.take(each.phases, each.predicted) != truth) & (truth != "")
+            for model, each in self.sentences.items()
         }
 
     @cached_property
@@ -150,6 +149,7 @@ class VideoPage:
             return [
                 (self.cohort.tones.get(name, "#8d8d8d"), self._path(names == name))
                 for name in np.unique(names).tolist()
+                if name
             ]
 
         lanes = []

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.cards import PhaseCard
-from surgtwin.inputs.labels.reader import LabelReader
+from surgtwin.inputs.labels.reader import phases_of
 from surgtwin.inputs.labels.rows import PhaseLabels
 from surgtwin.inputs.settings import Procedure
 from surgtwin.inputs.video.source import Timeline
@@ -80,11 +80,10 @@ class Listing:
     def labels(self, video: str, frames: Timeline) -> PhaseLabels | None:
         """Return a video's phase labels, if it has any. Those that cannot be read give a warning."""
         try:
-            if self.folder and (file := self.folder.labels_file(video)).exists():
-                return LabelReader.of(self.folder.settings).read_phases(file, frames)
+            return phases_of(self.folder, video, frames) if self.folder else None
         except InputError as error:
             warnings.warn(f"The labels of {video} are not used. {error}", stacklevel=2)
-        return None
+            return None
 
     def split(self, video: str, model: str | None) -> str:
         """Return how the model's training used a video, or else where `[split]` lists it; or nothing."""

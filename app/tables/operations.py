@@ -21,6 +21,8 @@ from surgtwin.tables.listing import Listing
 
 DOUBTFUL = 0.15
 """The doubt from which an operation is called doubtful."""
+PARTLY = 0.1
+"""The unlabelled share above which an operation's labels do not tell how long its phases last."""
 _PATH = "tip_path_widths_with_camera_motion"
 _ABOUT = ["source", "model", "mode", "split", "stand_in", "stale"]
 _SEGMENT = ["phase", "start_s", "end_s", "duration_s", "probability", "start_low_s", "start_high_s"]
@@ -35,7 +37,13 @@ MEANINGS = {
     "probability": "The mean calibrated probability of the phase over the segment.",
     "start_low_s, start_high_s": f"An interval that is meant to hold {LEVEL:.0%} of the true starts.",
     "duration_s": "Recorded time, without any gap in the recording.",
-    "PHASE_start_s, PHASE_duration_s": "When the phase first starts, and how long it lasts in all.",
+    "unlabelled_share": "The share of the frames that its labels give no phase. They are in no segment.",
+    "predicted_share": "The share of its labels that began as a model's predictions, and were accepted.",
+    "PHASE_start_s, PHASE_duration_s": (
+        "When the phase first starts, and how long it lasts in all, as far as it is labelled. With an "
+        f"unlabelled_share above {PARTLY}, they are not compared with the cohort, and a phase that is not "
+        "labelled has no duration."
+    ),
     "INSTRUMENT_in_view_s": "Its time in view.",
     "INSTRUMENT_exchanges": (
         "How often it took over from an instrument with which it is seldom seen together."
@@ -98,6 +106,11 @@ class Operation:
             return Segments.of(self.frames.time_s, self._labels.phase_at(self.frames.number))
         return self._course.segments if self._course else None
 
+    @cached_property
+    def is_partly_labelled(self) -> bool:
+        """Return whether its labels leave out too much to tell how long its phases last."""
+        return bool(self._labels and self._labels.unlabelled_share > PARTLY)
+
     def about(self, stages: Sequence[str]) -> dict[str, Any]:
         """Return where its phases come from, and the state of those of the `stages` that it is read from."""
         model = self._results["phase"].attrs.get("model") if "phase" in self._results else None
@@ -116,11 +129,14 @@ class Operation:
         lasts = lasts_s(self.frames.time_s)
         row = {"video": self.name, **self.about(list(self._results)), "duration_s": lasts.sum()}
         times_s = {"The operation takes": row["duration_s"]}
+        row["unlabelled_share"] = self._labels.unlabelled_share if self._labels else np.nan
+        row["predicted_share"] = sum(self._labels.predicted_shares.values(), 0.0) if self._labels else np.nan
         if found := self.segments:
             starts, totals = found.at_first(found.start_s, len(self.phases)), found.totals_s(len(self.phases))
             for phase, start_s, total_s in zip(self.phases, starts, totals, strict=True):
-                row |= {f"{phase}_start_s": start_s, f"{phase}_duration_s": total_s}
-                times_s[f"{phase_title(phase)} takes"] = total_s
+                row[f"{phase}_start_s"] = start_s
+                row[f"{phase}_duration_s"] = np.nan if self.is_partly_labelled and not total_s else total_s
+                times_s[f"{phase_title(phase)} takes"] = np.nan if self.is_partly_labelled else total_s
         is_outside = self._results["outside"]["outside"] if "outside" in self._results else None
         if masks := self._results.get("masks"):
             names = masks["instance"].tolist()

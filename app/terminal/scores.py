@@ -9,6 +9,7 @@ from surgtwin.evaluation.explanations.audit import DIGITS, ExplanationAudit
 from surgtwin.evaluation.explanations.audit import TITLES as AUDIT_TITLES
 from surgtwin.evaluation.folds.tables import FoldTables
 from surgtwin.evaluation.robustness.tables import RobustnessTables
+from surgtwin.evaluation.scoring import label_use
 from surgtwin.evaluation.scoring.scores import FEWEST_VIDEOS
 from surgtwin.evaluation.scoring.tables import TIMING_TITLES, TITLES, ScoreTables, cells
 from surgtwin.evaluation.twin.tables import TwinTables
@@ -41,6 +42,8 @@ def print_scores(score_tables: ScoreTables) -> None:
                 _print((TITLES | TIMING_TITLES)[name], _numbered(table) if name == "confusion" else table)
     if score_tables.timing:
         _print("Timing and calibration", score_tables.timing_comparison, 3)
+    if len(score_tables.labels.table):
+        _print(label_use.TITLE, score_tables.labels.table, 1)
     for note in score_tables.notes:
         console.print(f"\n{note}")
 

@@ -186,7 +186,7 @@ def _scored(explained: ExplainedModel) -> list[str]:
     study, split = explained.study, explained.study.settings.split
     if not Context(study).card.knows(study.settings.procedure.phases):
         return []
-    return [video for video in split.val + split.test if study.labels_file(video).exists()]
+    return [video for video in split.val + split.test if study.has_labels(video)]
 
 
 def _ties(explained: ExplainedModel) -> pd.DataFrame:

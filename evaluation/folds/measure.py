@@ -9,6 +9,7 @@ import numpy as np
 
 from surgtwin.evaluation.comparison import ModelKind, fairness_notes, prompting_note
 from surgtwin.evaluation.folds.tables import FoldTables, Trial
+from surgtwin.evaluation.scoring.label_use import LabelUse
 from surgtwin.evaluation.scoring.protocol import Protocol
 from surgtwin.evaluation.scoring.scores import Scores
 from surgtwin.evaluation.scoring.timing import CoursePair, TimingScores
@@ -29,7 +30,7 @@ from surgtwin.training.phase.label_files import can_teach, read_examples
 from surgtwin.training.phase.recipe import TrainingRecipe
 from surgtwin.training.phase.recipes import RECIPES, recipe_for
 from surgtwin.training.process_group import ProcessGroup
-from surgtwin.training.split import Fold, check_distinct, fold_without, folds_of
+from surgtwin.training.split import Fold, check_distinct, fold_without, folds_of, read_labels
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def cross_validate(
     """Score each kind of model on every labelled video. No model under `models/` is read or changed."""
     context, phases = Context(study), study.settings.procedure.phases
     recipes = {model: recipe_for(model, design.recipe, study) for model in models or _usual_models(study)}
-    videos = [video for video in study.videos if study.labels_file(video).exists()]
+    videos = study.labelled_videos
     check_distinct(context, videos, "labels/ has files of")
     kinds = {
         model: ModelKind(each.architecture.record(), each.architecture.input_stages, bool(each.fine_tuning))
@@ -61,10 +62,11 @@ def cross_validate(
     proposed = filter(context.uses_prompter, videos if of_twin else ())
     seen = [video for video in proposed if part_of_training(context, context.prompter, video)]
     folds = _folds(study, design.folds, videos, seen)
+    use = LabelUse(read_labels(context, sorted(video for fold in folds.values() for video in fold.test)))
     learners = [each.architecture for each in recipes.values()]
     examples = read_examples(design.examples, learners, study.settings, design.numbering_fps)
 
-    trials, notes, scratch = dict[str, list[Trial]](), fairness_notes(context, kinds), []
+    trials, notes, scratch = dict[str, list[Trial]](), use.notes + fairness_notes(context, kinds), []
     for model, recipe in recipes.items():
         own = examples if can_teach(recipe.architecture) else []
         with registry.reserved(study, name := f"{model}-folds"):
@@ -96,7 +98,7 @@ def cross_validate(
     modes = {
         model: "offline" if kind.architecture.get("offline") else "online" for model, kind in kinds.items()
     }
-    return FoldTables(trials, modes, fold_of, notes)
+    return FoldTables(trials, modes, fold_of, notes, labels=use)
 
 
 def _usual_models(study: StudyFolder) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from surgtwin.evaluation.scoring import label_use
 from surgtwin.evaluation.scoring.scores import FEWEST_VIDEOS, TOO_FEW, Scores
 from surgtwin.evaluation.scoring.tables import escaped, markdown, with_interval
 from surgtwin.evaluation.scoring.timing import CAPTION, TimingScores
@@ -34,6 +35,7 @@ class FoldTables:
     fold_of: Mapping[str, str]
     notes: Sequence[str]
     problems: Sequence[str] = ()
+    labels: label_use.LabelUse = field(default_factory=label_use.LabelUse)
 
     @property
     def caption(self) -> str:
@@ -111,7 +113,7 @@ class FoldTables:
             tables["Paired differences in accuracy"] = leads[
                 ["over", "modes", "lead", "videos_ahead", "verdict"]
             ]
-        return tables
+        return tables | ({label_use.TITLE: self.labels.table} if len(self.labels.table) else {})
 
     def as_json(self) -> str:
         """Return every table as JSON, with the protocol and the notes."""
@@ -136,7 +138,8 @@ class FoldTables:
 
     @property
     def _tables(self) -> dict[str, pd.DataFrame]:
-        return {"figures": self.figures, "differences": self.differences, "videos": self.videos}
+        tables = {"figures": self.figures, "differences": self.differences, "videos": self.videos}
+        return tables | ({"labels": self.labels.table.reset_index()} if len(self.labels.table) else {})
 
     @cached_property
     def _accuracy(self) -> pd.DataFrame:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from surgtwin.evaluation.scoring.label_use import LabelUse
 from surgtwin.evaluation.scoring.phase_names import HOW_TO_NAME, phases_in
 from surgtwin.evaluation.scoring.protocol import TOLERANCE_S, Protocol
 from surgtwin.evaluation.scoring.scores import PhasePair, Scores
 from surgtwin.evaluation.scoring.tables import TIMING_TITLES, TITLES
 from surgtwin.inputs import InputError, SettingsError, collect
-from surgtwin.inputs.labels.rows import PhaseFile, PhaseLabels
+from surgtwin.inputs.labels.rows import UNLABELLED, PhaseFile, PhaseLabels
 from surgtwin.inputs.text import plain, shown, unknown
 from surgtwin.inputs.video.file_names import visible
 from surgtwin.inputs.video.source import GAP
@@ -22,7 +23,7 @@ from surgtwin.storage_schema.outputs import DURATIONS, RECORD
 
 _SUFFIXES = (".txt", ".csv", ".tsv")
 _ENDING = re.compile(r"([-_](phases?|pred|predicted|predictions?))+$", re.IGNORECASE)
-_OUR_TABLES = {DURATIONS, *(f"scores-{name}.csv" for name in TITLES | TIMING_TITLES)}
+_OUR_TABLES = {DURATIONS, *(f"scores-{name}.csv" for name in (*TITLES, *TIMING_TITLES, "labels"))}
 _LONGEST_USUAL_PHASE_S = 1800
 
 
@@ -50,6 +51,7 @@ def score_files(
     if len(set(map(plain, phases))) < len(phases):
         raise SettingsError("--phase names one phase twice.")
     phases = phases or phases_in(true_files, predicted_files, first_phase or 0)
+    truths: dict[str, PhaseLabels] = {}
 
     def pair(files: tuple[PhaseFile, PhaseFile]) -> PhasePair:
         try:
@@ -58,6 +60,13 @@ def score_files(
             raise InputError(f"{error}\n{HOW_TO_NAME}" if "known phase" in str(error) else error) from None
         frames = _frames_to_score(true, found)
         step = float(np.diff(frames).mean()) if len(frames) > 1 else 1.0
+        truths[_video(true.path)] = PhaseLabels(true.path, frames, true.phase_at(frames))
+        if not len(frames := frames[true.phase_at(frames) != UNLABELLED]):
+            raise InputError(f"{shown(true.path)} gives no phase to any frame that is predicted.")
+        if len(lacking := frames[found.phase_at(frames) == UNLABELLED]):
+            raise InputError(
+                f"{shown(found.path)} predicts no phase for frame {lacking[0]}, which has a label."
+            )
         joined = PhasePair(true.phase_at(frames), found.phase_at(frames), step / (fps or 1))
         if protocol.relaxed and not fps:
             _check_seconds(joined, true.path)
@@ -67,7 +76,7 @@ def score_files(
     if first_phase is None:
         _check_counting(pairs)
     notes = [f"Not scored, for lack of a prediction: {', '.join(unscored)}."] if unscored else []
-    notes += remarks
+    notes += remarks + LabelUse(truths).notes
     if protocol.relaxed and fps and _usual_phase_s(pairs) < TOLERANCE_S:
         notes.append(
             f"At --fps {fps:g}, most true phases are shorter than the {TOLERANCE_S} s that are forgiven. "

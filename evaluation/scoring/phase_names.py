@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from surgtwin.inputs import SettingsError
+from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.label_formats import CHOLEC80, M2CAI16
+from surgtwin.inputs.labels.names import is_unlabelled
 from surgtwin.inputs.labels.rows import PhaseFile
 from surgtwin.inputs.text import nearest, plain
 
@@ -16,6 +17,8 @@ def phases_in(truth: Sequence[PhaseFile], predicted: Sequence[PhaseFile], first_
     A typing error or a wrong count must meet an error, and never become one more phase.
     """
     true, found = (_spellings(files) for files in (truth, predicted))
+    if not (true and found):
+        raise InputError(f"The {'predictions' if true else 'files of truth'} give no phase at all.")
     names = [name for name in true if not name.isdecimal()] or [
         name for name in found if not name.isdecimal()
     ]
@@ -29,7 +32,8 @@ def phases_in(truth: Sequence[PhaseFile], predicted: Sequence[PhaseFile], first_
 
 
 def _spellings(files: Sequence[PhaseFile]) -> list[str]:
-    return list({plain(name): name for file in files for name in file.spellings}.values())
+    names = (name for file in files for name in file.spellings if not is_unlabelled(name, ()))
+    return list({plain(name): name for name in names}.values())
 
 
 def _numbers(true: list[int], highest_predicted: int, first_phase: int) -> list[str]:

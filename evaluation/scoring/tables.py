@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from surgtwin.evaluation.scoring import label_use
 from surgtwin.evaluation.scoring.protocol import ABSENT, Protocol
 from surgtwin.evaluation.scoring.scores import FEWEST_VIDEOS, RATES, TOO_FEW, Scores
 from surgtwin.evaluation.scoring.timing import CAPTION, TimingScores
@@ -43,6 +44,7 @@ class ScoreTables:
 
     Files of predictions tell neither this nor their timing.
     """
+    labels: label_use.LabelUse = field(default_factory=label_use.LabelUse)
 
     @property
     def caption(self) -> str:
@@ -102,12 +104,14 @@ class ScoreTables:
         """Return every table as JSON. With `by_model=False`, the first model's tables are the top level."""
         models = {model: self._plain_values(model) for model in self.models}
         body = {"models": models} if by_model else next(iter(models.values()))
+        body |= {"labels": self.labels.table.to_dict("index")} if len(self.labels.table) else {}
         return json.dumps(body | {"notes": list(self.notes)} | SIGNATURE, indent=1, allow_nan=False)
 
     def as_markdown(self) -> str:
         """Return the comparison and every model's tables as one Markdown document."""
         parts = ["# Scores", self.caption, *map(escaped, self.notes), markdown(self.comparison)]
         parts += [markdown(self.timing_comparison, 3)] if self.timing else []
+        parts += [f"{label_use.TITLE}:", markdown(self.labels.table)] if len(self.labels.table) else []
         for model in self.models:
             parts.append(f"## {escaped(model)}")
             for name, table in self.tables_of(model).items():
@@ -129,7 +133,9 @@ class ScoreTables:
             )
             table = table.assign(protocol=_protocol_of(name, protocol), notes=" ".join(self.notes))
             files[f"scores-{name}.csv"] = to_csv(table.reset_index())
-        return files
+        return files | (
+            {"scores-labels.csv": to_csv(self.labels.table.reset_index())} if len(self.labels.table) else {}
+        )
 
     def _mode(self, model: str) -> dict[str, Any]:
         return {"mode": self.modes[model]} if self.modes else {}

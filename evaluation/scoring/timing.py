@@ -37,11 +37,14 @@ class CoursePair(NamedTuple):
 
 
 class TimingScores:
-    """Computes one model's errors in time, and its calibration, on a set of videos."""
+    """Computes one model's errors in time, and its calibration, on the labelled frames of some videos."""
 
     def __init__(self, videos: Sequence[CoursePair], phases: Sequence[str]) -> None:
-        self._videos, self._phases = videos, list(phases)
-        self._true = [Segments.of(course.time_s[rows], truth) for course, rows, truth in videos]
+        self._videos, self._phases = (
+            [(course.at(rows), truth) for course, rows, truth in videos],
+            list(phases),
+        )
+        self._true = [Segments.of(course.time_s, truth) for course, truth in self._videos]
 
     @property
     def headline(self) -> dict[str, float]:
@@ -49,7 +52,7 @@ class TimingScores:
         errors, bins = self._errors, self.reliability
         gaps = (bins["confidence"] - bins["right"]).abs() / 100
         return {
-            "segments": sum(len(each.course.segments) for each in self._videos) / sum(map(len, self._true)),
+            "segments": sum(len(course.segments) for course, _ in self._videos) / sum(map(len, self._true)),
             "start_error_s": errors["start_error_s"].median(),
             "duration_error_s": errors["duration_error_s"].median(),
             "starts_in_interval": 100 * errors["in_interval"].mean(),
@@ -71,10 +74,8 @@ class TimingScores:
     @property
     def reliability(self) -> pd.DataFrame:
         """Return how often the frames of each level of confidence are right, in percent."""
-        confidence = np.concatenate([course.confidence[rows] for course, rows, _ in self._videos]).astype(
-            float
-        )
-        right = np.concatenate([course.predicted[rows] == truth for course, rows, truth in self._videos])
+        confidence = np.concatenate([course.confidence for course, _ in self._videos]).astype(float)
+        right = np.concatenate([course.predicted == truth for course, truth in self._videos])
         frames = 100 * pd.DataFrame({"confidence": confidence, "right": right.astype(float)}).dropna()
         by_level = frames.groupby((frames["confidence"] * _BINS // 100).clip(upper=_BINS - 1))
         table = by_level.mean().assign(frames=by_level.size())
@@ -88,7 +89,7 @@ class TimingScores:
     def _errors(self) -> pd.DataFrame:
         """Return a row for each video and phase."""
         tables, count = [], len(self._phases)
-        for (course, _, _), truth in zip(self._videos, self._true, strict=True):
+        for (course, _), truth in zip(self._videos, self._true, strict=True):
             start, low, high, true_start = course.segments.starts_beside(truth, count)
             total, true_total = course.segments.totals_s(count), truth.totals_s(count)
             errors = {

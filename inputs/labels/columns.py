@@ -48,8 +48,10 @@ def find_layout(
     if not is_headed:
         if _is_bare_frame_table(records):
             return None
-        first = next(n for n, (_, cells) in enumerate(rows) if time_in(_cell(cells, columns["start"])) >= 0)
-        line, header, rows = rows[first][0] - 1, rows[first - 1][1] if first else [], rows[first:]
+        is_row = (cells in named or time_in(_cell(cells, columns["start"])) >= 0 for _, cells in rows)
+        first = list(is_row).index(True)
+        above = rows[first - 1][1] if first else []
+        line, header, rows = rows[first][0] - 1, above if sum(map(bool, above)) > 1 else [], rows[first:]
     columns |= _case_column(roles, [cells for _, cells in rows], set(columns.values()), is_video)
     if not header and 0 not in columns.values() and len({cells[0] for cells in named}) == 1:
         columns["track"] = 0  # ELAN's tier.
@@ -97,8 +99,10 @@ def _by_times(rows: Sequence[list[str]], known: dict[str, int]) -> dict[str, int
         if is_allowed and (fit := _fit(start, end)):
             candidates.append((fit, {"start": first, role: second}, np.r_[start, end]))
     if candidates:
+        # Where a column could be either, it is taken for the ends. At worst, that leaves time unlabelled.
         fit, columns, bounds = max(candidates, key=lambda each: each[0])
-        has_rival = any((abs(each - bounds) > SLACK_S).any() for own, _, each in candidates if own == fit)
+        alike = (each for own, roles, each in candidates if (own, roles.keys()) == (fit, columns.keys()))
+        has_rival = any((abs(each - bounds) > SLACK_S).any() for each in alike)
         # Any small numbers would do for durations with gaps.
         return {} if has_rival or (fit, "duration" in columns) == (1, True) else columns
     if "start" not in known and len(times) == 1:
@@ -127,7 +131,8 @@ def _fit(start: np.ndarray, end: np.ndarray) -> int:
     """Return 2 if these intervals follow each other closely, 1 if they do with gaps, and 0 if they do not."""
     goes_on = np.diff(start) > 0  # In a table of all cases, the times begin again with each.
     pauses = (start[1:] - end[:-1])[goes_on]
-    if (end < start).any() or (pauses < -SLACK_S).any() or 2 * len(pauses) < len(goes_on):
+    is_in_order = (start[1:][~goes_on] < end[0]).all() and 2 * len(pauses) >= len(goes_on)
+    if not is_in_order or (end < start).any() or (pauses < -SLACK_S).any():
         return 0
     return 1 + bool((pauses <= SLACK_S).all())
 

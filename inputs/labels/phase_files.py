@@ -53,8 +53,10 @@ class PhaseFiles:
             raise InputError(f"{first} and {second} both have rows of {video}. Keep those of one.")
         return found[0]
 
-    def table(self, video: str, rows: SharedRows) -> PhaseTable:
-        """Read a video's rows from the table that holds them."""
+    def table(self, video: str) -> PhaseTable | None:
+        """Read the `shared` rows of a video."""
+        if not (rows := self.shared(video)):
+            return None
         try:
             if (key := (rows.path, stamp(rows.path))) not in self._parsed:
                 self._parsed[key] = dict(cases_in(rows.path, self.phases, self._names))

@@ -31,8 +31,8 @@ def phases_of(study: StudyFolder, video: str, frames: Timeline) -> PhaseLabels |
     if not study.has_labels(video):
         return None
     reader = LabelReader.of(study.settings)
-    if rows := study.shared_rows(video):
-        labels = reader.read_table(study.phase_files.table(video, rows), frames)
+    if table := study.shared_rows(video):
+        labels = reader.read_table(table, frames)
     else:
         labels = reader.read_phases(study.labels_file(video), frames)
     return labels if labels.unlabelled_share < 1 else None

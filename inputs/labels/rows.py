@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -121,7 +122,7 @@ class PhaseLabels(Labels):
         """Return the share of the rows that have no phase."""
         return float(np.mean(self.phase == UNLABELLED))
 
-    @property
+    @cached_property
     def predicted_shares(self) -> dict[str, float]:
         """Return, by model, the share of the labelled rows that began as its prediction."""
         origins = Counter(self.origin[self.phase != UNLABELLED].tolist())

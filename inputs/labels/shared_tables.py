@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
@@ -53,11 +54,15 @@ def cases_in(path: Path, phases: Sequence[str], videos: VideoNames) -> Iterator[
         for row in table.rows:
             typed[row.text("case")].append(row)
         cases = defaultdict[str, list[Row]](list)
-        faults = [row for row in typed.get("", ()) if "fault" in row.cells and len(typed) > 1]
-        for name, rows in typed.items():
+        # A fault of the header is one of every case.
+        faults = [
+            row for row in typed[""] if "fault" in row.cells and "case" not in row.cells and len(typed) > 1
+        ]
+        typed[""] = [row for row in typed[""] if row not in faults]
+        for name, rows in filter(itemgetter(1), typed.items()):
             cases[videos(name) or videos(table.name) or name or table.name] += rows
         for name, rows in cases.items():
-            yield name, replace(table, rows=rows if rows == faults else faults + rows)
+            yield name, replace(table, rows=faults + rows)
 
 
 def _spelling(name: str) -> str:

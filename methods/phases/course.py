@@ -1,6 +1,6 @@
 """What a model says of one operation: a phase for each frame, how sure it is, and the segments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -60,6 +60,12 @@ class PredictedCourse:
             else change_costs(None, *probability.shape[::-1])
         )
         return cls(time_s, predicted, probability, costs, result.attrs.get("mode") == "offline", margin_s)
+
+    def at(self, rows: np.ndarray) -> Self:
+        """Return the course of some frames alone. The others then have no say in its segments."""
+        return replace(
+            self, time_s=self.time_s[rows], predicted=self.predicted[rows], probability=self.probability[rows]
+        )
 
     @property
     def mode(self) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from surgtwin.inputs.card_fields import Transitions
+from surgtwin.inputs.labels.rows import UNLABELLED
 from surgtwin.methods.time_series import segments
 
 _PRIOR = 0.1
@@ -17,17 +18,24 @@ _ANY_CHANGE, _RARITY = 0.08, 0.15
 
 Neighbouring frames err together, so the evidence for a change is counted in segments and not in frames.
 """
+_BRIEF = 0.1
+"""Of the usual segment."""
 _LEAST_PROBABILITY = 1e-3
 """No single observation outweighs a change of phase, however sure the network is."""
 
 
 def count_transitions(operations: Sequence[np.ndarray], phases: int) -> Transitions:
-    """Count which phase follows which, in the (frames,) true phases of some operations."""
+    """Count which phase follows which, in the (frames,) true phases of some operations.
+
+    Any phase may lie in a stretch that is `UNLABELLED`, so no change is counted across it unless it is brief.
+    """
     counts, lengths = np.zeros((phases, phases), int), []
     for phase in operations:
-        bounds = segments(phase)
-        order = phase[bounds[:-1]]
-        np.add.at(counts, (order[:-1], order[1:]), 1)
+        labelled = np.flatnonzero(phase != UNLABELLED)
+        bounds = segments(phase[labelled])
+        before, after = labelled[bounds[1:-1] - 1], labelled[bounds[1:-1]]
+        is_seen = after - before - 1 <= _BRIEF * np.diff(bounds).mean()
+        np.add.at(counts, (phase[before[is_seen]], phase[after[is_seen]]), 1)
         lengths += np.diff(bounds).tolist()
     return Transitions(tuple(map(tuple, counts.tolist())), round(float(np.mean(lengths)), 1))
 

@@ -5,10 +5,13 @@ from typing import Self
 
 import numpy as np
 
+from surgtwin.inputs.labels.rows import UNLABELLED
 from surgtwin.methods.time_series import lasts_s, segments
 
 LEVEL = 0.9
 """The share of true starts that their intervals are meant to hold."""
+PAUSE_S = 15
+"""After a longer gap in the labels or the recording, it is not known when a phase started."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Segments:
     def of(
         cls, time_s: np.ndarray, phase: np.ndarray, probability: np.ndarray | None = None, margin_s: float = 0
     ) -> Self:
-        """Return the runs of the (frames,) `phase`.
+        """Return the runs of the (frames,) `phase`, but for those that are `UNLABELLED`.
 
         With a calibrated (frames, phases) `probability`, each start has an interval: the frames on either
         side of it that might be of the other phase, and `margin_s` more.
@@ -49,10 +52,18 @@ class Segments:
                 low[number] = max(time_s[start - early] - margin_s, time_s[0])
                 high[number] = min(time_s[min(start + late, stop - 1)] + margin_s, time_s[-1])
         duration_s = np.add.reduceat(lasts, first)
-        return cls(phase[first], time_s[first], time_s[last] + lasts[last], duration_s, sure, low, high)
+        fields = phase[first], time_s[first], time_s[last] + lasts[last], duration_s, sure, low, high
+        return cls(*(each[phase[first] != UNLABELLED] for each in fields))
 
     def __len__(self) -> int:
         return len(self.phase)
+
+    def phase_at(self, time_s: np.ndarray) -> np.ndarray:
+        """Return the phase at each of these times of the recording, which is `UNLABELLED` in no segment."""
+        current = np.searchsorted(self.start_s, time_s, "right") - 1
+        return np.where(
+            (current >= 0) & (time_s < self.end_s[current] - 1e-6), self.phase[current], UNLABELLED
+        )
 
     def totals_s(self, phases: int) -> np.ndarray:
         """Return how long each phase lasts in all, (phases,)."""
@@ -67,7 +78,8 @@ class Segments:
     def starts_beside(self, truth: Self, phases: int) -> np.ndarray:
         """Return (4, phases): when each phase first starts, that start's interval, and its true start.
 
-        The true first phase has NaN, since it starts with the recording.
+        The true first phase has NaN, since it starts with the recording. So has one after a long gap.
         """
         own = [self.at_first(each, phases) for each in (self.start_s, self.start_low_s, self.start_high_s)]
-        return np.array([*own, truth.at_first(np.r_[np.nan, truth.start_s[1:]], phases)])
+        is_seen = np.r_[False, truth.start_s[1:] - truth.end_s[:-1] <= PAUSE_S]
+        return np.array([*own, truth.at_first(np.where(is_seen, truth.start_s, np.nan), phases)])

@@ -118,7 +118,7 @@ def test_time_that_no_row_labels_is_unlabelled(folder, text, expected):
         ("Start,Phase|0:00,<A>|5:00,Calot|20:00,<C>", "line 3: 'Calot' is not a known phase"),
         ("Start,End,End,Phase|0:00,5:00,30:00,<A>", "line 1: there are two columns called End"),
         ("Phase,Duration|<A>,5:00|<B>,25:00", "Its columns are 'Phase', 'Duration'"),
-        ("x,y,z|0:00,2:00,<A>|5:00,9:00,<B>|20:00,25:00,<C>", "Its columns are 'x', 'y', 'z'"),
+        ("a,b,c,d|0:00,4:30,4:00,<A>|5:00,30:00,30:00,<B>", "Its columns are 'a', 'b', 'c', 'd'"),
         ("Case,Start,End,Phase|a,0:00,30:00,<A>|b,0:00,25:00,<B>", "has rows of 2 cases"),
     ],
     ids=range(14),

@@ -67,7 +67,7 @@ class ClipTask(TrainingTask):
     def batch(self, numbers: Sequence[int]) -> Batch:
         targets = [(self._videos.train[video], row) for video, row in map(self._targets.__getitem__, numbers)]
         batch = default_collate([self._augmented(self._clip(video, row)) for video, row in targets])
-        truth = F.one_hot(torch.tensor([video.phase[row] for video, row in targets]), self._phases).float()
+        truth = F.one_hot(torch.tensor([video.truth[row] for video, row in targets]), self._phases).float()
         if self._recipe.augments_pixels and self._recipe.architecture.reads == ("frames",):
             batch["rgb"], truth = augmentation.mix(batch["rgb"], truth)
         return batch | {"truth": truth}
@@ -83,13 +83,13 @@ class ClipTask(TrainingTask):
             self.network.predict(stack(self._clip(held_out, row) for row in rows)).logit
             for rows in spans(0, len(held_out), self._recipe.schedule.chunk)
         ]
-        return float(np.mean(np.concatenate(logits).argmax(1) == held_out.phase))
+        return float(np.mean(np.concatenate(logits).argmax(1) == held_out.truth))
 
     def layers_below_top(self, parameter: str) -> int:
         return self.network.layers_below_top(parameter.removeprefix("network."))
 
     def _clip(self, video: LabelledVideo, row: int) -> Fields:
-        return self._recipe.architecture.clip_format.clip(video.frame, video.time_s, row)
+        return self._recipe.architecture.clip_format.clip(video.frame, video.labelled_s, row)
 
     def _augmented(self, arrays: Fields) -> augmentation.Sample:
         """Augment a clip. A twin is only cropped, since a flip would exchange left and right graspers."""

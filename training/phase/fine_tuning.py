@@ -29,8 +29,8 @@ class _BackboneTask(TrainingTask):
 
     def _features(self, video: LabelledVideo) -> Tensor:
         device = next(self.parameters()).device
-        pictures = (video.frames["rgb"][rows.start : rows.stop] for rows in spans(0, len(video), _AT_ONCE))
-        return torch.cat([self.backbone(torch.tensor(np.array(rgb), device=device)) for rgb in pictures])
+        pictures = (video.values("rgb", np.array(rows)) for rows in spans(0, len(video), _AT_ONCE))
+        return torch.cat([self.backbone(torch.tensor(rgb, device=device)) for rgb in pictures])
 
 
 class TeCNOFineTuningTask(_BackboneTask):
@@ -45,12 +45,12 @@ class TeCNOFineTuningTask(_BackboneTask):
         """`tools` has (frames, tools) labels for each training video, or is empty if the study has none."""
         super().__init__(backbone, videos)
         backbone.colours = TECNO_COLOURS
-        self._tools = tools
+        self._tools = [each[video.labelled] for each, video in zip(tools, videos.train, strict=False)]
         self.fc_phase = nn.Linear(backbone.width, phases)
         self.fc_tool = nn.Linear(backbone.width, tools[0].shape[1]) if tools else None
         self.log_vars = nn.Parameter(torch.zeros(2 if tools else 1))
         self.phase_weights = nn.Buffer(
-            median_frequency_weights([each.phase for each in videos.train], phases)
+            median_frequency_weights([each.truth for each in videos.train], phases)
         )
 
     def batch(self, numbers: Sequence[int]) -> Batch:
@@ -60,7 +60,7 @@ class TeCNOFineTuningTask(_BackboneTask):
         ]
         batch = {
             "rgb": torch.stack(pictures),
-            "phase": torch.tensor([train[n].phase[row] for n, row in targets]),
+            "phase": torch.tensor([train[n].truth[row] for n, row in targets]),
         }
         if self._tools:
             batch["tools"] = torch.tensor(np.stack([self._tools[n][row] for n, row in targets])).float()
@@ -77,7 +77,7 @@ class TeCNOFineTuningTask(_BackboneTask):
     def accuracy(self, video: int) -> float:
         held_out = self._videos.val[video]
         return float(
-            np.mean(self.fc_phase(self._features(held_out)).argmax(1).numpy(force=True) == held_out.phase)
+            np.mean(self.fc_phase(self._features(held_out)).argmax(1).numpy(force=True) == held_out.truth)
         )
 
 
@@ -102,12 +102,12 @@ class LoViTFineTuningTask(_BackboneTask):
     def batch(self, numbers: Sequence[int]) -> Batch:
         targets = [(self._videos.train[n], row) for n, row in map(self._targets.__getitem__, numbers)]
         clips = [
-            augmentation.crop({"rgb": torch.tensor(video.frames["rgb"][history(row)])})
+            augmentation.crop({"rgb": torch.tensor(video.values("rgb", history(row)))})
             for video, row in targets
         ]
         return {
             "rgb": torch.stack([augmentation.flip(each["rgb"]) for each in clips]),
-            "phase": torch.tensor([video.phase[row] for video, row in targets]),
+            "phase": torch.tensor([video.truth[row] for video, row in targets]),
         }
 
     def forward(self, batch: Batch) -> Tensor:
@@ -120,7 +120,7 @@ class LoViTFineTuningTask(_BackboneTask):
         features = self._features(held_out)
         histories = (np.stack([history(row) for row in rows]) for rows in spans(0, len(held_out), _AT_ONCE))
         predicted = torch.cat([self._classify(features[torch.tensor(rows)]).argmax(1) for rows in histories])
-        return float(np.mean(predicted.numpy(force=True) == held_out.phase))
+        return float(np.mean(predicted.numpy(force=True) == held_out.truth))
 
     def _classify(self, features: Tensor) -> Tensor:
         tokens = self.embed(features)

@@ -10,6 +10,7 @@ import torch
 from surgtwin.flows.progress import console
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.labels.examples import names_in, read_operations
+from surgtwin.inputs.labels.rows import UNLABELLED
 from surgtwin.inputs.settings import Settings
 from surgtwin.inputs.text import shown
 from surgtwin.methods.phases.familiarity import Traits
@@ -35,6 +36,11 @@ class LabelExample:
     step_s: float
 
     @property
+    def truth(self) -> np.ndarray:
+        """Return the phases of the rows that have one. Nothing is learnt from the others."""
+        return self.phase[self.phase != UNLABELLED]
+
+    @property
     def digest(self) -> str:
         """Return a fingerprint of what it teaches."""
         flags = {name: np.packbits(each).tolist() for name, each in self.in_view.items()}
@@ -53,11 +59,12 @@ class LabelExample:
 
     def simulated(self, step_s: float) -> Batch:
         """Return a twin of it with typical errors and stretched phases, using torch's random numbers."""
-        random, bounds = np.random.default_rng(int(torch.randint(2**62, ()))), segments(self.phase)
+        random, bounds = np.random.default_rng(int(torch.randint(2**62, ()))), segments(self.truth)
         stretch = self.step_s / step_s * random.lognormal(0, _LOG_STRETCH, len(bounds) - 1)
         ends = np.r_[0, np.cumsum(np.diff(bounds) * stretch)]
         frames = np.arange(min(1, ends[-1]) * random.random(), ends[-1])
-        rows = np.interp(frames, ends, bounds).astype(int).clip(max=len(self.phase) - 1)
+        labelled = np.flatnonzero(self.phase != UNLABELLED)
+        rows = labelled.take(np.interp(frames, ends, bounds).astype(int), mode="clip")
         in_view = {name: flags[rows] for name, flags in self.in_view.items()}
         present = simulated_presence(in_view, self.instances, step_s, random)
         return {"present": torch.tensor(present), "phase": torch.tensor(self.phase[rows])}

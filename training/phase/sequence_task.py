@@ -69,7 +69,7 @@ class SequenceTask(TrainingTask):
         self.network, self._loss, self._videos = network, recipe.loss, videos
         repeats = max(1, round(_REAL_PER_SIMULATED * len(videos.examples) / max(1, len(videos.train))))
         self._sources: list[LabelledVideo | LabelExample] = [*videos.examples, *[*videos.train] * repeats]
-        phases = [each.phase for each in self._sources]
+        phases = [each.truth for each in self._sources]
         self.phase_weights = torch.nn.Buffer(median_frequency_weights(phases, len(network.unit_weights)))
         self._splicer = Splicer(videos.train, recipe.splicing) if recipe.splicing and videos.train else None
         self._crops = recipe.architecture.offline and bool(recipe.splicing)
@@ -102,10 +102,7 @@ class SequenceTask(TrainingTask):
             return source.simulated(self._videos.step_s)
         if self._splicer:
             return self._splicer.spliced_operation(source)
-        return {
-            "feature": torch.tensor(np.array(source.frames["feature"])),
-            "phase": torch.tensor(source.phase),
-        }
+        return {"feature": torch.tensor(source.values("feature")), "phase": torch.tensor(source.truth)}
 
     def forward(self, batch: Batch) -> Tensor:
         """Map one operation to its loss, which is TeCNO's or ASFormer's as the recipe says."""
@@ -116,5 +113,5 @@ class SequenceTask(TrainingTask):
 
     def accuracy(self, video: int) -> float:
         held_out = self._videos.val[video]
-        logit = self.network.predict({"feature": np.array(held_out.frames["feature"])}).logit
-        return float(np.mean(logit.argmax(1) == held_out.phase))
+        logit = self.network.predict({"feature": held_out.values("feature")}).logit
+        return float(np.mean(logit.argmax(1) == held_out.truth))

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from surgtwin.inputs.labels.rows import UNLABELLED
 from surgtwin.methods.time_series import segments
 from surgtwin.models.phase.network import Batch
 from surgtwin.training.phase.videos import LabelledVideo
@@ -42,15 +43,16 @@ class Splicer:
         """The features of each unbroken run of a phase, still on disk."""
         for video in videos:
             for start, stop in pairwise(segments(video.phase)):
-                self._runs[video.phase[start]].append(video.frames["feature"][start:stop])
+                if video.phase[start] != UNLABELLED:
+                    self._runs[video.phase[start]].append(video.frames["feature"][start:stop])
         self.centre, self.spread = _mean_and_deviation(videos)
 
     def spliced_operation(self, video: LabelledVideo) -> Batch:
         """Return a spliced operation with that video's order of phases, using torch's random numbers."""
         random = np.random.default_rng(int(torch.randint(2**62, ())))
-        snippet = math.ceil(self._splicing.snippet_s * len(video) / (np.ptp(video.time_s) + 1))
-        bounds = segments(video.phase)
-        phases = video.phase[bounds[:-1]]
+        snippet = math.ceil(self._splicing.snippet_s * len(video.time_s) / (np.ptp(video.time_s) + 1))
+        bounds = segments(video.truth)
+        phases = video.truth[bounds[:-1]]
         lengths = np.ceil(np.diff(bounds) * random.lognormal(0, _LOG_STRETCH, len(phases))).astype(int)
         fillings, blurs = [], self._splicing.blurs
         for phase, length in zip(phases, lengths, strict=True):
@@ -76,7 +78,7 @@ class Splicer:
 def _mean_and_deviation(videos: Sequence[LabelledVideo]) -> tuple[Tensor, Tensor]:
     """Return each feature's mean and standard deviation. A feature that never varies is left unscaled."""
     frames = sum(map(len, videos))
-    mean = sum(video.frames["feature"].sum(0, dtype=float) for video in videos) / frames
-    deviation = np.sqrt(sum(np.square(video.frames["feature"] - mean).sum(0) for video in videos) / frames)
+    mean = sum(video.values("feature").sum(0, dtype=float) for video in videos) / frames
+    deviation = np.sqrt(sum(np.square(video.values("feature") - mean).sum(0) for video in videos) / frames)
     spread = np.where(deviation > 1e-6 * np.abs(mean), deviation, 1)
     return torch.tensor(mean, dtype=torch.float32), torch.tensor(spread, dtype=torch.float32)

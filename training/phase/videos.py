@@ -2,36 +2,61 @@
 
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from surgtwin.inputs.labels.rows import UNLABELLED
 from surgtwin.methods.model_inputs.base import Fields
 from surgtwin.training.phase.label_files import LabelExample
 
 
 @dataclass(frozen=True)
 class LabelledVideo:
-    """Holds a video's model inputs, with the time and the true phase of each frame."""
+    """Holds a video's model inputs, with the time and the true phase of each frame.
+
+    Its length and its methods count the labelled frames alone, so nothing is learnt from the others.
+    """
 
     frames: np.ndarray
     """Memory-mapped records, one for each frame."""
     time_s: np.ndarray
     phase: np.ndarray
+    """It may be `UNLABELLED`."""
 
     @classmethod
     def mapped(cls, file: Path, time_s: np.ndarray, phase: np.ndarray) -> Self:
         """Return a video whose frames are memory-mapped from a file that `unpack` wrote."""
         return cls(np.load(file, mmap_mode="r"), time_s, phase)
 
-    def __len__(self) -> int:
-        return len(self.phase)
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        """Return the rows of the labelled frames."""
+        return np.flatnonzero(self.phase != UNLABELLED)
 
-    def frame(self, row: int) -> Fields:
-        """Return one frame's arrays by name."""
-        record = self.frames[row]
+    @cached_property
+    def truth(self) -> np.ndarray:
+        """Return the phase of each labelled frame."""
+        return self.phase[self.labelled]
+
+    @cached_property
+    def labelled_s(self) -> np.ndarray:
+        """Return the time of each labelled frame."""
+        return self.time_s[self.labelled]
+
+    def __len__(self) -> int:
+        return len(self.labelled)
+
+    def frame(self, number: int) -> Fields:
+        """Return one labelled frame's arrays by name."""
+        record = self.frames[self.labelled[number]]
         return {name: record[name] for name in record.dtype.names}
+
+    def values(self, name: str, numbers: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Read one array of some labelled frames, by default all."""
+        return np.asarray(self.frames[name][self.labelled[numbers]])
 
 
 class TrainingVideos(NamedTuple):
