@@ -54,7 +54,8 @@ def _check_supported(path: Path, layout: str, weights: Weights, options: Mapping
             f"{path.name} is a TeCNO that was trained to look ahead: its mstcn_causal_conv is off. "
             "surgtwin's TeCNO is causal, and would misread its weights."
         )
-    if layout == "timesformer" and 0 < (outputs := len(weights.get("head.weight", ()))) < _FEWEST_ACTIONS:
+    outputs = len(torch.atleast_1d(weights.get("head.weight", torch.empty(0))))
+    if layout == "timesformer" and 0 < outputs < _FEWEST_ACTIONS:
         raise ModelError(
             f"{path.name} has TimeSformer's layers but only {outputs} outputs, so it is a phase model "
             "such as surgformer_base. Import Surgformer's HTA model, or TimeSformer's own weights."

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from surgtwin.inputs import SettingsError
 from surgtwin.inputs.card_fields import InputShape
 from surgtwin.inputs.cards import FPS, LONGEST_SIDE, PhaseCard
@@ -51,9 +53,12 @@ def import_model(study: StudyFolder, file: Path, name: str | None, fps: float, t
             architecture, weights = _tecno(weights, len(phases), tecno)
         # The authors' dilations count frames.
         shape = InputShape(len(phases), 1 / fps, len(weights.get("centre", ())), unit_s=1 / fps)
+        # One damaged weight can imply a vast network, so the shapes are compared before it takes any memory.
+        with torch.device("meta"):
+            architecture.build(shape).load_state_dict({key: w.to("meta") for key, w in weights.items()})
         network = architecture.build(shape)
         network.load_state_dict(weights)
-    except (KeyError, RuntimeError, ValueError) as error:
+    except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise ModelError(f"{file.name} does not hold a whole {layout}: {str(error)[:300]}") from None
 
     backbone = _frame_model(study, folder, tecno.frame_model, shape) if layout == "tecno" else None

@@ -1,11 +1,17 @@
 """Tells which of the study's instances each of another tool's shapes is, and when an instance is gone."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape, united
 from surgtwin.inputs.video.source import Size
 from surgtwin.methods.tracking.sides import assign_sides, categories
+
+_ENOUGH_PIXELS = 500
+"""Of a shape, to tell where it enters the picture."""
 
 
 class InstanceNamer:
@@ -58,7 +64,7 @@ class InstanceNamer:
             if len(new) > len(free):
                 self._skip(new, f"there are more than {len(members)} of {family} in view.", place)
                 continue
-            sides = assign_sides([shape.pixels(self._size) for shape in new], free)
+            sides = assign_sides([_coarse(shape.pixels(self._size)) for shape in new], free)
             names |= {shape.key: free[side] for shape, side in zip(new, sides, strict=True)}
         return names
 
@@ -76,3 +82,10 @@ class InstanceNamer:
 
     def _skip(self, shapes: Iterable[Shape], problem: str, place: str) -> None:
         self.skipped += [Shape(shape.label, shape.identity, problem=problem, place=place) for shape in shapes]
+
+
+def _coarse(mask: np.ndarray) -> np.ndarray:
+    """Return a (height, width) mask on a coarser grid, if it is large. Its side is then found sooner."""
+    step = max(1, math.isqrt(np.count_nonzero(mask) // _ENOUGH_PIXELS))
+    coarse = mask[step // 2 :: step, step // 2 :: step]
+    return coarse if coarse.any() else mask

@@ -43,7 +43,7 @@ def _of_picture(image: Element, video: str | None) -> FrameAnnotation:
         shapes = [shape for parts in groups.values() for shape in united(parts)]
         if video is None:
             return FrameAnnotation(name, size, shapes)
-        source = str(PurePosixPath(PurePosixPath(video).stem, f"{name}.png"))
+        source = str(PurePosixPath(PurePosixPath(video).stem, name).with_suffix(".png"))
         return FrameAnnotation(source, size, shapes, "frame", _whole_number(image, "id"))
     except ValueError as problem:
         return unusable(name, problem)

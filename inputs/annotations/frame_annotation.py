@@ -72,7 +72,8 @@ class Shape:
             return self.mask.pixels()
         covered = np.zeros(size[::-1], bool)
         for left, top, right, bottom in [self.box] if self.box else [(*at, *at) for at in self.points]:
-            covered[max(0, int(top)) : int(bottom) + 1, max(0, int(left)) : int(right) + 1] = True
+            row, column = np.clip((int(top), int(left)), 0, np.subtract(covered.shape, 1))
+            covered[row : int(bottom) + 1, column : int(right) + 1] = True
         return covered
 
 

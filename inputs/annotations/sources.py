@@ -7,6 +7,8 @@ from pathlib import PurePosixPath
 
 from surgtwin.inputs.video.file_names import PICTURE_SUFFIXES
 
+_MOST_DIGITS = 30
+
 
 def video_of(source: str, videos: Iterable[str]) -> str | None:
     """Return which of `videos` an annotated file belongs to, or None.
@@ -37,5 +39,5 @@ def numbered(picture: str) -> tuple[str, int | None]:
     The hash that Roboflow adds to names is ignored.
     """
     stem = re.sub(r"_\w{3,4}\.rf\.\w+$", "", PurePosixPath(picture).stem)
-    match = re.fullmatch(r"(.*?)(\d+)\D*", stem)
-    return (match[1], int(match[2])) if match else (stem, None)
+    *_, last = None, *re.finditer(r"\d+", stem)
+    return (stem[: last.start()], int(last[0])) if last and len(last[0]) <= _MOST_DIGITS else (stem, None)

@@ -77,7 +77,7 @@ def _read_yaml(path: Path) -> tuple[dict[int, str], dict[str, list[str]]]:
     with reading(path):
         try:
             content = yaml.safe_load(read_text(path))
-        except (yaml.YAMLError, RecursionError) as error:
+        except (yaml.YAMLError, AttributeError, LookupError, RecursionError) as error:  # Tags: `!!bool a`.
             raise ValueError(f"it is not valid YAML: {error}") from None
         if not isinstance(content, dict) or "names" not in content:
             raise ValueError("it does not list the classes. Add a line such as `names: [grasper, hook]`.")

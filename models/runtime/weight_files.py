@@ -100,7 +100,7 @@ def tensors_of(saved: object, path: Path, *entries: str) -> dict[str, Tensor]:
     """Return the weights in what `load_checkpoint` gave, without the options and optimisers beside them."""
     if isinstance(saved, dict):
         saved = next((saved[entry] for entry in entries if entry in saved), saved)
-    if isinstance(saved, dict) and (tensors := {k: v for k, v in saved.items() if isinstance(v, Tensor)}):
+    if isinstance(saved, dict) and (tensors := {k: v for k, v in saved.items() if _is_weight(v)}):
         # A few bytes can describe a vast tensor, which would take its memory when it is copied.
         if max(value.numel() for value in tensors.values()) > path.stat().st_size:
             raise ModelError(f"{path.name} is damaged: a weight has more numbers than the file has bytes.")
@@ -109,3 +109,7 @@ def tensors_of(saved: object, path: Path, *entries: str) -> dict[str, Tensor]:
         f"{path.name} is cut short or is not a plain file of tensors, and loading anything else could "
         'run its code. Ask its author for the weights alone: torch.save({"model": model.state_dict()}, ...).'
     )
+
+
+def _is_weight(value: object) -> bool:
+    return isinstance(value, Tensor) and value.layout == torch.strided and not value.is_meta

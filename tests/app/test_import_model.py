@@ -13,7 +13,7 @@ import torch
 import torchvision
 from torch.nn import functional as F
 
-from support import edit, result, scrambled, surgtwin, work_through
+from support import edit, new_study, result, scrambled, surgtwin, work_through
 from surgtwin.exchange.import_model import TeCNOOptions, import_model
 from surgtwin.inputs import SettingsError
 from surgtwin.inputs.card_fields import InputShape
@@ -68,6 +68,32 @@ def test_a_checkpoint_that_is_not_whole_or_not_known_writes_nothing(toy):
     with pytest.raises(ModelError, match="its first weight is called fc"):
         imported(toy, {"fc": torch.zeros(1)})
     assert not any((toy / "models").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "weight", "message"),
+    [
+        ("stage1.conv_1x1.weight", torch.zeros(10**5, 1, 1), "size mismatch"),  # It implies 120 GB.
+        (
+            "stage1.conv_1x1.weight",
+            torch.zeros(1).expand(9, 10**9, 1),
+            "more numbers than the file has bytes",
+        ),
+        ("stage1.conv_out_classes.weight", torch.zeros(()), "not hold a whole tecno"),
+        ("stage1.conv_1x1.bias", torch.zeros(8, device="meta"), "Missing key"),
+        ("patch_embed.proj.weight", torch.zeros(64, 3, 0, 0), "not hold a whole surgformer"),
+        ("pos_embed", torch.zeros(9), "not hold a whole surgformer"),
+    ],
+    ids=["wide", "expanded", "scalar", "meta", "empty", "flat"],
+)
+def test_a_weight_of_an_absurd_shape_is_refused_before_memory_is_taken(tmp_path, name, weight, message):
+    tecno, former = (
+        TeCNOArchitecture(8, 1).build(InputShape(7, feature=8)),
+        SMALL.build(InputShape(7)).backbone,
+    )
+    weights = dict((tecno if name.startswith("stage") else former).named_parameters())
+    with pytest.raises(ModelError, match=message):
+        imported(new_study(tmp_path), weights | {name: weight})
 
 
 @pytest.mark.parametrize("reads", [("frames",), ("masks", "depth"), ("frames", "masks", "depth")])

@@ -163,6 +163,7 @@ def test_a_track_that_ends_on_its_last_picture_ends_on_the_next(root):
         ("upload/0a1b2c3d-video10.MP4", "video10"),
         ("video1_0.mp4", None),
         ("video11/2.jpg", None),
+        pytest.param(f"video1_{'9' * 5000}.jpg", "video1", id="digits"),
     ],
 )
 def test_a_frame_number_is_never_taken_for_part_of_a_videos_name(source, video):

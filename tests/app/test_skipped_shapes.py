@@ -118,6 +118,10 @@ def test_shapes_that_can_be_no_prompt_are_skipped_and_end_nothing(study, capsys)
     assert all(cause in told for cause in ("two boxes of hook", "of grasper in view", "100×96"))
 
 
+def test_a_point_on_the_pictures_last_edge_has_a_side(study):
+    assert imported(study, labelme(0, ("grasper", "point", [[0, 96]]))) == [(0, "left_grasper", "point")]
+
+
 def test_a_track_that_is_not_understood_neither_ends_another_nor_needs_a_known_class(study, capsys):
     line = {"tag": "polyline", "geometry": 'points="1,1;9,9"'}
     tracks = (

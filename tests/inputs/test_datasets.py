@@ -375,6 +375,7 @@ def test_yolo_counts_in_the_upright_image(tmp_path):
         ("labels/train/a.txt", "0 0.5 0.5 0 0.2", "no area"),
         ("data.yaml", "names: [a", "not valid YAML"),
         ("data.yaml", "names:\n  0: grasper\n  1:", "each class needs a name"),
+        ("data.yaml", "names: [!!bool hook]", "not valid YAML"),
         ("data.yaml", "nc: 2", "does not list the classes"),
         ("data.yaml", "names: [hook]\nkpt_shape: [2, 3]", "key points"),
         ("data.yaml", "names: [hook]\ntrain: elsewhere", "names elsewhere, which is not beside it"),

@@ -79,6 +79,14 @@ def test_features_are_refused_before_memory_is_taken_for_them(tmp_path, shape, s
         read_features(path, 5)
 
 
+def test_an_outline_is_skipped_before_memory_is_taken_for_it(tmp_path):
+    zigzag = {"label": "hook", "points": [[0, 0], [8000, 8000], [0, 8000]] * 100}
+    (path := tmp_path / "a.json").write_text(
+        json.dumps({"imageWidth": 8000, "imageHeight": 8000, "shapes": [zigzag]})
+    )
+    assert "longer than the limit" in read_annotations(path)[0].shapes[0].problem
+
+
 def cholect50(fps=1, frame=0):
     return json.dumps({"fps": fps, "annotations": {frame: [[0] * 15]}})
 
