@@ -18,6 +18,9 @@ MOST_BYTES = 128 * 10**6
 MOST_ROWS = 3_000_000
 """A row for each frame of 13 hours at 60 frames a second."""
 
+MOST_TIMED_ROWS = 200_000
+"""Of one video, in a table of times. A row for each second of a day is under half of that."""
+
 MOST_ROW_LENGTH = 1_000_000
 MOST_CONCEPTS = 10_000
 

@@ -1,7 +1,7 @@
 """Tells which columns of a table hold the phases, their times and the case: by heading, or by content."""
 
 from collections.abc import Callable, Sequence
-from itertools import permutations, product
+from itertools import combinations, permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from surgtwin.inputs.labels.names import is_label
 from surgtwin.inputs.tables.reader import Record, Row
 from surgtwin.inputs.tables.times import SLACK_S, time_in
 
-_MOST_COLUMNS = 64
+_MOST_COLUMNS, _MOST_TIMES = 64, 8
 
 
 class Layout(NamedTuple):
@@ -113,17 +113,18 @@ def _by_times(rows: Sequence[list[str]], known: dict[str, int]) -> dict[str, int
 
 
 def _time_columns(rows: Sequence[list[str]], known: dict[str, int]) -> dict[int, np.ndarray]:
-    """Return the columns that may be times. ELAN writes each in several forms, of which the first serves."""
+    """Return the columns that may be times, but for those that repeat others, as many of ELAN's do."""
     times: dict[int, np.ndarray] = {}
     for column in sorted(range(_width(rows)), key=lambda column: column != known.get("start")):
         values = np.array([time_in(_cell(cells, column)) for cells in rows])
         is_free = column == known.get("start") or column not in known.values()
         is_counter = len(rows) > 1 and (values == np.arange(len(rows)) + 1).all()
-        is_copy = any(
-            (abs(values / scale - each) < 0.5).all() for each in times.values() for scale in (1, 1e3)
-        )
+        earlier = [*times.values(), *(end - start for start, end in combinations(times.values(), 2))]
+        is_copy = any((abs(values / scale - each) < 0.5).all() for each in earlier for scale in (1, 1e3))
         if is_free and (values[: max(1, len(rows) - 1)] >= 0).all() and not is_counter and not is_copy:
             times[column] = values
+        if len(times) == _MOST_TIMES:
+            break
     return times
 
 

@@ -1,15 +1,16 @@
 """Phases in JSON and XML, as tables: of Label Studio, MultiBypass140, CVAT and ELAN."""
 
-import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic_core import from_json
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.labels.names import is_label
@@ -22,6 +23,8 @@ PLAYER_FRAMES = "player frames"
 """Label Studio's unit. They count at the `frameRate` of its project, which its export does not give."""
 
 _EVENTS = ("out_of_body", "severe_index")
+_MOST_LABELS = 8
+"""Of one region."""
 
 
 def is_cholect50(path: Path) -> bool:
@@ -38,14 +41,14 @@ def exported_tables(path: Path, phases: Sequence[str]) -> list[PhaseTable]:
         if path.suffix.casefold() != ".json":
             root = ElementTree.fromstring(read_text(path))
             return [_elan(path, root)] if root.tag == "ANNOTATION_DOCUMENT" else _cvat(path, root, phases)
-        content = json.loads(read_text(path))
+        content = from_json(read_text(path))
         if isinstance(content, dict) and content.keys() & {"phases", "steps"}:
             return [_multibypass(path, _BypassFile.model_validate(content), phases)]
         tasks = TypeAdapter(list[_Task]).validate_python(content if isinstance(content, list) else [content])
         return [_label_studio(path, task) for task in tasks]
     except ValidationError as error:
         why = first_problem(error)
-    except (ValueError, ElementTree.ParseError, RecursionError) as error:
+    except (ValueError, ElementTree.ParseError) as error:
         why = str(error)
     except KeyError as name:
         why = f"it lacks {name}"
@@ -95,7 +98,7 @@ class _Range(BaseModel):
 
 class _Value(BaseModel):
     ranges: list[_Range] = []
-    timelinelabels: list[str] = []
+    timelinelabels: list[str] = Field([], max_length=_MOST_LABELS)
 
 
 class _Region(BaseModel):
@@ -134,35 +137,48 @@ def _label_studio(path: Path, task: _Task) -> PhaseTable:
 
 
 def _cvat(path: Path, root: Element, phases: Sequence[str]) -> list[PhaseTable]:
-    """Return the tags of each task. A tag's label is the phase, or else one of its attributes is."""
-    images = defaultdict[str, list[Element]](list)
-    for image in root.findall("image"):
-        images[image.get("task_id", "")].append(image)
+    """Return the tags of each task."""
     if root.find("image/tag") is None:
         raise ValueError("it has no tags. CVAT writes them only in the format 'CVAT for images 1.1'")
+    images, tables = defaultdict[str, list[Element]](list), []
+    for image in root.findall("image"):
+        images[image.get("task_id", "")].append(image)
     tasks = {task.findtext("id"): task for task in root.findall("meta/project/tasks/task")}
-
-    def entries(own: list[Element], task: Element) -> Iterator[dict[str, Any]]:
-        for image in own:
-            for tag in image.findall("tag"):
-                names = [tag.attrib["label"], *(each.text or "" for each in tag.findall("attribute"))]
-                phase = next((name for name in names if is_label(name, phases)), names[0])
-                yield {"start": _frame_of(image), "phase": phase}
-        # A job may be a part of a video, and its last tag must not hold beyond it.
-        if len(own) == int(task.findtext(".//size") or 0) > 1:
-            yield {"start": 2 * _frame_of(own[-1]) - _frame_of(own[-2]), "phase": "end"}
-
-    tables = []
+    meta = next(iter(root.findall("meta")), Element(""))
     for number, own in images.items():
-        task = tasks.get(number, next(iter(root.findall("meta")), root))
+        task = tasks.get(number, Element("") if len(images) > 1 else meta)
         name = task.findtext(".//source") or task.findtext("name") or task.findtext("task/name") or ""
-        tables.append(_table(path, "frames", entries(own, task), name))
+        has_all = len(own) == int(task.findtext(".//size") or 0)
+        tables.append(_table(path, "frames", _tags(own, has_all, phases), name))
     return tables
+
+
+def _tags(images: list[Element], has_all: bool, phases: Sequence[str]) -> list[dict[str, Any]]:
+    """Return the runs of each tag. If most phases have single tags, those only say where each starts.
+
+    A tag's label is the phase, or else one of its attributes is. `has_all` is whether every image is listed.
+    """
+    frames = list(map(_frame_of, images))
+    step = min((after - before for before, after in pairwise(frames) if after > before), default=1)
+    runs, latest = list[dict[str, Any]](), dict[str, dict[str, Any]]()
+    for frame, image in zip(frames, images, strict=True):
+        for tag in image.findall("tag"):
+            names = [tag.attrib["label"], *(each.text or "" for each in tag.findall("attribute"))]
+            name = next((name for name in names if is_label(name, phases)), names[0])
+            if name not in latest or latest[name]["end"] < frame:
+                latest[name] = {"start": frame, "phase": name}
+                runs.append(latest[name])
+            latest[name]["end"] = frame + step
+    is_long = [run["end"] - run["start"] > step for run in runs if is_label(run["phase"], phases)]
+    if 2 * sum(is_long) > len(is_long):
+        return runs
+    # A job may be a part of a video, and its last tag must not hold beyond it.
+    return [run | {"end": None} for run in runs] + [{"start": frames[-1] + step, "phase": "end"}] * has_all
 
 
 def _frame_of(image: Element) -> int:
     """Return the last number in a picture's name. CVAT calls a video's pictures `frame_000025`."""
-    return int([image.attrib["id"], *re.findall(r"\d+", Path(image.get("name", "")).stem)][-1])
+    return int([image.attrib["id"], *re.findall(r"\d+", image.get("name", "").rsplit(".", 1)[0])][-1])
 
 
 def _elan(path: Path, root: Element) -> PhaseTable:

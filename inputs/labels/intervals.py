@@ -14,7 +14,7 @@ from surgtwin.inputs.labels.numbering import Numbering, frame_rate
 from surgtwin.inputs.labels.phase_table import PhaseTable
 from surgtwin.inputs.labels.rows import PhaseLabels
 from surgtwin.inputs.labels.timed_rows import PhaseNames, TimedRows
-from surgtwin.inputs.limits import LEAST_FPS, MOST_FPS
+from surgtwin.inputs.limits import LEAST_FPS, MOST_FPS, MOST_TIMED_ROWS
 from surgtwin.inputs.tables.reader import Row
 from surgtwin.inputs.tables.times import (
     SLACK_S,
@@ -52,7 +52,9 @@ class IntervalTable:
         trials = [TimedRows(rows, each, self._names, self.frames) for each in self._readings()]
         fitting = [each for each in trials if not each.problems]
         trial, *rivals = [each for each in fitting if each.coverage.is_exact] or fitting or trials[:1]
-        doubts = (ambiguity(rows, list(self._units), trial.reading, each.reading) for each in rivals)
+        lines = {each.line for each in trial.coverage.intervals}
+        used = [row for row in rows if row.line in lines]
+        doubts = (ambiguity(used, list(self._units), trial.reading, each.reading) for each in rivals)
         for problem in (*trial.problems, *list(filter(None, doubts))[:1]):
             problems.add(*problem)
         if problems.count and len(cases := {row.text("case") for row in rows}) > 1:
@@ -85,7 +87,11 @@ class IntervalTable:
         """Return the rows, with frames as seconds. A phase with no times did not occur."""
         rows = []
         for row in self.table.sound_rows(self._problems):
+            if len(rows) == MOST_TIMED_ROWS:
+                raise InputError(f"{shown(self.table.path)} has more times than the limit of {len(rows):,}.")
             blank = {column: "" for column in self._units if _NO_TIME.fullmatch(row.text(column))}
+            if row.text("duration") and row.text("end") and "end" not in blank:
+                blank["duration"] = ""
             row = replace(row, cells=row.cells | blank) if blank else row
             if any(map(row.text, self._units)) or not (blank or len(self._units) > 1):
                 rows.append(row)

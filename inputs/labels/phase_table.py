@@ -74,7 +74,7 @@ def no_table(path: Path) -> InputError:
 
 def _table(path: Path, grid: Grid, layout: Layout, phases: Sequence[str]) -> PhaseTable:
     typed = {role: "".join(layout.header[column:][:1]) for role, column in layout.columns.items()}
-    is_elan, is_boris = " - " in typed.get("start", ""), "behavior" in typed
+    is_elan, is_boris = " - " in typed.get("start", ""), heading(typed["phase"]).role == "behavior"
     rows: Iterable[Row] = _rows(grid, layout, phases)
     if is_boris:
         rows = paired_events(rows, first_records(grid))
@@ -100,7 +100,8 @@ def _rows(grid: Grid, layout: Layout, phases: Sequence[str]) -> Iterator[Row]:
     header, width = layout.header, len(layout.header)
     for line, values in grid.records(below=layout.header_line):
         cells = {role: values[column] for role, column in layout.columns.items() if column < len(values)}
-        if not is_label(cells.get("phase", ""), phases):
+        name = cells.get("phase", "")
+        if not (is_label(name, phases) or name[:1].isdecimal()):
             filled = list(filter(None, values))
             is_remark = len(filled) == 1 and filled[0].startswith("#")
             if is_remark or values == header or any(_TOTAL.fullmatch(plain(cell)) for cell in filled):

@@ -1,6 +1,7 @@
 """Joins a study's label files, in whichever form they come, to the frames that were sampled."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -66,6 +67,9 @@ class LabelReader:
                 f"{shown(path)} is named after one video, but has several {parts}. "
                 "Keep one, or give a file of all cases another name, such as all-cases."
             )
+        if tables and tables[0].units == {"start": ""}:
+            with suppress(InputError):  # Bare numbers that span the recording's frames are frames.
+                return self._by_frame(PhaseFile.read(path), frames)
         if tables:
             return self.read_table(tables[0], frames)
         try:

@@ -126,7 +126,7 @@ def readings(
     cells, units = [row.text(column) for row in rows for column in columns], units or {}
     clocks = [cell for cell in cells if ":" in cell]
     decimals = [cell for cell in cells if re.fullmatch(r"\d+[.,]0*[1-9]\d*", cell)]
-    says_minutes = not {"mm:ss", "min"}.isdisjoint(units.values())
+    says_minutes = any(units.get(column) in ("mm:ss", "min") for column in columns if column != "duration")
     is_padded = any(map(_is_overlong, clocks))
     if any(isinstance(cell, CellTimeWithSeconds) for cell in clocks):
         hours = [True]

@@ -32,7 +32,11 @@ def elan_times(start, end):
 
 
 def test_elans_text_with_a_row_for_each_annotation_and_no_header(read):
-    rows = [("notes", "poor view", 101, 105), *(("phase", *span) for span in SPANS), ("tool", "hook", 1, 2)]
+    rows = [
+        ("notes", "poor view", 101, 105),
+        *(("phase", *span) for span in SPANS),
+        ("tool", "hook", 10**30, 2),
+    ]
     lines = [f"{tier}\t\t{elan_times(start, end)}\t{name}" for tier, name, start, end in rows]
     media = '"#file:///v.mp4 -- offset: 0, duration: 00:10:00.000 / 600.000 / 600000, ms per sample: 40.0"'
     assert read("\n".join(lines)).phase.tolist() == TRUTH
@@ -146,6 +150,11 @@ def test_label_studios_frames_count_at_a_rate_that_is_given_or_that_its_last_ran
     (twice := task(25))["annotations"][1]["was_cancelled"] = False
     with pytest.raises(InputError, match="has 2 annotations"):
         read([twice], "v.json")
+    twice["annotations"][0]["result"][0]["value"]["timelinelabels"] *= 1000
+    with pytest.raises(InputError, match="at most 8 items"):
+        read([twice], "v.json")
+    with pytest.raises(InputError, match="is not read as phases"):
+        read([task(25, video="\ud800")], "v.json")
 
 
 def test_multibypass140s_phases_or_steps_with_events_among_them(read):

@@ -71,8 +71,11 @@ def typed(folder, text):
         "0.000000\t300.000000\t<A>|300.000000\t1200.000000\t<B>|1200.000000\t1800.000000\t<C>",
         "Time,Phase,Blood loss|0:00,<A>,0|5:00,<B>,20|20:00,<C>,50",
         "Start,End,Phase|0,300.4,<A>|300,1200,<B>|300,1200,<B>|Start,End,Phase|1200,1800,<C>",
+        "Start,End,Duration,Phase|0:00,5:00,5.30,<A>|5:00,20:00,long,<B>|20:00,30:00,10,<C>",
+        "Start,End,Phase,Resection|0,300,0,|300,1200,1,total|1200,1800,2,",
+        "time,phase|0,<A>|7500,<B>|30000,<C>|44975,<C>",
     ],
-    ids=range(22),
+    ids=range(25),
 )
 def test_each_way_of_typing_gives_the_clean_tables_phases(folder, text):
     assert changes(typed(folder, text)) == CLEAN
