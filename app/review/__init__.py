@@ -1,1 +1,1 @@
-"""`surgtwin review`: a local page to look through twins, and to give and correct prompts."""
+"""`surgtwin review`: a local page on which phases are labelled, and prompts are given and corrected."""

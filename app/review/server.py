@@ -1,6 +1,5 @@
 """The page's server: on loopback, and only for whoever has the link that it prints."""
 
-import io
 import os
 import secrets
 import sys
@@ -8,33 +7,26 @@ import webbrowser
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from threading import Lock, Thread
-from typing import Annotated, Any
+from threading import Thread
 
-import numpy as np
 import uvicorn
-from fastapi import Body, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
-from PIL import Image
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from surgtwin.flows.environment import LOOPBACK, keep_private
-from surgtwin.flows.plan import make_plan
 from surgtwin.flows.progress import console
 from surgtwin.flows.server.process import listen
 from surgtwin.inputs import InputError
-from surgtwin.inputs.prompts.edits import ChangedMeanwhile
 from surgtwin.inputs.study import StudyFolder
+from surgtwin.inputs.versions import ChangedMeanwhile
 from surgtwin.models import ModelError
-from surgtwin.review.preview import Previewer
-from surgtwin.review.session import PageMark, ReviewSession, headline
-from surgtwin.review.tracking import TrackingRun
-from surgtwin.stages.base.registry import load_study
+from surgtwin.review.api import routes
+from surgtwin.review.jobs import Jobs
 from surgtwin.storage_schema import StoreError
 
 _PAGE = Path(__file__).with_name("page")
-_OPEN_SESSIONS = 8
 _HEADERS = {
     "Cache-Control": "no-store",  # Patients' pictures stay out of the browser's cache on disk.
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -75,12 +67,12 @@ def _open_privately(link: str, file: Path) -> None:
 
 def application(study: StudyFolder, token: str) -> FastAPI:
     """Return the web application behind the review page. All but its static files need `token`."""
-    sessions, previewer, tracking = _Sessions(study.root), Previewer(study), TrackingRun(study.root)
+    jobs = Jobs()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
-        tracking.stop()
+        jobs.stop()
 
     app = FastAPI(openapi_url=None, lifespan=lifespan)
     _guard(app, token)
@@ -90,48 +82,7 @@ def application(study: StudyFolder, token: str) -> FastAPI:
     def page() -> Response:
         return FileResponse(_PAGE / "index.html")
 
-    @app.get("/api/study")
-    def videos() -> Any:
-        now = load_study(study.root)
-        plan = make_plan(now, ["frames", "prompts", "masks"])
-        return {
-            "name": now.root.name,
-            "videos": [{"name": name} | headline(plan, name) for name in now.videos],
-        }
-
-    @app.get("/api/video")
-    def overview(video: str) -> Response:
-        return JSONResponse(sessions.get(video, anew=True).overview())
-
-    @app.get("/api/picture")
-    def picture(video: str, row: int) -> Response:
-        return _jpeg(Image.fromarray(sessions.get(video).picture(row)))
-
-    @app.get("/api/depth")
-    def depth(video: str, row: int) -> Response:
-        return _jpeg(sessions.get(video).depth(row))
-
-    @app.get("/api/owners")
-    def label_map(video: str, row: int) -> Response:
-        return _bytes(sessions.get(video).label_map(row))
-
-    @app.post("/api/encode")
-    def encode(video: str, row: int) -> None:
-        previewer.prepare(sessions.get(video), row)
-
-    @app.post("/api/preview")
-    def preview(video: str, row: int, marks: Annotated[list[PageMark], Body(min_length=1)]) -> Response:
-        return _bytes(previewer.mask(sessions.get(video), row, marks))
-
-    @app.put("/api/prompts")
-    def save(video: str, marks: list[PageMark], version: str = "") -> Any:
-        return {"version": sessions.get(video).save(marks, version)}
-
-    @app.post("/api/tracking")
-    def track(video: str) -> None:
-        tracking.start(sessions.get(video).name)
-
-    app.get("/api/tracking")(tracking.state)
+    app.include_router(routes(study, jobs))
     return app
 
 
@@ -158,25 +109,3 @@ def _guard(app: FastAPI, token: str) -> None:
         return response
 
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=[LOOPBACK, "localhost"])
-
-
-class _Sessions:
-    def __init__(self, root: Path) -> None:
-        self._root, self._open, self._lock = root, dict[str, ReviewSession](), Lock()
-
-    def get(self, video: str, *, anew: bool = False) -> ReviewSession:
-        with self._lock:
-            known = self._open.pop(video, None)
-            self._open[video] = known if known and not anew else ReviewSession(load_study(self._root), video)
-            if len(self._open) > _OPEN_SESSIONS:
-                del self._open[next(iter(self._open))]
-            return self._open[video]
-
-
-def _jpeg(picture: Image.Image) -> Response:
-    picture.save(content := io.BytesIO(), "JPEG", quality=92)
-    return Response(content.getvalue(), media_type="image/jpeg")
-
-
-def _bytes(pixels: np.ndarray) -> Response:
-    return Response(pixels.tobytes(), media_type="application/octet-stream")

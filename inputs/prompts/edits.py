@@ -1,29 +1,20 @@
-"""Rewrites `prompts/NAME.csv` for the review page and the importer, and never over another's change."""
+"""Rewrites `prompts/NAME.csv` for the review page and the importer."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
-import pandas as pd
-
 from surgtwin.inputs import InputError
-from surgtwin.inputs.prompts.file import AXES, Mark, PromptFile, read_prompts
+from surgtwin.inputs.prompts.file import AXES, Mark, PromptFile, read_prompt_table, read_prompts
 from surgtwin.inputs.study import StudyFolder
-from surgtwin.inputs.tables.reader import read_table
-from surgtwin.inputs.tables.writer import to_csv
-from surgtwin.inputs.text import Problems, read_text, shown
+from surgtwin.inputs.tables.layout import NewRow, TableLayout
+from surgtwin.inputs.tables.times import as_clock
+from surgtwin.inputs.text import Problems
+from surgtwin.inputs.versions import ChangedMeanwhile, unchanged, version_of
 from surgtwin.inputs.video.source import Source
 from surgtwin.storage_schema.durable import replace_file
-from surgtwin.storage_schema.keys import fingerprint
 
-
-class ChangedMeanwhile(InputError):
-    """A prompts file was changed by someone else between reading and saving."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__(f"{shown(path)} has been changed since it was read. Nothing was saved.")
+__all__ = ["ChangedMeanwhile", "PromptRevision"]
 
 
 @dataclass(frozen=True)
@@ -31,18 +22,17 @@ class PromptRevision:
     """Holds a video's prompts, and the version of the file that they were read from."""
 
     study: StudyFolder
+    video: str
     file: PromptFile
     version: str
 
     @classmethod
     def read(cls, study: StudyFolder, video: str) -> Self:
         """Read a video's prompts. A file that is not there has no marks."""
-        path = study.prompts_file(video)
-        empty = cls(study, PromptFile(path, "time_s", ()), "")
         # The version is taken first, so that a change between the two readings is noticed.
-        if not (version := empty._version_now()):
-            return empty
-        return cls(study, read_prompts(path, study.settings.procedure.instances), version)
+        if not (version := version_of(path := study.prompts_file(video))):
+            return cls(study, video, PromptFile(path, "time_s", ()), "")
+        return cls(study, video, read_prompts(path, study.settings.procedure.instances), version)
 
     def when(self, source: Source, picture: int) -> float:
         """Return the time or the frame number, as this file counts, of the picture at a position."""
@@ -53,40 +43,33 @@ class PromptRevision:
     def changed(self, marks: Iterable[Mark], source: Source) -> Self:
         """Return a revision with `marks` in place of the old ones, checked but not saved.
 
-        A mark that was there before keeps its remarks.
+        A fault is named by its time, since its row has no line yet.
         """
         old = {mark: mark for mark in self.file.marks}
-        rows = enumerate(sorted(old.get(mark, mark) for mark in set(marks)), 2 + len(self._notes()))
-        file = replace(self.file, marks=tuple(replace(mark, line=line) for line, mark in rows))
-        file.place(source.timeline, source.size)
+        kept = (old.get(mark, replace(mark, line=0)) for mark in set(marks))
+        file = replace(self.file, marks=tuple(sorted(kept)))
+        file.check_times(source.timeline)
+        if faults := file.faults(source.timeline, source.size):
+            sentences = (f"At {self._moment(mark)}, {problem}" for mark, problem in faults)
+            raise InputError("\n".join([f"The prompts of {self.video} were not saved.", *sentences]))
         return replace(self, file=file)
 
     def save(self) -> str:
         """Write the file and return its new version. Raise ChangedMeanwhile if it changed since reading."""
         path, clock = self.file.path, self.file.clock
-        rows = [
-            {clock: _plain(mark.when), "instance": mark.instance, "kind": mark.kind}
-            | dict(zip(AXES, map(_plain, mark.position), strict=False))
-            | ({"mask": str(mark.mask)} if mark.mask else {})
-            | dict(mark.remarks)
-            for mark in self.file.marks
-        ]
-        columns = dict.fromkeys([clock, "instance", "kind", *AXES, *(name for row in rows for name in row)])
-        content = to_csv(pd.DataFrame(rows, columns=list(columns)), above=self._notes())
-        with self.study.store.lock(f"prompts-{fingerprint(path.name)}"):
-            if self._version_now() != self.version:
-                raise ChangedMeanwhile(path)
-            replace_file(path.resolve(), content)
-            return self._version_now()
+        rows = [NewRow(_cells(mark, clock), mark.line) for mark in self.file.marks]
+        with unchanged(self.study, self.video, StudyFolder.prompts_file, self.version):
+            layout = TableLayout.new(clock, "instance", "kind", *AXES)
+            if self.version:
+                layout = TableLayout.of(path, read_prompt_table(path, Problems(path)))
+            replace_file(path.resolve(), layout.with_rows(rows))
+            return version_of(path)
 
-    def _version_now(self) -> str:
-        path = self.file.path
-        return hashlib.sha256(read_text(path).encode()).hexdigest() if path.exists() else ""
-
-    def _notes(self) -> list[str]:
-        path = self.file.path
-        return read_table(path, ["instance", "x", "y"], [], Problems(path)).notes if path.exists() else []
+    def _moment(self, mark: Mark) -> str:
+        return f"frame {mark.when:.0f}" if self.file.clock == "frame" else as_clock(mark.when)
 
 
-def _plain(number: float) -> str:
-    return repr(float(number)).removesuffix(".0")
+def _cells(mark: Mark, clock: str) -> dict[str, str | float]:
+    cells: dict[str, str | float] = {clock: mark.when, "instance": mark.instance, "kind": mark.kind}
+    cells.update(zip(AXES, mark.position, strict=False))
+    return cells | {"mask": str(mark.mask)} if mark.mask else cells

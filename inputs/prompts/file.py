@@ -1,7 +1,7 @@
 """`prompts/NAME.csv`: where and when the user pointed at each instance."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.annotations.run_length import RunLength
-from surgtwin.inputs.tables.reader import Row, read_table
+from surgtwin.inputs.tables.reader import Row, Table, read_table
 from surgtwin.inputs.tables.times import TimeFormat, ambiguity, readings
 from surgtwin.inputs.text import Problems, choose
 from surgtwin.inputs.video.source import Size, Source, Timeline
@@ -37,8 +37,7 @@ class Mark:
     """In source pixels: x, y for a point; left, top, right, bottom for a box."""
     mask: RunLength | None = None
     line: int = field(default=0, compare=False)
-    remarks: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """The row's cells in the user's own columns."""
+    """In the file that it was read from; 0 for a new mark."""
 
 
 class AlternativeTimeFormat(NamedTuple):
@@ -77,20 +76,37 @@ class PromptFile:
     def place(self, timeline: Timeline, size: Size, problems: Problems | None = None) -> list[int]:
         """Return the position in `timeline` of each mark's picture. Raise unless every prompt is valid."""
         problems = problems or Problems(self.path)
-        if fitting := [
-            each for each in self.rivals if each.last_s <= timeline.time_s[-1] + _NEAREST_PICTURE_S
-        ]:
-            problems.add(fitting[0].line, fitting[0].problem)
-        pictures = []
+        if rival := self._fitting_rival(timeline):
+            problems.add(rival.line, rival.problem)
+        for mark, problem in self.faults(timeline, size, alone=bool(problems.count)):
+            problems.add(mark.line, problem)
+        problems.raise_if_any()
+        return [picture_at(timeline, self.clock, mark.when) for mark in self.marks]
+
+    def check_times(self, timeline: Timeline) -> None:
+        """Raise if the file's times can be read in two ways that both fit the recording."""
+        if rival := self._fitting_rival(timeline):
+            (problems := Problems(self.path)).add(rival.line, rival.problem)
+            problems.raise_if_any()
+
+    def faults(self, timeline: Timeline, size: Size, *, alone: bool = False) -> list[tuple[Mark, str]]:
+        """Return each mark that cannot be tracked, with a sentence that says why.
+
+        Marks are compared with each other only if each is valid, and not if they are judged `alone`.
+        """
+        faults, pictures = [], []
         for mark in self.marks:
-            with problems.at(mark.line):
-                _check_inside(mark, size)
-            with problems.at(mark.line):
+            if outside := _outside(mark, size):
+                faults.append((mark, outside))
+            try:
                 pictures.append(picture_at(timeline, self.clock, mark.when))
-        problems.raise_if_any()
-        _check_prompts(self.marks, pictures, problems)
-        problems.raise_if_any()
-        return pictures
+            except ValueError as problem:
+                faults.append((mark, str(problem)))
+        return faults if faults or alone else list(_conflicts(self.marks, pictures))
+
+    def _fitting_rival(self, timeline: Timeline) -> AlternativeTimeFormat | None:
+        end_s = timeline.time_s[-1] + _NEAREST_PICTURE_S
+        return next((each for each in self.rivals if each.last_s <= end_s), None)
 
 
 def picture_at(timeline: Timeline, clock: str, when: float) -> int:
@@ -108,6 +124,11 @@ def picture_at(timeline: Timeline, clock: str, when: float) -> int:
     return nearest
 
 
+def read_prompt_table(path: Path, problems: Problems) -> Table:
+    """Read a prompts file's rows as text."""
+    return read_table(path, ["instance", "x", "y"], _COLUMNS, problems)
+
+
 def read_prompts(
     path: Path, instances: Sequence[str], source: Callable[[], Source] | None = None
 ) -> PromptFile:
@@ -116,7 +137,7 @@ def read_prompts(
     The `source` is opened only for a faulty file, so that one message lists its other faults too.
     """
     problems = Problems(path)
-    table = read_table(path, ["instance", "x", "y"], _COLUMNS, problems)
+    table = read_prompt_table(path, problems)
     clocks = [name for name in CLOCKS if name in table.header]
     if len(clocks) != 1:
         problems.add(table.header_line, "there must be one column time_s or one column frame, not both.")
@@ -178,20 +199,20 @@ def _mark(row: Row, clock: str, reading: TimeFormat, instances: Sequence[str]) -
     mask = RunLength.parse(row.text("mask")) if kind == "mask" else None
     if mask and not mask.area:
         raise ValueError("the mask is empty. To end a track, set kind to gone.")
-    used = _COLUMNS if mask else _COLUMNS[:-1]
-    remarks = {column: text for column, text in row.cells.items() if text and column not in used}
-    return Mark(when, instance, kind, position, mask, row.line, remarks)
+    return Mark(when, instance, kind, position, mask, row.line)
 
 
-def _check_inside(mark: Mark, size: Size) -> None:
+def _outside(mark: Mark, size: Size) -> str | None:
+    """Return a sentence that says how a mark misses the picture, if it does."""
     if mark.mask and mark.mask.size != size:
-        raise ValueError("the mask is {}×{}, but the picture is {}×{}.".format(*mark.mask.size, *size))
+        return "the mask is {}×{}, but the picture is {}×{}.".format(*mark.mask.size, *size)
     for column, value in zip(KINDS[mark.kind], mark.position, strict=True):
         if not 0 <= value <= (size.width if column.startswith("x") else size.height):
-            raise ValueError(f"{column} = {value:g} lies outside the {size.width}×{size.height} picture.")
+            return f"{column} = {value:g} lies outside the {size.width}×{size.height} picture."
+    return None
 
 
-def _check_prompts(marks: Sequence[Mark], pictures: Sequence[int], problems: Problems) -> None:
+def _conflicts(marks: Sequence[Mark], pictures: Sequence[int]) -> Iterator[tuple[Mark, str]]:
     prompts: dict[tuple[int, str], list[Mark]] = defaultdict(list)
     for picture, mark in zip(pictures, marks, strict=True):
         prompts[picture, mark.instance].append(mark)
@@ -200,14 +221,14 @@ def _check_prompts(marks: Sequence[Mark], pictures: Sequence[int], problems: Pro
         kinds = [mark.kind for mark in prompt if mark.kind != "auto"]
         if len(kinds) < len(prompt):
             handed_over.add(instance)
-        line = max(mark.line for mark in prompt)
+        last = max(prompt, key=lambda mark: mark.line)
         for kind in ("box", "mask"):
             if kinds.count(kind) > 1:
-                problems.add(line, f"{instance} has more than one {kind} on one picture. Keep one.")
+                yield last, f"{instance} has more than one {kind} on one picture. Keep one."
         if "gone" in kinds and set(kinds) != {"gone"}:
-            problems.add(line, f"{instance} is both gone and pointed at on one picture.")
+            yield last, f"{instance} is both gone and pointed at on one picture."
         if set(kinds) == {"negative"} and instance not in tracked and not handed_over & {instance, ""}:
-            problems.add(line, f"{instance} is not being tracked here, so it needs a point or a box as well.")
+            yield last, f"{instance} is not being tracked here, so it needs a point or a box as well."
         if "gone" in kinds:
             tracked.discard(instance)
         elif kinds:

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -10,17 +10,9 @@ import pandas as pd
 _FORMULA = r"\s*(?![+-]\d+([.,]\d+)?$)[=+@-]"
 
 
-def to_csv(table: pd.DataFrame, above: Sequence[str] = ()) -> bytes:
-    """Return a table as CSV, with the byte-order mark by which Excel knows UTF-8.
-
-    The lines `above` become comments.
-    """
-    lines = (
-        re.sub(rf"([,;\t])(?={_FORMULA})", r"\1'", " ".join(line.replace('"', "'").split("\n")))
-        for line in above
-    )
-    comments = "".join(f"# {line}\n" for line in lines)
-    return (comments + as_text(table).to_csv(index=False)).encode("utf-8-sig")
+def to_csv(table: pd.DataFrame) -> bytes:
+    """Return a table as CSV, with the byte-order mark by which Excel knows UTF-8."""
+    return as_text(table).to_csv(index=False).encode("utf-8-sig")
 
 
 def to_xlsx(sheets: Mapping[str, pd.DataFrame]) -> bytes:
@@ -46,9 +38,9 @@ def to_xlsx(sheets: Mapping[str, pd.DataFrame]) -> bytes:
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
     """Return a table with an apostrophe before each cell or heading that a spreadsheet would run."""
-    return table.map(_as_text).rename(columns=_as_text)
+    return table.map(as_text_cell).rename(columns=as_text_cell)
 
 
-def _as_text(value: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula."""
+def as_text_cell(value: Any) -> Any:
+    """Return a cell with an apostrophe before it, if a spreadsheet would run it as a formula."""
     return f"'{value}" if isinstance(value, str) and re.match(_FORMULA, value) else value

@@ -1,34 +1,48 @@
-// Fetches what the picture shows of one video, and remembers the latest of it.
+// Fetches what the page shows of one video, and remembers the latest of it.
 
-import { bitmap, bytes, call } from "./tools.js";
+import { bitmap, bytes, call, json } from "./server.js";
 
-const REMEMBERED = 60;
+const REMEMBERED = { thumbnail: 400, otherwise: 60 };
 
 export class Frames {
-  #video;
-  #known = new Map();
+  #name;
+  #known = {};
 
-  constructor(video) {
-    this.#video = video;
+  constructor(name) {
+    this.#name = name;
   }
 
   rgb(row) {
     return this.#once(bitmap, "GET", "picture", row);
   }
 
+  thumbnail(row) {
+    return this.#once(bitmap, "GET", "thumbnail", row);
+  }
+
   depth(row) {
     return this.#once(bitmap, "GET", "depth", row);
   }
 
-  encode(row) {
-    return call("POST", "encode", { video: this.#video.name, row });
+  /** A byte for each pixel: 1 + the number of its lane, a higher one for an unnamed instrument, or 0. */
+  owners(row) {
+    return this.#once(bytes, "GET", "owners", row);
   }
 
-  /** The tracked masks. `prompts` has marks by lane number, whose masks take the place of the tracked ones. */
-  async owners(row, prompts) {
-    const owners = (await this.#once(bytes, "GET", "owners", row)).slice();
-    for (const [lane, marks] of prompts) {
-      const mask = marks[0].kind === "gone" ? [] : await this.#once(bytes, "POST", "preview", row, marks);
+  /** The pixels of one of those bytes, as a prompt's mask. */
+  outline(row, label) {
+    return json("GET", "outline", { video: this.#name, row, label });
+  }
+
+  encode(row) {
+    return call("POST", "encode", { video: this.#name, row });
+  }
+
+  /** The owners after some prompts, each a lane's number and a request for a preview. */
+  async previewed(row, prompts) {
+    const owners = (await this.owners(row)).slice();
+    for (const [lane, request] of prompts) {
+      const mask = await this.#once(bytes, "POST", "preview", row, request);
       owners.forEach((owner, at) => {
         if (mask[at] || owner === lane + 1) owners[at] = mask[at] ? lane + 1 : 0;
       });
@@ -37,13 +51,13 @@ export class Frames {
   }
 
   #once(read, method, path, row, body) {
-    const key = JSON.stringify([path, row, body]);
-    if (!this.#known.has(key)) {
-      const answer = read(method, path, { video: this.#video.name, row }, body);
-      answer.catch(() => this.#known.delete(key));
-      this.#known.set(key, answer);
-      if (this.#known.size > REMEMBERED) this.#known.delete(this.#known.keys().next().value);
+    const [known, key] = [(this.#known[path] ??= new Map()), JSON.stringify([row, body])];
+    if (!known.has(key)) {
+      const answer = read(method, path, { video: this.#name, row }, body);
+      answer.catch(() => known.delete(key));
+      known.set(key, answer);
+      if (known.size > (REMEMBERED[path] ?? REMEMBERED.otherwise)) known.delete(known.keys().next().value);
     }
-    return this.#known.get(key);
+    return known.get(key);
   }
 }

@@ -1,0 +1,96 @@
+// The list of videos: what is done, and what to label next.
+
+import { json } from "./server.js";
+import { onRedraw, redraw, state } from "./state.js";
+import { byId, fill, name, percent, rowButton, small } from "./tools.js";
+
+const TWIN = { current: "tracked", stale: "to track again", failed: "failed" };
+const NOT_TAUGHT = { val: "val", test: "test", "": "not in [split]" };
+
+/** By name. The details come after the names, since thousands of videos take seconds. */
+const details = new Map();
+let [names, ranked, changed] = [[], [], {}];
+let [version, shownFor] = [0, undefined];
+
+export const videoList = { onOpen: () => {} };
+
+/** The order stays while she works, so that the next video is the one below. */
+export async function describeVideos(all = names) {
+  [names, ranked] = [all, all === names ? ranked : all];
+  update();
+  for (const each of await json("GET", "videos")) details.set(each.name, each);
+  const rank = ({ labelled, part, value }) => [labelled === 1, part !== "train", !labelled, -(value ?? -1)];
+  const ranks = new Map(names.map((each) => [each, rank(details.get(each) ?? {})]));
+  ranked = names.toSorted((a, b) => ranks.get(a).map((mine, at) => mine - ranks.get(b)[at]).find(Boolean) ?? 0);
+  update();
+}
+
+export async function describeVideo(video) {
+  details.set(video, (await json("GET", "videos", { video }))[0]);
+  update();
+  return details.get(video);
+}
+
+/** `shares` says how much of each video's prediction a retraining has changed. */
+export function markChanged(shares) {
+  changed = shares;
+  update();
+}
+
+function listed() {
+  const wanted = byId("filter").value.toLowerCase();
+  return (state.task === "phases" ? ranked : names).filter((each) => each.toLowerCase().includes(wanted));
+}
+
+export function neighbour(direction) {
+  const videos = listed();
+  return videos[videos.indexOf(state.video?.name) + direction];
+}
+
+export const firstVideo = () => listed()[0];
+
+function update() {
+  version++;
+  redraw();
+}
+
+/** A video's remark, its class, and its tooltip. */
+function remark(video) {
+  if (!details.has(video)) return ["", "", ""];
+  const { state: twin, reason, is_prompted, labelled, label_problem, part } = details.get(video);
+  if (state.task === "instruments") return [TWIN[twin] ?? (is_prompted ? "prompted, not tracked" : "not tracked"), twin, reason];
+  if (label_problem) return ["faulty labels", "failed", label_problem];
+  const words = [
+    labelled === 1 ? "✓ labelled" : labelled && `${percent(Math.min(0.99, Math.max(0.01, labelled)))} labelled`,
+    NOT_TAUGHT[part],
+    changed[video] && `${percent(Math.max(0.01, changed[video]))} changed`,
+  ];
+  return [words.filter(Boolean).join(" · "), labelled === 1 ? "current" : labelled ? "stale" : "", ""];
+}
+
+byId("filter").oninput = update;
+byId("filter").onkeydown = ({ key, target }) => {
+  if (key !== "Enter" || !firstVideo()) return;
+  videoList.onOpen(firstVideo());
+  Object.assign(target, { value: "" }).blur();
+  update();
+};
+
+onRedraw(
+  () => {
+    if (shownFor === (shownFor = JSON.stringify([version, state.task, state.video?.name]))) return;
+    const all = [...details.values()];
+    const isRanked = all.some(({ value }) => value !== null);
+    byId("done").textContent = state.task === "phases"
+      ? `${all.filter(({ labelled }) => labelled === 1).length} of ${names.length} labelled.${isRanked ? " The first would teach most." : ""}`
+      : `${all.filter(({ state: twin }) => twin === "current").length} of ${names.length} tracked.`;
+    fill(
+      "videos",
+      listed().map((video) => [video, video === state.video?.name, ...remark(video)]),
+      ([video, ariaCurrent, text, className, title]) =>
+        rowButton(() => videoList.onOpen(video), { ariaCurrent, title }, name(video), small(text, className)),
+      "No videos.",
+    );
+  },
+  { always: true },
+);
