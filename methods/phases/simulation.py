@@ -16,14 +16,19 @@ _MISSED_S, _INVENTED_S, _SIDE_S, _UNLABELLED_S = 12, 5, 20, 60
 
 
 def simulated_presence(
-    in_view: Mapping[str, np.ndarray], instances: Sequence[str], step_s: float, random: np.random.Generator
+    in_view: Mapping[str, np.ndarray],
+    instances: Sequence[str],
+    step_s: float,
+    random: np.random.Generator,
+    noise: float = 1.0,
 ) -> np.ndarray:
     """Return (frames, instances) bool, from the (frames,) flags of the categories that have labels.
 
-    Any other category comes and goes at random, so that a model learns nothing from it.
+    Any other category comes and goes at random, so that a model learns nothing from it. `noise` scales the
+    rates of error, and at 0 the labelled categories are as labelled.
     """
     names, truth = list(in_view), np.array(list(in_view.values()))
-    seen, severity, frames = truth.copy(), random.random(), truth.shape[1]
+    seen, severity, frames = truth.copy(), noise * random.random(), truth.shape[1]
 
     def spells(seconds: float) -> np.ndarray:
         """Return random numbers from 0 to 1, each of which holds for about so long."""

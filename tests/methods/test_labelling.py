@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from surgtwin.methods.phases.course import PredictedCourse
 from surgtwin.methods.phases.labelling import Correction, corrections, teaching_value
+from surgtwin.methods.phases.simulation import simulated_presence
 
 
 def phases(letters):
@@ -70,3 +71,13 @@ def test_the_value_is_the_seconds_that_an_uncalibrated_model_expects_to_have_wro
 
 def test_the_value_does_not_depend_on_the_frame_rate():
     assert teaching_value(course(0.9, 60, 1.0)) == pytest.approx(teaching_value(course(0.9, 15, 4.0)))
+
+
+def test_a_simulated_twin_without_noise_shows_what_is_labelled():
+    hook = np.arange(2000) % 500 < 250
+
+    def seen(noise):
+        return simulated_presence({"hook": hook}, ["hook"], 1, np.random.default_rng(0), noise)[:, 0]
+
+    assert (seen(0) == hook).all()
+    assert (seen(1) != hook).any()
