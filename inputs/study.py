@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Self
 
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.labels.exports import is_cholect50
-from surgtwin.inputs.labels.memory import LabelMemory
-from surgtwin.inputs.labels.phase_files import PhaseFiles
-from surgtwin.inputs.labels.phase_table import PhaseTable
+from surgtwin.inputs.label_memory import LabelMemory
+from surgtwin.inputs.phase_files import PhaseFiles
 from surgtwin.inputs.settings import Settings
 from surgtwin.inputs.sidecars import LABELS, PROMPTS, TOOL_KINDS, SidecarFiles
+from surgtwin.inputs.tables.phase_table import PhaseTable
+from surgtwin.inputs.tables.tool_exports import is_cholect50
 from surgtwin.inputs.text import composed, folded, unknown
 from surgtwin.inputs.video.archive import FoundRecording, find_recordings
 from surgtwin.inputs.video.parts import check_cuts

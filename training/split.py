@@ -72,9 +72,7 @@ def read_labels(context: Context, videos: Sequence[str]) -> dict[str, PhaseLabel
             return labels
         if (file := study.labels_file(video)).exists():
             raise InputError(f"{shown(file)} gives no phase to any frame of {video}.")
-        raise InputError(
-            f"{video} has no phase labels: there is no {shown(file)}, nor a table with its rows."
-        )
+        raise InputError(f"{shown(file)} cannot be read: it is not there, and no table has rows of {video}.")
 
     return dict(zip(videos, collect(read, videos), strict=True))
 

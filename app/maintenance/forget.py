@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from surgtwin.flows.progress import console
 from surgtwin.inputs import InputError, SettingsError
-from surgtwin.inputs.labels.memory import LabelMemory
+from surgtwin.inputs.label_memory import LabelMemory
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import shown, unknown
 from surgtwin.outputs.folder import withdraw

@@ -36,7 +36,8 @@ def table(study: str | os.PathLike[str]) -> pd.DataFrame:
 def _rows(listing: Listing, name: str) -> pd.DataFrame:
     store, index = listing.store, listing.indexes[name]
     results = listing.open(name, ("masks", "scene", "quality", "phase", "explanation"))
-    frames = Timeline(*(next(iter(results.values()))[each] for each in ("time_s", "source_frame")))
+    first = next(iter(results.values()))
+    frames = Timeline(first["time_s"], first["source_frame"])
     model = results["phase"].attrs.get("model") if "phase" in results else None
     columns: dict[str, Any] = {"video": name, "time_s": frames.time_s, "source_frame": frames.number}
     columns["split"] = listing.split(name, model)

@@ -1,6 +1,5 @@
 """How much of the scored videos has labels, and how much of those began as some model's predictions."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +9,7 @@ import pandas as pd
 from surgtwin.inputs.labels.rows import PhaseLabels
 
 TITLE = "Videos that are partly labelled, or whose labels began as predictions, in percent"
+_FROM = "from "
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class LabelUse:
         """Return a row for each video that needs a word: its unlabelled frames, and its labels by model."""
         rows = {
             video: {"unlabelled": each.unlabelled_share}
-            | {f"from {model}": share for model, share in each.predicted_shares.items()}
+            | {_FROM + model: share for model, share in each.predicted_shares.items()}
             for video, each in self.labels.items()
             if each.unlabelled_share or each.predicted_shares
         }
@@ -37,25 +37,26 @@ class LabelUse:
     @property
     def notes(self) -> list[str]:
         """Return sentences on the whole set. They name no video, since they reach the report."""
-        frames, labelled, partly = 0, 0.0, 0
-        predicted, videos = dict[str, float](), Counter[str]()
-        for each in self.labels.values():
-            frames, partly = frames + len(each.phase), partly + bool(each.unlabelled_share)
-            labelled += (own := len(each.phase) * (1 - each.unlabelled_share))
-            videos.update(each.predicted_shares.keys())
-            for model, share in each.predicted_shares.items():
-                predicted[model] = predicted.get(model, 0) + share * own
-        notes = [
-            f"{percent(count / labelled)} of the labelled frames, in {videos[model]} of the "
-            f"{len(self.labels)} videos, began as predictions of {model} and were accepted. Such labels "
-            "flatter that model, and any that errs as it does."
-            for model, count in sorted(predicted.items())
-        ]
-        if partly:
-            notes[:0] = [
-                f"{percent(1 - labelled / frames)} of the frames, in {partly} of the {len(self.labels)} "
-                "videos, are unlabelled, and are left out of every score."
-            ]
+        frames = {video: len(each.phase) for video, each in self.labels.items()}
+        shares = self.table / 100
+        labelled = pd.Series(frames, dtype=float).mul(
+            1 - shares.get("unlabelled", pd.Series(dtype=float)), fill_value=1
+        )
+        notes = []
+        for column, own in shares.loc[:, shares.any()].items():
+            where = f"in {(own > 0).sum()} of {len(frames)} video{'s' * (len(frames) > 1)}"
+            if column == "unlabelled":
+                share = percent(1 - labelled.sum() / sum(frames.values()))
+                notes.append(
+                    f"{share} of the frames, {where}, are unlabelled, and are left out of every score."
+                )
+            else:
+                share = percent((own * labelled).sum() / labelled.sum())
+                notes.append(
+                    f"{share} of the labelled frames, {where}, began as predictions of "
+                    f"{str(column).removeprefix(_FROM)} and were accepted. Such labels flatter that "
+                    "model, and any that errs as it does."
+                )
         return notes
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.label_formats import CHOLEC80, M2CAI16
-from surgtwin.inputs.labels.names import is_unlabelled
 from surgtwin.inputs.labels.rows import PhaseFile
+from surgtwin.inputs.tables.phase_names import is_unlabelled
 from surgtwin.inputs.text import nearest, plain
 
 HOW_TO_NAME = "To use other phases, give --phase NAME for each, in their order."

@@ -9,12 +9,11 @@ import numpy as np
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.labels.coverage import Coverage
-from surgtwin.inputs.labels.exports import PLAYER_FRAMES
 from surgtwin.inputs.labels.numbering import Numbering, frame_rate
-from surgtwin.inputs.labels.phase_table import PhaseTable
 from surgtwin.inputs.labels.rows import PhaseLabels
 from surgtwin.inputs.labels.timed_rows import PhaseNames, TimedRows
 from surgtwin.inputs.limits import LEAST_FPS, MOST_FPS, MOST_TIMED_ROWS
+from surgtwin.inputs.tables.phase_table import PhaseTable
 from surgtwin.inputs.tables.reader import Row
 from surgtwin.inputs.tables.times import (
     SLACK_S,
@@ -22,6 +21,7 @@ from surgtwin.inputs.tables.times import (
     ambiguity,
     readings,
 )
+from surgtwin.inputs.tables.tool_exports import PLAYER_FRAMES
 from surgtwin.inputs.text import Problems, shown
 from surgtwin.inputs.video.source import Timeline
 
@@ -85,7 +85,7 @@ class IntervalTable:
     @cached_property
     def _rows(self) -> list[Row]:
         """Return the rows, with frames as seconds. A phase with no times did not occur."""
-        rows = []
+        rows: list[Row] = []
         for row in self.table.sound_rows(self._problems):
             if len(rows) == MOST_TIMED_ROWS:
                 raise InputError(f"{shown(self.table.path)} has more times than the limit of {len(rows):,}.")

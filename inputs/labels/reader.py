@@ -10,16 +10,16 @@ import numpy as np
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.label_formats import CHOLEC80, FORMATS
-from surgtwin.inputs.labels.exports import is_cholect50
 from surgtwin.inputs.labels.intervals import IntervalTable
 from surgtwin.inputs.labels.numbering import Numbering
-from surgtwin.inputs.labels.phase_table import PhaseTable, no_table
 from surgtwin.inputs.labels.rows import UNLABELLED, PhaseFile, PhaseLabels, ToolLabels
-from surgtwin.inputs.labels.shared_tables import tables_in
 from surgtwin.inputs.labels.triplets import CholecT50File
 from surgtwin.inputs.settings import Settings
 from surgtwin.inputs.study import StudyFolder
+from surgtwin.inputs.tables.all_cases import tables_in
+from surgtwin.inputs.tables.phase_table import PhaseTable, no_table
 from surgtwin.inputs.tables.reader import NoHeader
+from surgtwin.inputs.tables.tool_exports import is_cholect50
 from surgtwin.inputs.text import Problems, choose, plain, shown
 from surgtwin.inputs.video.source import GAP, Timeline
 

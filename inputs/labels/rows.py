@@ -13,7 +13,7 @@ import numpy as np
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.labels import heichole
-from surgtwin.inputs.labels.names import is_unlabelled, phase_named
+from surgtwin.inputs.tables.phase_names import is_unlabelled, phase_named
 from surgtwin.inputs.tables.reader import Row, read_table
 from surgtwin.inputs.text import Problems, shown, unknown
 from surgtwin.inputs.video.source import GAP
@@ -22,7 +22,7 @@ UNLABELLED = -1
 """In place of a phase's position, where nobody has said which phase it is."""
 
 _UNKNOWN = -2
-_PREDICTION = re.compile(r"prediction of ([\w.+-]+)")
+_PREDICTION = re.compile(r"prediction of (.{1,80})")
 _MOST_SPELLINGS = 1000
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from surgtwin.inputs.labels.coverage import Coverage, Interval
-from surgtwin.inputs.labels.names import is_label
 from surgtwin.inputs.labels.rows import UNLABELLED, PhaseLabels, phase_position, spelling_in
+from surgtwin.inputs.tables.phase_names import is_label
 from surgtwin.inputs.tables.reader import Row
 from surgtwin.inputs.tables.times import SLACK_S, TimeFormat, amounts_in, as_clock, says_unit, time_in
 from surgtwin.inputs.text import plain
@@ -97,7 +97,8 @@ class TimedRows:
 
     def _named(self, row: Row, interval: Interval) -> Interval:
         phase = phase_position(spelling_in(row, "phase"), self._names.phases, self._names.first)
-        return interval._replace(phase=phase, origin=row.text("origin") if phase != UNLABELLED else "")
+        origin = " ".join(row.text("origin").split()) if phase != UNLABELLED else ""
+        return interval._replace(phase=phase, origin=origin)
 
     def _pass_over(self, others: Sequence[tuple[Row, Interval]], closed: Sequence[Interval]) -> None:
         """Leave out the events. One that takes a phase's place may be a misspelt phase, and is refused."""
@@ -120,7 +121,7 @@ class TimedRows:
         """Return how far the times may be off: a minute if they are written in nothing smaller."""
         last = next(row for row in self._rows if row.line == self.coverage.intervals[-1].line)
         column = next(name for name in ("end", "duration", "start") if last.text(name))
-        _, unit = (amounts_in(last.text(column)) or [("", self.reading.units.get(column))])[-1]
+        _, unit = (amounts_in(last.text(column)) or [("", self.reading.units.get(column, ""))])[-1]
         return 60 if unit in ("h", "min") else SLACK_S
 
     def _doubts(self) -> list[tuple[int, str]]:

@@ -9,8 +9,7 @@ import pytest
 
 from support import new_study, work_through, write_video
 from surgtwin.evaluation.label_remarks import label_remarks
-from surgtwin.inputs import InputError
-from surgtwin.inputs.labels import phase_files
+from surgtwin.inputs import InputError, phase_files
 from surgtwin.inputs.labels.reader import phases_of
 from surgtwin.inputs.video.recording import Recording
 from surgtwin.inputs.video.source import Timeline
@@ -146,6 +145,8 @@ def test_status_finds_each_videos_problems_and_shares_and_reads_nothing_twice(ro
 def test_a_table_that_cannot_be_searched_says_why(root):
     (root / "labels/all.csv").write_bytes("Fall;Début;Phase".encode("cp1252"))
     assert "is not UTF-8" in load_study(root).unused_files()[0]
+    write(root, [("b", 0, 10)], header="Case,Start,End")
+    assert "Its columns are 'Case', 'Start', 'End'" in load_study(root).unused_files()[0]
 
 
 def test_forget_names_a_videos_rows_and_replaced_files_and_keeps_no_note_of_it(root, monkeypatch):

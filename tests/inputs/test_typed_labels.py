@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.label_formats import CHOLEC80
-from surgtwin.inputs.labels.names import phase_named
 from surgtwin.inputs.labels.reader import LabelReader
 from surgtwin.inputs.settings import Settings
+from surgtwin.inputs.tables.phase_names import phase_named
 from surgtwin.inputs.tables.reader import Row
 from surgtwin.inputs.tables.times import TimeFormat
 from surgtwin.inputs.video.source import Timeline

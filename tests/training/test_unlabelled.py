@@ -1,5 +1,7 @@
 """What lies in unlabelled time changes no weight and no score, and its share is shown."""
 
+import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +23,8 @@ from surgtwin.inputs.video.source import Timeline
 from surgtwin.methods.phases.calibration import HeldOut, calibrate
 from surgtwin.methods.phases.course import PredictedCourse
 from surgtwin.methods.phases.decoding import count_transitions
+from surgtwin.report.site import write_report
+from surgtwin.stages.base.registry import load_study
 from surgtwin.training.phase.fine_tuning import LoViTFineTuningTask, TeCNOFineTuningTask
 from surgtwin.training.phase.label_files import LabelExample
 from surgtwin.training.phase.recipes import RECIPES
@@ -151,17 +155,13 @@ def test_a_study_with_gaps_trains_the_same_weights_and_says_what_its_scores_rest
     study = surgtwin.Study(toy)
     share = 1 - 8 / len(np.load(toy / "own/d.npy"))
     left_out, predicted = study.evaluate("tecno").attrs["notes"][:2]
-    assert left_out.startswith(f"{share:.0%} of the frames, in 1 of the 1 videos, are unlabelled")
-    assert predicted.startswith(
-        "50% of the labelled frames, in 1 of the 1 videos, began as predictions of old"
-    )
+    assert left_out.startswith(f"{share:.0%} of the frames, in 1 of 1 video, are unlabelled")
+    assert predicted.startswith("50% of the labelled frames, in 1 of 1 video, began as predictions of old")
     assert pd.read_csv(toy / "evaluation/scores-labels.csv").to_dict("records") == [
         {"video": "d", "unlabelled": pytest.approx(100 * share), "from old": 50}
     ]
-    assert (
-        "in 3 of the 4 videos, began as predictions"
-        in study.evaluate("tecno", folds=2, seeds=1).attrs["notes"][1]
-    )
+    notes = study.evaluate("tecno", folds=2, seeds=1).attrs["notes"]
+    assert notes[1].startswith("30% of the labelled frames, in 3 of 4 videos")
 
     work_through(toy, ["frames"])
     segments = study.segments().query("video == 'd'")
@@ -170,3 +170,12 @@ def test_a_study_with_gaps_trains_the_same_weights_and_says_what_its_scores_rest
     columns = ["unlabelled_share", "predicted_share", *(f"{name}_duration_s" for name in PHASES[:3])]
     np.testing.assert_allclose(case[columns].astype(float), [share, 0.5, 4, np.nan, 4], atol=1e-3)
     assert study.table().query("video == 'd'")["true_phase"].count() == 8
+
+    add_settings(toy, "[privacy]\nblank_outside = false\nblank_overlays = false\n[concepts]\nset = 'twin'")
+    (toy / "cases.csv").write_text("video,alias\nd,Delta")
+    write_report(load_study(toy), [], toy / "report")
+    models, page = ((toy / f"report/{name}.html").read_text() for name in ("models", "video-Delta"))
+    assert predicted in models and "<td>Delta</td>" in models and "<td>d</td>" not in models
+    shown = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])
+    assert [each["truth"] != "" for each in shown["moments"][:13]] == [1] * 4 + [0] * 4 + [1] * 4 + [0]
+    assert all(stop <= 4 or 8 <= start < stop <= 12 for start, stop, _ in shown["errors"])

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.labels.memory import LabelMemory
-from surgtwin.inputs.labels.names import is_unlabelled
-from surgtwin.inputs.labels.phase_table import PhaseTable
-from surgtwin.inputs.labels.shared_tables import VideoNames, cases_in, tables_in
+from surgtwin.inputs.label_memory import LabelMemory
 from surgtwin.inputs.sidecars import PHASE_KINDS, SidecarFiles
+from surgtwin.inputs.tables.all_cases import VideoNames, cases_in, tables_in
+from surgtwin.inputs.tables.phase_names import is_unlabelled
+from surgtwin.inputs.tables.phase_table import PhaseTable
 from surgtwin.inputs.text import shown
 from surgtwin.storage_schema.digests import Stamp, stamp
 from surgtwin.storage_schema.keys import fingerprint

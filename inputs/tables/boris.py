@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from surgtwin.inputs.labels.headings import heading
+from surgtwin.inputs.tables.phase_headings import heading
 from surgtwin.inputs.tables.reader import Record, Row
+from surgtwin.inputs.text import plain
 
 
 def paired_events(rows: Iterable[Row], first_records: Iterable[Record]) -> Iterator[Row]:
@@ -16,7 +17,10 @@ def paired_events(rows: Iterable[Row], first_records: Iterable[Record]) -> Itera
     begun: dict[tuple[str, ...], Row] = {}
     for typed in rows:
         row = _without_offset(replace(typed, cells={"offset": "".join(above)} | typed.cells))
-        kind, state = row.text("kind").upper(), tuple(map(row.text, ("case", "subject", "phase")))
+        kind, state = (
+            row.text("kind").upper(),
+            (row.text("case"), row.text("subject"), plain(row.text("phase"))),
+        )
         if kind == "START":
             if unclosed := begun.get(state):
                 yield unclosed

@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from operator import itemgetter
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
-from surgtwin.inputs.labels.exports import SUFFIXES, exported_tables, is_cholect50
-from surgtwin.inputs.labels.phase_table import PhaseTable, typed_tables
-from surgtwin.inputs.tables.reader import Row
+from surgtwin.inputs.tables.phase_table import PhaseTable, no_table, typed_tables
+from surgtwin.inputs.tables.reader import Row, read_grids
+from surgtwin.inputs.tables.tool_exports import SUFFIXES, exported_tables, is_cholect50
 from surgtwin.inputs.text import folded, plain
 
 
@@ -47,6 +48,12 @@ def tables_in(path: Path, phases: Sequence[str], videos: VideoNames | None = Non
 def cases_in(path: Path, phases: Sequence[str], videos: VideoNames) -> Iterator[tuple[str, PhaseTable]]:
     """Yield the rows of each case in a file, under its video's name; or, if it is of none, as it is typed."""
     tables = tables_in(path, phases, videos)
+    if not tables and path.suffix.casefold() not in SUFFIXES:
+        cells = (
+            cell for grid in read_grids(path) for _, cells in islice(grid.records(), 5) for cell in cells
+        )
+        if any(videos(cell) for cell in cells if not cell.isdecimal()):
+            raise no_table(path)
     for table in tables:
         if not (table.has_cases or videos(table.name) or len(tables) > 1):
             continue

@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.labels.names import is_label
-from surgtwin.inputs.labels.phase_table import PhaseTable
+from surgtwin.inputs.tables.phase_names import is_label
+from surgtwin.inputs.tables.phase_table import PhaseTable
 from surgtwin.inputs.tables.reader import Row
 from surgtwin.inputs.text import first_problem, plain, read_text, shown
 
@@ -98,7 +98,7 @@ class _Range(BaseModel):
 
 class _Value(BaseModel):
     ranges: list[_Range] = []
-    timelinelabels: list[str] = Field([], max_length=_MOST_LABELS)
+    timelinelabels: list[str] = Field(default=[], max_length=_MOST_LABELS)
 
 
 class _Region(BaseModel):

@@ -7,10 +7,10 @@ from itertools import chain, islice
 from pathlib import Path
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.labels.boris import paired_events
-from surgtwin.inputs.labels.columns import Layout, find_layout
-from surgtwin.inputs.labels.headings import TIMES, heading
-from surgtwin.inputs.labels.names import is_label
+from surgtwin.inputs.tables.boris import paired_events
+from surgtwin.inputs.tables.phase_columns import Layout, find_layout
+from surgtwin.inputs.tables.phase_headings import TIMES, heading
+from surgtwin.inputs.tables.phase_names import is_label
 from surgtwin.inputs.tables.reader import Grid, Row, Sheet, first_records, read_grids
 from surgtwin.inputs.text import Problems, plain, shown
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surgtwin.inputs.labels.headings import TIMES, heading
-from surgtwin.inputs.labels.names import is_label
+from surgtwin.inputs.tables.phase_headings import TIMES, heading
+from surgtwin.inputs.tables.phase_names import is_label
 from surgtwin.inputs.tables.reader import Record, Row
 from surgtwin.inputs.tables.times import SLACK_S, time_in
 
