@@ -75,6 +75,8 @@ def local_cluster(workers: int | None = None) -> SpecCluster:
 def dask_setup(worker: object) -> None:
     """Let Ctrl-C end a worker at once, and with no traceback. Dask calls this as a worker starts."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # The run reports a failed step itself, with its reason.
+    logging.getLogger("distributed.worker").addFilter(lambda it: not str(it.msg).startswith("Compute Failed"))
     gc.set_threshold(50_000)  # Importing torch makes a million objects, and none of them is garbage.
 
 

@@ -1,7 +1,7 @@
 """Opens a video file's bytes and its video stream. The bytes of a DICOM file are those of the video in it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -99,8 +99,16 @@ def coded_size(stream: av.VideoStream) -> Size:
     return Size(stream.codec_context.width, stream.codec_context.height)
 
 
+def demuxed(container: InputContainer, *streams: av.VideoStream) -> Iterator[av.Packet]:
+    """Yield the packets that hold data: those of some streams, or by default of all."""
+    with suppress(
+        IndexError
+    ):  # PyAV may raise it after the last, if another stream has turned up on the way.
+        yield from (packet for packet in container.demux(*streams) if packet.size)
+
+
 def packets_of(container: InputContainer, stream: av.VideoStream) -> Iterator[tuple[int, av.Packet]]:
     """Yield a stream's packets with their indexes. A decoded frame has its packet's index as its `pts`."""
-    for index, packet in enumerate(packet for packet in container.demux(stream) if packet.size):
+    for index, packet in enumerate(demuxed(container, stream)):
         packet.pts = index  # Time stamps can be missing, or recur.
         yield index, packet

@@ -14,7 +14,7 @@ from zlib import crc32
 import av
 import numpy as np
 
-from surgtwin.inputs.video.container import Container, coded_size, packets_of
+from surgtwin.inputs.video.container import Container, coded_size, demuxed, packets_of
 from surgtwin.inputs.video.packets import REORDERING, Packets
 from surgtwin.inputs.video.scan import MPEG
 
@@ -154,7 +154,7 @@ class Decoder:
         with self._file.open() as (container, stream):
             stream.codec_context.options |= _STRICT
             stream.codec_context.thread_count = 1
-            for packet in islice((each for each in container.demux(stream) if each.is_keyframe), 3):
+            for packet in islice((each for each in demuxed(container, stream) if each.is_keyframe), 3):
                 with suppress(av.FFmpegError):
                     packet.decode()
                     return True

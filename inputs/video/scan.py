@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import chain, islice
 
 import av
 import av.logging
 import numpy as np
+from av.container import InputContainer
 
 from surgtwin.inputs.limits import MOST_PICTURES
-from surgtwin.inputs.video.container import CUT_OFF, Container
+from surgtwin.inputs.video.container import CUT_OFF, Container, demuxed
 from surgtwin.inputs.video.cut_off import TRANSPORT_PACKETS, Ending, ending
 
 CUT_OFF_S = 1.0
@@ -25,6 +27,8 @@ _HALF_MPEG_CLOCK = 2**32
 """MPEG's clock has 33 bits. FFmpeg takes a long step back for an overflow, and so for a longer step on."""
 _JUMP_S = 0.5
 _PAUSE_S = 10
+_MOST_PADDING = 2**14
+"""In bytes, after the last packet of a small file."""
 
 
 @dataclass(frozen=True)
@@ -100,44 +104,55 @@ def scan(file: Container, demuxer: str) -> Scan:
 
 def _read(file: Container, demuxer: str) -> tuple[Fraction, np.ndarray]:
     """Return the time base, and each packet's pts, dts, duration, offset and three flags."""
-    rows, last = array("q"), None
+    rows, last, read_bytes = array("q"), None, 0
     ends: dict[av.stream.Stream, int] = {}
     # Matroska skips over damage and only logs it. So that the log tells where, nothing is read ahead.
-    skips = demuxer == "matroska"
-    with _logged_errors() as errors, file.open(**{"probesize": "32"} if skips else {}) as (container, stream):
-        for packet in container.demux():
+    options = {"probesize": "32"} if demuxer == "matroska" else {}
+    with _logged_errors() as errors, file.open(**options) as (container, stream):
+        for packet in chain(demuxed(container), [None]):
             if errors:
                 if rows and any(source == "matroska,webm" for _, source, _ in errors):
                     rows[-1] = True
                 errors.clear()
-            if packet.size and packet.stream is stream:
+            if packet is None:
+                break
+            if packet.stream is stream:
                 times = (_NO_TIME if each is None else each for each in (packet.pts, packet.dts))
                 flags = packet.is_keyframe, packet.is_discard, packet.is_corrupt
                 rows.extend((*times, packet.duration or 0, packet.pos or 0, *flags))
                 last = packet
                 if len(rows) > _COLUMNS * MOST_PICTURES:
                     raise file.error(f"has more pictures than the limit of {MOST_PICTURES:,}")
-            if packet.size and packet.pts is not None:
+            if packet.pts is not None:
                 ends[packet.stream] = max(ends.get(packet.stream, 0), packet.pts + (packet.duration or 0))
+            read_bytes = max(read_bytes, (packet.pos or 0) + 2 * packet.size)  # Generously, for its headers.
         # A chunk whose header is damaged is skipped, and the later ones would get its time.
         if demuxer == "avi" and not file.follows_index and len(rows) < _COLUMNS * len(stream.index_entries):
             file.follows_index = True
             return _read(file, demuxer)
         if last is None or not stream.time_base:
             raise file.error("holds no pictures with times")
-        # The announced length is that of the longest stream, which may be the sound. MPEG announces none.
-        found_s = max((end * (each.time_base or 0) for each, end in ends.items()), default=0)
-        announced_s = ((container.duration or 0) + min(0, container.start_time or 0)) / av.time_base
-        is_short = demuxer not in MPEG and bool(ends) and announced_s - found_s > CUT_OFF_S
-        # Some copying tools make room for the whole file first. Uncompressed black may be zeros too.
-        if is_short or (stream.codec_context.name != "rawvideo" and not any(bytes(last))):
+        # Some copying tools make room for the whole file first, so what they have not copied is zeros.
+        is_blank = stream.codec_context.name != "rawvideo" and not any(bytes(last))
+        if is_blank or _is_short(container, demuxer, ends, read_bytes):
             raise file.error(CUT_OFF)
         return stream.time_base, np.array(rows, np.int64).reshape(-1, _COLUMNS).T
 
 
+def _is_short(
+    container: InputContainer, demuxer: str, ends: dict[av.stream.Stream, int], read_bytes: int
+) -> bool:
+    """Return whether the packets, which reach to these times and this offset, end long before the file."""
+    if demuxer in MPEG:  # It announces no length.
+        return container.size - read_bytes > max(_MOST_PADDING, container.size // 10)
+    # The announced length is that of the longest stream, which may be the sound.
+    announced_s = ((container.duration or 0) + min(0, container.start_time or 0)) / av.time_base
+    return bool(ends) and all(announced_s - end * (it.time_base or 0) > CUT_OFF_S for it, end in ends.items())
+
+
 def _starts_broken(file: Container) -> bool:
     with file.open(fflags="+noparse") as (container, stream):
-        return next(container.demux(stream)).is_corrupt
+        return any(packet.is_corrupt for packet in islice(demuxed(container, stream), 1))
 
 
 def _filled(times: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from surgtwin.inputs.video.file_names import has_dicom_video
 from surgtwin.inputs.video.passed_over import passed_over
 from surgtwin.inputs.video.recording import Recording
 
-OPTIONS = {"g": "20", "bf": "2", "x265-params": "log-level=none:pools=none"}
+OPTIONS = {"libx265": {"g": "20", "x265-params": "log-level=none:pools=none"}}
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,8 @@ def mp4(tmp_path_factory):
     ],
 )
 def test_the_video_inside_is_read(tmp_path, name, codec, syntax, fragments):
-    inside = write_video(tmp_path / name, 55, codec=codec, options=OPTIONS).read_bytes()
+    options = OPTIONS.get(codec, {"g": "20", "bf": "2"})
+    inside = write_video(tmp_path / name, 55, codec=codec, options=options).read_bytes()
     path = write_dicom(tmp_path / "IM1", inside, syntax, fragments, FrameTime=40, NumberOfFrames=55)
     numbers, time_s, pictures = sample(path)
     assert numbers == list(map(number_in, pictures)) == [0, 25, 50]

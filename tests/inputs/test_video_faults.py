@@ -101,11 +101,11 @@ def test_a_file_that_its_recorder_never_closed_is_read(tmp_path, name, options):
     assert len(timeline.number) >= 35
 
 
-def test_a_copy_whose_end_is_still_zeros_is_cut_off(tmp_path):
-    path = write_video(tmp_path / "v.mp4", 50, container_options={"movflags": "faststart"})
-    path.write_bytes((content := path.read_bytes())[:-300].ljust(len(content), b"\0"))
+@pytest.mark.parametrize(("name", "options"), [("h264.mp4", {"movflags": "faststart"}), ("h264.ts", {})])
+def test_a_copy_whose_second_half_is_still_zeros_is_cut_off(tmp_path, name, options):
+    whole = Original(tmp_path, name, container_options=options)
     with pytest.raises(InputError, match="is cut off"):
-        sample(path)
+        sample(whole.copy(whole.bytes[: len(whole.bytes) // 2].ljust(len(whole.bytes), b"\0")))
 
 
 def test_a_part_is_cut_off_if_the_next_ones_clock_shows_more_than_a_picture_missing(tmp_path, original):
