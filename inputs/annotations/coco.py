@@ -38,7 +38,7 @@ class _Drawn(BaseModel):
 
 class _Category(BaseModel):
     id: int | str
-    name: str
+    name: str | None = None
 
 
 class _Dataset(BaseModel):
@@ -77,7 +77,7 @@ def read_coco(content: Any) -> Iterator[FrameAnnotation]:
             yield FrameAnnotation(image.file_name, size, shapes)
 
 
-def _shape(annotation: Mapping[str, Any], number: int, labels: Mapping[str, str], size: Size) -> Shape:
+def _shape(annotation: Mapping[str, Any], number: int, labels: Mapping[str, str | None], size: Size) -> Shape:
     label = labels.get(_id(annotation, "category_id"))
     return read_shape(label, number, size, partial(_geometry, annotation, size), f"annotations.{number}")
 

@@ -1,14 +1,13 @@
 """CVAT for video 1.1, which has tracks, and CVAT for images 1.1, which has each picture's shapes."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 from xml.etree.ElementTree import Element
 
-from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape, united
+from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape, objects_among
 from surgtwin.inputs.annotations.geometry import ellipse, turned
 from surgtwin.inputs.annotations.run_length import RunLength, picture_size
 from surgtwin.inputs.annotations.skipped import Geometry, not_understood, read_shape, unusable
@@ -34,13 +33,12 @@ def _of_picture(image: Element, video: str | None) -> FrameAnnotation:
     """Return a picture's annotation. Its source is its path in images/, after its video's name if any."""
     name = "/".join(filter(None, (image.get("subset"), image.get("name"))))
     try:
-        size, groups = picture_size(image.get("width"), image.get("height")), defaultdict(list)
-        for number, each in enumerate(image):
-            if each.tag != "tag":  # A tag is a word about the whole picture, such as its phase.
-                identity = each.get("group_id", f"shape {number}")
-                shape = read_shape(each.get("label"), identity, size, partial(_geometry, each, size))
-                groups[shape.key].append(shape)
-        shapes = [shape for parts in groups.values() for shape in united(parts)]
+        size = picture_size(image.get("width"), image.get("height"))
+        shapes = objects_among(
+            read_shape(each.get("label"), each.get("group_id", n), size, partial(_geometry, each, size))
+            for n, each in enumerate(image)
+            if each.tag != "tag"  # A tag is a word about the whole picture, such as its phase.
+        )
         if video is None:
             return FrameAnnotation(name, size, shapes)
         source = str(PurePosixPath(PurePosixPath(video).stem, name).with_suffix(".png"))

@@ -1,6 +1,7 @@
 """What all annotation formats come down to: pictures, and shapes on them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Literal, Self
@@ -10,6 +11,7 @@ import numpy as np
 from surgtwin.inputs.annotations.geometry import bounds, turned
 from surgtwin.inputs.annotations.run_length import RunLength
 from surgtwin.inputs.limits import MOST_NUMBER
+from surgtwin.inputs.text import plain
 from surgtwin.inputs.video.source import Size
 
 
@@ -75,6 +77,14 @@ class Shape:
             row, column = np.clip((int(top), int(left)), 0, np.subtract(covered.shape, 1))
             covered[row : int(bottom) + 1, column : int(right) + 1] = True
         return covered
+
+
+def objects_among(shapes: Iterable[Shape]) -> list[Shape]:
+    """Return a picture's shapes with those of one label and one identity united."""
+    groups = defaultdict(list)
+    for shape in shapes:
+        groups[plain(shape.label), shape.identity].append(shape)
+    return [shape for parts in groups.values() for shape in united(parts)]
 
 
 def united(parts: Sequence[Shape]) -> list[Shape]:

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
-from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape, united
+from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape, objects_among
 from surgtwin.inputs.annotations.geometry import bounds, ellipse
 from surgtwin.inputs.annotations.run_length import RunLength, checked_size, picture_size
 from surgtwin.inputs.annotations.skipped import Geometry, not_understood, read_shape, unusable
@@ -41,12 +40,11 @@ class LabelMeFile(BaseModel):
 
     def objects(self, size: Size) -> list[Shape]:
         """Return a shape for each object: for those of one label and one group, and for each in no group."""
-        groups = defaultdict(list)
+        shapes = []
         for number, each in enumerate(self.shapes):
             identity = f"shape {number}" if each.group_id is None else each.group_id
-            shape = read_shape(each.label, identity, size, partial(_geometry, each.model_extra, size))
-            groups[shape.key].append(shape)
-        return [shape for parts in groups.values() for shape in united(parts)]
+            shapes.append(read_shape(each.label, identity, size, partial(_geometry, each.model_extra, size)))
+        return objects_among(shapes)
 
 
 def read_labelme(content: Any) -> list[FrameAnnotation]:

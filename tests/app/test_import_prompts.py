@@ -177,10 +177,10 @@ def test_notes_and_cells_of_the_users_own_survive_saving(root):
     )
     PromptRevision.read(load_study(root), "case").save()
     assert file.read_text("utf-8-sig").splitlines() == [
-        "# smoke, later",
-        "# 2,hook,7,7",
-        "time_s,instance,kind,x,y,x2,y2,mask,grade",
-        "0,hook,point,1,2,,,good,-3",
+        "time_s,instance,x,y,mask,grade,kind",
+        '"# smoke, later",,,',
+        "  # 2,hook,7,7",
+        "0,hook,1,2,good,-3,point",
     ]
 
 
@@ -252,11 +252,11 @@ def test_the_users_rows_remarks_and_title_stay_and_importing_twice_adds_nothing(
     for _ in range(2):
         imported(root, content)
         assert file.read_text("utf-8-sig").splitlines() == [
-            "# Second look",
+            "Second look;;",
+            "Frame;Instance;X;Y;Remark;kind;x2;y2",
+            "25;hook;7,5;8;'=smoke, a lot;point;;",
+            "50;hook;5;6;;box;25;36",
             "# ask again",
-            "frame,instance,kind,x,y,x2,y2,Remark",
-            '25,hook,point,7.5,8,,,"\'=smoke, a lot"',
-            "50,hook,box,5,6,25,36,",
         ]
 
 
