@@ -14,6 +14,7 @@ from surgtwin.inputs import InputError
 from surgtwin.inputs.label_memory import LabelMemory
 from surgtwin.inputs.sidecars import PHASE_KINDS, SidecarFiles
 from surgtwin.inputs.tables.all_cases import VideoNames, cases_in, tables_in
+from surgtwin.inputs.tables.phase_headings import TIMES
 from surgtwin.inputs.tables.phase_names import is_unlabelled
 from surgtwin.inputs.tables.phase_table import PhaseTable
 from surgtwin.inputs.text import shown
@@ -113,10 +114,11 @@ class PhaseFiles:
         return not tables or any(map(self._has_phase, tables))
 
     def _has_phase(self, table: PhaseTable) -> bool:
-        """A table with no rows is faulty, and so counts."""
+        """Phases that are listed with no times yet do not count. A table with no rows is faulty, and does."""
         has_rows = False
         for row in table.rows:
-            if not is_unlabelled(row.text("phase"), self.phases):
+            is_filled = any(map(row.text, (*TIMES, "Frame", "fault")))
+            if is_filled and not is_unlabelled(row.text("phase"), self.phases):
                 return True
             has_rows = True
         return not has_rows

@@ -61,7 +61,14 @@ class LabelReader:
         """Read the phase of each of `frames` from one video's file, in any form."""
         if is_cholect50(path):
             return self._cholect50(path, frames)
-        if len(tables := tables_in(path, self.phases)) > 1:
+        found = tables_in(path, self.phases)
+        # Beside those, a sheet of times alone is more likely a summary.
+        tables = (
+            [each for each in found if "end" in each.units]
+            or [each for each in found if not each.units]
+            or found
+        )
+        if len(tables) > 1:
             parts = "sheets with such a table" if path.suffix.casefold() == ".xlsx" else "tasks"
             raise InputError(
                 f"{shown(path)} is named after one video, but has several {parts}. "

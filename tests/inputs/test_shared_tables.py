@@ -51,7 +51,7 @@ def phases(root):
     "text",
     [
         "Patient,Video,Start,End,Phase\n1,case_7.MP4,0,4,Preparation\n,,4,10,ClippingCutting\nTotal,,,10,\n"
-        "2,D:\\films\\b.mp4,0,10,Preparation",
+        "2,D:\\films\\b.mp4,0,10,Preparation\n3,c,,,Preparation",
         "Tapaus;Alku;Loppu;Vaihe\nCase 7;0:00;0:04;Preparation\nCase 7;0:04;0:10;ClippingCutting\n"
         "b;0:00;0:10;Preparation",
         "video,frame,phase\n"

@@ -166,13 +166,18 @@ def test_whole_minutes_may_pass_the_recordings_end_by_less_than_one(folder):
     assert changes(typed(folder, "Start,End,Phase|0h00,0h05,<A>|0h05,0h30,<B>"), 1770) == CLEAN[:2]
 
 
-def test_a_workbook_with_start_times_and_a_total(folder):
+def test_a_workbook_with_start_times_and_a_total_counts_unless_another_sheet_has_ends(folder):
     book = openpyxl.Workbook()
     for row in (["Zeit", "Schritt"], *([datetime.timedelta(seconds=s), CHOLEC80[n]] for s, n in CLEAN)):
         book.active.append(row)
     book.active.append(["=SUM(A2:A4)", "Summe"])
     book.save(path := folder / "v.xlsx")
     assert changes(path) == CLEAN
+    sheet = book.create_sheet()
+    for row in (["Start", "End", "Phase"], [0, 1800, CHOLEC80[3]]):
+        sheet.append(row)
+    book.save(path)
+    assert changes(path) == [(0, 3)]
 
 
 def test_origins_and_shares_are_of_the_frames(folder):
