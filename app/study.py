@@ -49,9 +49,19 @@ class Study:
         return f"Study({str(self.root)!r})"
 
     @classmethod
-    def init(cls, folder: PathLike) -> Self:
-        """Make a study's folders and a commented settings file. Nothing that exists is changed."""
-        create_study(Path(folder).expanduser())
+    def init(cls, folder: PathLike, bundle: PathLike | None = None) -> Self:
+        """Make a study's folders and a commented settings file. Nothing that exists is changed.
+
+        With a `bundle`, which is a file from `pack` or a hub name, the study starts with its models.
+        """
+        root = Path(folder).expanduser()
+        if bundle is None:
+            create_study(root)
+        else:
+            keep_private()
+            from surgtwin.exchange.unpack import init_from
+
+            init_from(root, bundle if isinstance(bundle, str) else Path(bundle))
         return cls(folder)
 
     @classmethod
@@ -283,6 +293,17 @@ class Study:
         table = _table(((video, video in done.videos) for video in wanted), "video", "exported")
         table.attrs = {"folder": root, "stand_in": done.stand_in, "failed": done.failed}
         return table
+
+    def pack(self, file: PathLike, *, model: str | None = None, licence: str | None = None) -> Path:
+        """Write a bundle of the prompter and a phase model for another site, and return its path.
+
+        It holds no name, picture or code. `licence` is that of what they learnt from beside public datasets.
+        """
+        folder, path = self._folder, Path(file).expanduser()
+        from surgtwin.exchange.pack import pack
+
+        pack(folder, path, model, licence)
+        return path
 
     def review(self, port: int = 0, *, browser: bool = True) -> None:
         """Serve the page on which prompts are given and corrected. In a notebook, it returns at once."""

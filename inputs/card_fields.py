@@ -37,6 +37,28 @@ class InputShape:
 
 
 @dataclass(frozen=True)
+class UnnamedVideo:
+    """Records, without its name, an operation that a model has learnt from or was validated on."""
+
+    part: Literal["train", "val"]
+    mark: str = ""
+    """A digest of its content ID, by which only someone who has the same file can know it."""
+    number: int | None = None
+    """Its number in Cholec80 and CholecT50, if it was named like one of theirs."""
+    length_s: float = 0
+    """It tells the operation with that number from another. It is 0 if that is not known."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Names something that a model has learnt from, and its licence."""
+
+    name: str
+    licence: str | None = None
+    """None until the site that has it packs a bundle, and states the licence or leaves it unknown."""
+
+
+@dataclass(frozen=True)
 class Epoch:
     """Holds one epoch's training loss and validation accuracy."""
 

@@ -13,10 +13,12 @@ from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.card_fields import (
     Calibration,
     InputShape,
+    Source,
     Supervision,
     TrainingHistory,
     TrainingRange,
     Transitions,
+    UnnamedVideo,
 )
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import first_problem, plain, read_text, shown, unknown
@@ -66,6 +68,10 @@ class ModelCard(BaseModel):
     """Digests of their prompts, if it learnt from their masks."""
     example_operations: tuple[str, ...] = ()
     """The operations that other examples were of, as far as their names tell."""
+    unnamed: tuple[UnnamedVideo, ...] = ()
+    """The videos and operations of another site."""
+    sources: tuple[Source, ...] = ()
+    """The datasets that it learnt from, and all that it learnt from at another site."""
     training: TrainingHistory | None = None
     adapted_from: str | None = None
     """The weights that its training started from. All that they had learnt from is recorded here too."""

@@ -1,10 +1,11 @@
 """`surgtwin.toml`. Each stage adds a section of its own to those here."""
 
+import json
 import re
 import textwrap
 import tomllib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
@@ -263,6 +264,19 @@ def template(sections: Sequence[type[StageSettings]]) -> str:
     """Return the commented file that `surgtwin init` writes."""
     own = "\n".join(f"[{kind.section}]{textwrap.dedent(kind.template).rstrip()}\n" for kind in sections)
     return Path(__file__).with_name("surgtwin.toml").read_text("utf-8").replace("# STAGES\n", own)
+
+
+def with_values(text: str, values: Mapping[str, Mapping[str, Any]], remark: str) -> str:
+    """Return the `template` with these values, by section and key, each in place of its key's line."""
+    lines, section = text.splitlines(), ""
+    for number, line in enumerate(lines):
+        if header := re.match(r"\[(\w+)\]", line):
+            section = header[1]
+        elif (key := re.match(r"(?:# )?(\w+) = ", line)) and key[1] in values.get(section, ()):
+            lines[number] = (
+                f"{key[1]} = {json.dumps(values[section][key[1]], ensure_ascii=False)}   # {remark}"
+            )
+    return "\n".join(lines) + "\n"
 
 
 def read_settings(path: Path, kind: type[Settings]) -> Settings:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from surgtwin.inputs.neurons import INHERITED, KnownNeurons
 from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.surgx import equations as surgx
 from surgtwin.methods.surgx.association import FEWEST_VIDEOS, Associations, associate
@@ -38,6 +39,8 @@ class Concepts(Stage):
     """By content ID."""
     method: ExampleSelection
     text: TextConcepts | None
+    inherited: KnownNeurons | None = None
+    """What was known before the model was adapted. It stands wherever the probe videos find nothing."""
 
     name = "concepts"
     uses_gpu = True
@@ -103,19 +106,24 @@ class Concepts(Stage):
             files,
             settings.method,
             text,
+            None if choice.known else KnownNeurons.read(context.model_folder, choice.weights, INHERITED),
         )
 
     def recipe(self) -> dict[str, Any]:
         known = self.choice.known
-        return asdict(self.method) | {
-            "concepts": self.text and fingerprint(self.text.texts),
-            "instances": list(self.instances),
-            "twin_concepts": fingerprint(list(map(str, self.twin_concepts))),
-            "probe": fingerprint(list(self.choice.probe)),
-            "known_neurons": known and fingerprint(known.neurons),
-            "labels": fingerprint([files.digests for files in self.label_files.values()]),
-            "adapt": self.text and self.text.adapts,
-        }
+        return (
+            asdict(self.method)
+            | {
+                "concepts": self.text and fingerprint(self.text.texts),
+                "instances": list(self.instances),
+                "twin_concepts": fingerprint(list(map(str, self.twin_concepts))),
+                "probe": fingerprint(list(self.choice.probe)),
+                "known_neurons": known and fingerprint(known.neurons),
+                "labels": fingerprint([files.digests for files in self.label_files.values()]),
+                "adapt": self.text and self.text.adapts,
+            }
+            | ({"inherited": fingerprint(self.inherited.neurons)} if self.inherited else {})
+        )
 
     def videos(self, inputs: Inputs) -> ProbeSet:
         """Return the probe set: the stage's inputs, grouped by probe video."""
@@ -182,7 +190,13 @@ class Concepts(Stage):
         probe, others = (
             [videos[each] for each in part[:_MOST_VIDEOS]] for part in (by_worth, list(choice.others))
         )
-        return associate(ProbeSet(probe), others, truth_of, self.method, layer)
+        found = associate(ProbeSet(probe), others, truth_of, self.method, layer)
+        if not self.inherited or layer != "activation":
+            return found
+        effect = np.where(np.isnan(found.effect), self.inherited.effect(names), found.effect)
+        return Associations(
+            found.score, effect, found.assigned | (np.isnan(found.effect) & np.isfinite(effect))
+        )
 
     def findings(self, inputs: Inputs) -> dict[str, str]:
         if self.choice.known:
@@ -191,7 +205,7 @@ class Concepts(Stage):
             found = {
                 "check": (
                     f"The concepts of the twin were tested on {len(self.choice.twinned)} videos, each left "
-                    "out in turn."
+                    "out in turn." + " Others were known before the model was adapted." * bool(self.inherited)
                 )
             }
         else:

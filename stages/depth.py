@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from surgtwin.inputs import InputError
 from surgtwin.inputs.settings import ModelSettings, Name, Precision, Profile
 from surgtwin.inputs.video.source import Size
 from surgtwin.methods.coordinates import Inputs, content_fractions, source_size
@@ -17,6 +19,7 @@ from surgtwin.methods.imaging.colours import restored
 from surgtwin.methods.imaging.content_box import window
 from surgtwin.methods.time_series import stacked_blocks
 from surgtwin.models import ModelError
+from surgtwin.stages.base import Waiting
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Cost, Stage, copied_coordinates
 from surgtwin.stages.base.weights import Weights
@@ -93,7 +96,14 @@ class Depth(Stage):
     @classmethod
     def configure(cls, context: Context, video: str) -> Self:
         settings = context.settings.of(DepthSettings)
-        return cls(context.weights(settings), settings.profile, settings.precision)
+        try:
+            return cls(context.weights(settings), settings.profile, settings.precision)
+        except ModelError as error:
+            if _can_be_spared(context):
+                raise Waiting(
+                    f"The twin has no depth, which the bundle's model does not read. {error}"
+                ) from None
+            raise
 
     @classmethod
     def input_signature(cls, context: Context) -> dict[str, Any]:
@@ -169,6 +179,13 @@ class Depth(Stage):
     @property
     def _network(self) -> DepthAnything:
         return _load(self.weights, self.profile, self.precision)
+
+
+def _can_be_spared(context: Context) -> bool:
+    """Say whether the study runs on a bundle that needs no depth. A hospital may not reach the hub for it."""
+    with suppress(Waiting, InputError):  # The phase stage reports these.
+        return bool(context.card.bundle) and Depth.name not in context.card.reads
+    return False
 
 
 def _as_bfloat16(token: np.ndarray) -> np.ndarray:

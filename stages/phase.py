@@ -16,7 +16,7 @@ from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.model_inputs.base import stages_to_open
 from surgtwin.methods.phases.course import PredictedCourse
 from surgtwin.methods.phases.decoding import change_costs
-from surgtwin.methods.phases.familiarity import differences, traits_of
+from surgtwin.methods.phases.familiarity import differences, respects, traits_of
 from surgtwin.methods.surgx import equations as surgx
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import Block, Cost, Stage, StepId, copied_coordinates
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 PHASE = labels("phase", "Surgical phase")
 NEURON = Array("neuron", ("neuron",), "int64", "Input of the model's last classifier", coordinate=True)
-UNLIKE = "It is unlike the operations that the model has learnt from. `surgtwin.cases` says how."
+_UNLIKE = "It is unlike the operations that the model has learnt from, in {}. The report says how."
 
 
 @dataclass(frozen=True)
@@ -130,9 +130,10 @@ class Phase(Stage):
 
     def findings(self, inputs: Inputs) -> dict[str, str]:
         known = self.card.training_range
-        if not (found := " ".join(differences(traits_of(inputs), known)) if known else ""):
+        if not known or not (found := differences(traits := traits_of(inputs), known)):
             return {}
-        return {"unlike_training": found, "notice": UNLIKE}
+        notice = _UNLIKE.format(" and ".join(dict(respects(traits, known))))
+        return {"unlike_training": " ".join(found), "notice": notice}
 
     def provenance(self) -> dict[str, str]:
         from surgtwin.models.runtime.device import Placement

@@ -3,7 +3,12 @@
 import hashlib
 import json
 import re
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+from huggingface_hub import constants
+from huggingface_hub.hf_api import api as hub_client
 
 
 class Hub(ThreadingHTTPServer):
@@ -20,6 +25,25 @@ class Hub(ThreadingHTTPServer):
         return revision
 
 
+@contextmanager
+def serving(monkeypatch, cache):
+    """A hub that the real client talks to, in place of the public one."""
+    with Hub() as hub:
+        Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+        # The client has read HF_ENDPOINT and HF_HOME already.
+        monkeypatch.setattr(hub_client, "endpoint", hub.url)
+        for name, value in {
+            "ENDPOINT": hub.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(cache),
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+            "HF_HUB_OFFLINE": False,
+        }.items():
+            monkeypatch.setattr(constants, name, value)
+        yield hub
+        hub.shutdown()
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
@@ -31,7 +55,8 @@ class _Handler(BaseHTTPRequestHandler):
         if name not in hub.models:
             return self._send(401, headers={"X-Error-Code": "RepoNotFound"})
         revision = list(hub.models[name])[-1] if revision in (None, "main") else revision
-        files = hub.models[name][revision]
+        if (files := hub.models[name].get(revision)) is None:
+            return self._send(404, headers={"X-Error-Code": "RevisionNotFound"})
         if action == "tree":
             tree = [{"type": "file", "path": n, "size": len(c), "oid": _sha1(c)} for n, c in files.items()]
             return self._send(200, json.dumps(tree).encode())
@@ -39,6 +64,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(200, json.dumps({"id": name, "sha": revision}).encode())
         if name in hub.gated:
             return self._send(401, headers={"X-Error-Code": "GatedRepo"})
+        if file not in files:
+            return self._send(404, headers={"X-Error-Code": "EntryNotFound", "X-Repo-Commit": revision})
         return self._send(200, files[file], {"X-Repo-Commit": revision, "ETag": _sha1(files[file])})
 
     do_HEAD = do_GET

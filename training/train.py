@@ -55,7 +55,7 @@ def train_models(
         if PROMPTER in models:  # First, so that the phase models learn from the twins that it prompts.
             from surgtwin.training.prompter.train import train_prompter
 
-            cards[PROMPTER] = processes.on_leader(lambda: train_prompter(study, datasets, classes))
+            cards[PROMPTER] = processes.on_leader(lambda: train_prompter(study, datasets, classes, adapt))
         for model, chosen in recipes.items():
             if processes.leads and (sizes := unused_sizes(chosen, study.settings)):
                 console.print(

@@ -8,6 +8,7 @@ from surgtwin.inputs import InputError, SettingsError
 from surgtwin.inputs.cards import UNADAPTED, ModelCard, NewerCard
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.training import registry
+from surgtwin.training.leaks import without_names
 
 Card = TypeVar("Card", bound=ModelCard)
 
@@ -65,8 +66,15 @@ class Unadapted(Generic[Card]):
 
     def handed_down(self, own: ModelCard) -> dict[str, Any]:
         """Return the fields of an adapted model's card that must also cover what this one learnt from."""
-        old = self.card
+        old, now = self.card, own.train | own.val
+        # Another recording may have taken a name since.
+        displaced = {
+            part: {name: each for name, each in getattr(old, part).items() if now.get(name, each) != each}
+            for part in ("train", "val")
+        }
         return {
+            "unnamed": without_names(old.model_copy(update=displaced | {"example_operations": ()})),
+            "sources": tuple(dict.fromkeys(old.sources + own.sources)),
             "adapted_from": old.weights,
             "bundle": old.bundle,
             "train": old.train | own.train,

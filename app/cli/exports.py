@@ -64,3 +64,23 @@ def export(
     if about["stand_in"]:
         typer.echo(f"They rest on a stand-in: {about['stand_in']}")
     raise typer.Exit(about["failed"])
+
+
+@commands.command()
+def pack(
+    study: StudyArgument,
+    file: Annotated[Path, typer.Argument(metavar="FILE.zip", dir_okay=False)],
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Default: [phase] model.")] = None,
+    licence: Annotated[
+        str | None,
+        typer.Option(
+            "--licence",
+            "--license",
+            metavar="TEXT",
+            help="Of what the models learnt from, beside known public datasets. Default: unknown.",
+        ),
+    ] = None,
+) -> None:
+    """Write the prompter and a phase model to one file for another site, with no name, picture or code."""
+    Study(study).pack(file, model=model, licence=licence)
+    typer.echo(f"Wrote {file}. The other site starts with `surgtwin init STUDY --from {file.name}`.")

@@ -24,11 +24,26 @@ def demo(
 
 
 @commands.command()
-def init(study: StudyArgument) -> None:
+def init(
+    study: StudyArgument,
+    bundle: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="FILE.zip|OWNER/NAME",
+            help="Start with the models of a bundle: a file from `surgtwin pack`, or a name on the hub.",
+        ),
+    ] = None,
+) -> None:
     """Make a study's folders and a commented settings file. Nothing that exists is changed."""
-    Study.init(study)
+    Study.init(study, bundle)
     typer.echo(f"Put recordings in {study / 'videos'}. The settings are in {study / SETTINGS_FILE}.")
-    typer.echo("Then `surgtwin review` lets you click on the instruments, and `surgtwin run` tracks them.")
+    if bundle is None:
+        typer.echo(
+            "Then `surgtwin review` lets you click on the instruments, and `surgtwin run` tracks them."
+        )
+    else:
+        typer.echo("Then `surgtwin run` gives their twins and phases, and `surgtwin report` shows them.")
 
 
 @commands.command()

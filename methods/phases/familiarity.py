@@ -1,6 +1,6 @@
 """Whether an operation is like those that a model has learnt from. Its calibration holds only for such."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,19 +83,21 @@ def widened(known: TrainingRange, operations: Sequence[Traits]) -> TrainingRange
 
 def differences(operation: Traits, known: TrainingRange) -> list[str]:
     """Return a sentence for each way in which an operation is unlike those of the training."""
-    found, (shortest, longest) = [], known.length_s
+    return [sentence for _, sentence in respects(operation, known)]
+
+
+def respects(operation: Traits, known: TrainingRange) -> Iterator[tuple[str, str]]:
+    """Yield each of those sentences after the respect that it is about, such as `its length`."""
+    shortest, longest = known.length_s
     if not shortest / _LENGTH_FACTOR <= operation.length_s <= longest * _LENGTH_FACTOR:
         own, low, high = map(clock, (operation.length_s, shortest, longest))
-        found.append(f"It lasts {own}, and they last from {low} to {high}.")
+        yield "its length", f"It lasts {own}, and they last from {low} to {high}."
     for name, (least, most) in known.in_view.items():
         if not least - _SHARE_MARGIN <= (share := operation.in_view.get(name, least)) <= most + _SHARE_MARGIN:
-            found.append(
-                f"The {spoken(name)} is in view in {share:.0%} of it, and in {least:.0%} to {most:.0%} of "
-                "them."
-            )
+            shares = f"in {share:.0%} of it, and in {least:.0%} to {most:.0%} of them"
+            yield "what is in view", f"The {spoken(name)} is in view {shares}."
     if _distance(operation, known) > _APPEARANCE_FACTOR * known.radius:
-        found.append("Its pictures look different.")
-    return found
+        yield "its looks", "Its pictures look different."
 
 
 def _distance(operation: Traits, known: TrainingRange) -> float:

@@ -1,6 +1,6 @@
 """The trained prompter: finds whole objects in an image, has SAM 2 refine them, and says what they may be."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,11 +89,10 @@ class Prompter:
     ) -> None:
         """`taught` and `outlined` are from the prompter's card."""
         self._encoder = PatchEncoder(dinov2, placement)
-        self.placement, width = placement, self._encoder.width
+        self.placement = placement
         self._sam = Sam2.load(sam, PROFILE, self.placement)
-        self._classifier = PatchClassifier(len(inner_layers(torch.empty(width))), taught, outlined)
-        self._outliner = Outliner(width, len(outlined)) if outlined else None
-        restore(in_one_file(self._classifier, self._outliner), weights).to(self.placement.device)
+        self._classifier, self._outliner = trained_parts(weights, self._encoder.width, taught, outlined)
+        in_one_file(self._classifier, self._outliner).to(self.placement.device)
         self._handicap = to_numpy(self._outliner.handicap) if self._outliner else np.zeros(0)
         self.batches = AdaptiveBatcher(self.placement.device)
         self._taught, self._outputs = taught, list(outlined)
@@ -195,6 +194,24 @@ def _draft(cells: np.ndarray, region: np.ndarray, logit: np.ndarray) -> FoundObj
     near, cells = maximum_filter(region, 2 * _SAM_REACH + 1), cells.clip(-_SURE_CELL, _SURE_CELL)
     own = np.where(region | (near & (cells <= 0)), cells, _OUTSIDE)
     return FoundObject(own, np.zeros(0), logit, box_and_point(region))
+
+
+def new_parts(
+    width: int, taught: Collection[str], outlined: Mapping[str, Sequence[str]]
+) -> tuple[PatchClassifier, Outliner | None]:
+    """Return a prompter's classifier and any outliner, for patch features of that width."""
+    classifier = PatchClassifier(len(inner_layers(torch.empty(width))), taught, outlined)
+    return classifier, Outliner(width, len(outlined)) if outlined else None
+
+
+def trained_parts(
+    weights: Path, width: int, taught: Collection[str], outlined: Mapping[str, Sequence[str]]
+) -> tuple[PatchClassifier, Outliner | None]:
+    """Return the two parts that a prompter's file holds, apart and ready to predict."""
+    classifier, outliner = new_parts(width, taught, outlined)
+    restore(in_one_file(classifier, outliner), weights)
+    in_one_file(classifier, None)
+    return classifier, outliner
 
 
 def in_one_file(classifier: PatchClassifier, outliner: Outliner | None) -> nn.Module:

@@ -1,12 +1,14 @@
 """Finds pretrained models in transformers' format, in a folder or on the Hugging Face hub. No torch."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from surgtwin.models import ModelError
 
 CONFIG = "config.json"
+NAME = r"\w[\w.-]*/[\w.-]+"
 
 # Weights, configuration and tokenizers. Pickled weights are never fetched or read.
 _PATTERNS = ["*.safetensors", "*.json", "*.model", "*.txt"]
@@ -14,6 +16,17 @@ _PATTERNS = ["*.safetensors", "*.json", "*.model", "*.txt"]
 
 class Unreachable(ModelError):
     """Raised when the hub does not serve a model here and now, though it may elsewhere or later."""
+
+
+def is_name(name: str, root: Path) -> bool:
+    """Say whether a name that is no file under `root` is a hub's `owner/model`, and not a mistyped path.
+
+    A path must not be sent to the hub: it could name a patient, or someone else's model.
+    """
+    path = root / name
+    return bool(re.fullmatch(NAME, name)) and not (
+        path.suffix in (".pt", ".pth", ".zip") or path.parent.is_dir()
+    )
 
 
 def snapshot(name: str, revision: str) -> Path | None:
@@ -62,6 +75,21 @@ def file(name: str, filename: str, by_hand: Path) -> Path:
         return Path(known if isinstance(known, str) else hf_hub_download(name, filename))
     except Exception as error:  # As in `download`.
         raise ModelError(f"{_explained(name, error)} You can save its {filename} as {by_hand}.") from None
+
+
+def current_file(name: str, filename: str, revision: str | None = None) -> Path:
+    """Download one file of a revision, by default the latest. Without a network, the cache's serves."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError, RevisionNotFoundError
+
+    try:
+        return Path(hf_hub_download(name, filename, revision=revision))
+    except RemoteEntryNotFoundError:
+        raise ModelError(f"{name} is on the hub, but has no {filename}.") from None
+    except RevisionNotFoundError:
+        raise ModelError(f"{name} has no revision {revision}.") from None
+    except Exception as error:  # As in `download`.
+        raise _explained(name, error) from None
 
 
 def loadable_files(folder: Path) -> dict[str, Path]:

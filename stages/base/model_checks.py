@@ -13,7 +13,7 @@ from surgtwin.inputs import InputError
 from surgtwin.inputs.cards import KEPT, LONGEST_SIDE, ModelCard, PhaseCard, cards_in
 from surgtwin.inputs.prompts.file import prompts_digest
 from surgtwin.inputs.study import Experiment
-from surgtwin.inputs.training_videos import training_videos
+from surgtwin.inputs.training_videos import free_videos, training_videos
 from surgtwin.inputs.user_code import code_digest
 from surgtwin.models import ModelError
 from surgtwin.stages.base import KeyUnknown
@@ -41,12 +41,23 @@ def training_record(context: Context, videos: Sequence[str], reads: Sequence[str
 
 
 def prompter_record(context: Context, videos: Sequence[str]) -> dict[str, Any]:
-    """Return the fields of the prompter's card that say what it is trained on."""
+    """Return the fields of the prompter's card that say what it is trained on. Take it as early."""
     return {
+        "train": {video: context.content(video) for video in videos},
         "lengths_s": {video: context.length_s(video) for video in videos},
         "labels": {video: _tool_labels(context, video) for video in videos},
         "prompts": {video: _prompts(context, video) for video in videos},
     }
+
+
+def corrected_videos(context: Context) -> list[str]:
+    """Return the videos outside `val` and `test` in which the user has corrected the prompter."""
+    found = []
+    for video in free_videos(context.study):
+        with suppress(InputError):  # The prompts stage reports it.
+            if (file := context.prompts(video)).by_user and file.hands_over:
+                found.append(video)
+    return found
 
 
 def stage_versions(context: Context, reads: Sequence[str]) -> dict[str, int]:
@@ -108,7 +119,10 @@ def why_out_of_date(context: Context, card: ModelCard) -> list[str]:
             video for video in digests if video in present and now(context, video) != digests[video]
         ]:
             reasons.append(f"The {what} of {listed(changed)} have changed since it was trained.")
-    if isinstance(card, PhaseCard):
+    if not isinstance(card, PhaseCard):
+        if new := [video for video in corrected_videos(context) if video not in card.prompts]:
+            reasons.append(f"It has not learnt from the corrections in {listed(new)}.")
+    else:
         if card.takes_new_labels and (new := _newly_labelled(context, card)):
             reasons.append(f"It has not learnt from the labels of {listed(new)}.")
         with suppress(InputError):  # The prompter reports that itself.

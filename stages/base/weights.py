@@ -44,11 +44,7 @@ class Weights:
         path = root / Path(name).expanduser()
         if path.is_dir() or (settings.may_be_file and path.is_file()):
             return cls(name, *_identify(path, store), path, None, store.digests)
-        # A mistyped path is not sent to the hub: it could name a patient, or someone else's model.
-        like_a_path = (
-            name.startswith((".", "/", "~")) or path.suffix in (".pt", ".pth", ".zip") or path.parent.is_dir()
-        )
-        if like_a_path or name.count("/") != 1:
+        if not hub.is_name(name, root):
             raise ModelError(
                 f"[{settings.section}] model = {name!r} is neither a folder nor a hub name (owner/model)."
             )
@@ -106,6 +102,16 @@ class Weights:
         return {"model": self.name} | ({"stand_in": self.stand_in} if self.stand_in else {})
 
 
+def pin_of(name: str, root: Path, store: Store) -> Pin:
+    """Return a study's pin of a hub model. It has only the name if there is none yet."""
+    return _read_pin(name, _study_copy(name, root), store)
+
+
+def put_pin(pin: Pin, store: Store) -> None:
+    """Tie a study's hub model to the revision and the digest of a pin."""
+    write_json(_pin_file(pin["name"], store), pin)
+
+
 def verify_weights(root: Path, store: Store) -> list[str]:
     """Read every pinned hub model on disk afresh, and return a sentence for each that has changed."""
     pins = [pin for pin in map(read_json, sorted(store.root.glob("hub/*.json"))) if "revision" in pin]
@@ -146,7 +152,7 @@ def _first_pin(name: str, store: Store, last_error: str | None, *, download: boo
     except ModelError as error:
         pin = {"name": name, "error": str(error)}
     if download:
-        write_json(_pin_file(name, store), pin)
+        put_pin(pin, store)
     if "error" in pin:
         raise ModelError(pin["error"])
     return pin
@@ -171,7 +177,7 @@ def _replace_pin(pin: Pin, snapshot: Path, copy: LocalWeights, store: Store) -> 
         copy.write(snapshot, pin)
     elif copy.pin:
         write_json(copy.pin_file, pin)
-    write_json(_pin_file(pin["name"], store), pin)
+    put_pin(pin, store)
 
 
 def _identify(folder: Path, store: Store) -> tuple[str, str | None]:

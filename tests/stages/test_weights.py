@@ -3,13 +3,11 @@
 import hashlib
 import re
 import shutil
-from threading import Thread
 
 import pytest
 from huggingface_hub import constants, hf_hub_download
-from huggingface_hub.hf_api import api as hub_client
 
-from hub_mock import Hub
+from hub_mock import serving
 from support import new_study
 from surgtwin.maintenance.fetch import fetch_all
 from surgtwin.models import ModelError
@@ -27,21 +25,9 @@ NEWER = FILES | {"model.safetensors": b"second"}
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    with Hub() as hub:
-        Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+    with serving(monkeypatch, tmp_path / "cache") as hub:
         hub.first = hub.release(NAME, FILES)
-        # The client has read HF_ENDPOINT and HF_HOME already.
-        monkeypatch.setattr(hub_client, "endpoint", hub.url)
-        for name, value in {
-            "ENDPOINT": hub.url,
-            "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
-            "HF_HUB_CACHE": str(tmp_path / "cache"),
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-            "HF_HUB_OFFLINE": False,
-        }.items():
-            monkeypatch.setattr(constants, name, value)
         yield hub
-        hub.shutdown()
 
 
 @pytest.fixture

@@ -5,18 +5,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import safetensors.torch
+import torch
 
 from surgtwin.inputs import InputError
-from surgtwin.inputs.card_fields import INHERITED, Calibration, Transitions
+from surgtwin.inputs.card_fields import INHERITED, Calibration, TrainingHistory, Transitions
 from surgtwin.inputs.cards import PhaseCard
 from surgtwin.inputs.study import Experiment, StudyFolder
 from surgtwin.methods.phases.familiarity import Traits, widened
+from surgtwin.models.phase.network import PhaseNetwork
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.model_checks import check_readable
 from surgtwin.training.schedule import TrainingSchedule
+from surgtwin.training.task import TrainingTask
 from surgtwin.training.unadapted import AFRESH, Unadapted
 
-_RATE, _EPOCHS = 0.2, 0.5
+_RATE, _EPOCHS = 0.5, 0.5
 """Shares of those of a training from scratch."""
 _FEWEST_TO_CALIBRATE = 3
 
@@ -24,6 +28,29 @@ _FEWEST_TO_CALIBRATE = 3
 def gentler(schedule: TrainingSchedule) -> TrainingSchedule:
     """Return the schedule that adapts a model which `schedule` would train from scratch."""
     return replace(schedule, epochs=max(1, round(_EPOCHS * schedule.epochs)), rate=_RATE * schedule.rate)
+
+
+@torch.no_grad()
+def draw_back(network: PhaseNetwork, base: Unadapted[PhaseCard], operations: int) -> None:
+    """Average a network's weights with those that it started from, which count as one more operation.
+
+    What it has learnt of one patient alone goes first, and what it has learnt of the site stays.
+    """
+    known = safetensors.torch.load_file(base.weights)
+    for name, parameter in network.named_parameters():
+        parameter.lerp_(known[name].to(parameter), 1 / (operations + 1))
+
+
+def revalidated(history: TrainingHistory, task: TrainingTask) -> TrainingHistory:
+    """Return a history whose kept epoch has the validation accuracy of the task's weights as they are now."""
+    if not task.validation_videos:
+        return history
+    curve, accuracy = (
+        list(history.curve),
+        np.mean(list(map(task.eval().accuracy, range(task.validation_videos)))),
+    )
+    curve[history.kept_epoch - 1] = replace(curve[history.kept_epoch - 1], val_accuracy=float(accuracy))
+    return replace(history, curve=tuple(curve))
 
 
 def check_adaptable(study: StudyFolder, base: Unadapted[PhaseCard]) -> None:

@@ -38,7 +38,7 @@ from surgtwin.training import registry
 from surgtwin.training.leaks import operation_of
 from surgtwin.training.loop import fit
 from surgtwin.training.online import check_online
-from surgtwin.training.phase.adaptation import joined
+from surgtwin.training.phase.adaptation import draw_back, joined, revalidated
 from surgtwin.training.phase.fine_tuning import LoViTFineTuningTask, TeCNOFineTuningTask
 from surgtwin.training.phase.label_files import LabelExample, taught_by_labels
 from surgtwin.training.phase.recipe import FineTuning, TrainingRecipe
@@ -130,6 +130,9 @@ class PhaseFitting:
             restore(network, base.weights)
             about["adapted_from"] = base.card.weights
         training = self._fit(f"training {title}", task, recipe.schedule, fold, results, about)
+        if base:
+            draw_back(network, base, len(fold.train) + len(examples))
+            training = revalidated(training, task)
         network.eval().check()
         courses = [each.phase for each in videos.train] + [
             each.phase_every(shape.step_s) for each in examples

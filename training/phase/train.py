@@ -20,8 +20,9 @@ from surgtwin.methods.phases.familiarity import range_of, traits_of
 from surgtwin.models.phase.network import Architecture
 from surgtwin.models.runtime.weight_files import serialised
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.model_checks import input_signature, listed, training_record
+from surgtwin.stages.base.model_checks import input_signature, training_record
 from surgtwin.training import registry
+from surgtwin.training.chosen_videos import announce
 from surgtwin.training.leaks import part_of_training
 from surgtwin.training.phase.adaptation import adapted_card, check_adaptable
 from surgtwin.training.phase.fitting import FittedModel, PhaseFitting, trained_form
@@ -29,7 +30,7 @@ from surgtwin.training.phase.label_files import LabelExample
 from surgtwin.training.phase.neurons import inherited_neurons, study_neurons
 from surgtwin.training.phase.recipe import TrainingRecipe
 from surgtwin.training.process_group import ProcessGroup
-from surgtwin.training.split import Fold, check_distinct, check_split, fold_without, folds_of, read_labels
+from surgtwin.training.split import Fold, check_split, fold_without, folds_of, read_labels
 from surgtwin.training.unadapted import Unadapted
 
 _ALONE = ProcessGroup()
@@ -121,16 +122,12 @@ def calibrate_on_val(study: StudyFolder, name: str) -> PhaseCard:
 
 
 def _check(study: StudyFolder, name: str, videos: Fold, base: Unadapted[PhaseCard] | None) -> None:
-    """Raise if the videos cannot teach the model. Say which they are, unless the settings do."""
-    context, split = Context(study), study.settings.split
-    check_split(context, [*videos.train, *videos.val])
+    """Raise if the videos cannot teach the model. Say what it learns from, unless the settings do."""
+    said = f"[split] train is empty, so {name} learns from the labels of {{}}."
+    announce(Context(study), [*videos.train, *videos.val], said)
     if base:
         check_adaptable(study, base)
         console.print(f"{name} is adapted from the weights in models/{base.folder.name}.")
-    if videos.train and not split.train:
-        held_out = [video for video in split.val + split.test if video in study]
-        check_distinct(context, [*videos.train, *held_out], "The labelled videos and [split] include")
-        console.print(f"[split] train is empty, so {name} learns from the labels of {listed(videos.train)}.")
 
 
 def _record(study: StudyFolder, videos: Fold, architecture: Architecture) -> dict[str, Any]:

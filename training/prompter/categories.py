@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from surgtwin.inputs.card_fields import TOOL, Supervision
+from surgtwin.inputs.cards import PrompterCard
 from surgtwin.inputs.settings import Procedure
 from surgtwin.methods.tracking.sides import categories
 from surgtwin.training.prompter.examples import Example
@@ -36,6 +37,18 @@ class LearntCategories:
             outlined[TOOL] = covered
         outlined |= {name: (name,) for name in counts if name in masked and name not in instruments}
         return cls(counts, {name: _supervision(name, examples) for name in counts}, outlined)
+
+    def after(self, known: PrompterCard, procedure: Procedure) -> Self:
+        """Return the outputs of a prompter that is adapted by these examples. Its own come first.
+
+        Its outliner stays as it is, and outlines a new type of instrument like any other.
+        """
+        members, outlined = categories(procedure.instances), dict(known.outlined)
+        new = {name: how for name, how in self.taught.items() if name not in known.taught}
+        if TOOL in outlined:
+            outlined[TOOL] += tuple(name for name in new if any(map(procedure.is_instrument, members[name])))
+        taught, counts = known.taught | new, Counter(known.examples) + Counter(self.examples)
+        return type(self)({name: counts[name] for name in taught}, taught, outlined)
 
     @property
     def instruments(self) -> tuple[str, ...]:

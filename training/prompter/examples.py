@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from surgtwin.inputs import InputError
 from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation
@@ -21,6 +22,7 @@ from surgtwin.inputs.video.picture_folder import read_picture
 from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.tracking.sides import categories, categories_in_view, category_of
 from surgtwin.training.leaks import operation_of, operations_in
+from surgtwin.training.prompter.users_tracks import users_tracks
 
 Drawing = Mapping[str, tuple[np.ndarray, np.ndarray]]
 """By category: the pixels that surely are of it, and those that may be. Both (height, width) bool."""
@@ -114,50 +116,35 @@ def from_video(inputs: Inputs, instances: Sequence[str], tools: ToolLabels | Non
 
     `inputs` has the video's frames, and its prompts and masks if the user has prompted it.
     """
+    return (each for each in every_frame(inputs, instances, tools) if each.in_view)
+
+
+def every_frame(inputs: Inputs, instances: Sequence[str], tools: ToolLabels | None) -> Iterator[Example]:
+    """Yield the same, and also the frames of which nothing is known."""
     frames, by_category = inputs["frames"], categories(instances)
     labelled = categories_in_view(tools, instances, frames["source_frame"].to_numpy()) if tools else {}
-    tracked, absent = _users_tracks(inputs) if "masks" in inputs else ({}, {})
+    tracks = users_tracks(inputs) if "masks" in inputs else None
 
     for row in range(frames.sizes["frame"]):
         in_view = {name: bool(flags[row]) for name, flags in labelled.items()}
-        drawn = []
+        drawn = {}
         # A label outranks a track: a track can pass to an instrument that looks alike.
-        for name in tracked:
-            if absent[name][row]:
-                in_view.setdefault(name, False)
-            elif tracked[name][row] and in_view.setdefault(name, True):
-                drawn.append(name)
-        if in_view:
-            picture = partial(lambda row: frames["rgb"][row].to_numpy(), row)
-            drawing = partial(_masks, inputs, row, {name: list(by_category[name]) for name in drawn})
-            masked = frozenset(drawn)
-            yield Example(in_view, picture, drawing if drawn else None, masked, masked, is_of_sequence=True)
+        for name, is_tracked in tracks.at(row).items() if tracks else ():
+            if in_view.setdefault(name, is_tracked) and is_tracked:
+                drawn[name] = list(by_category[name])
+        drawing = partial(_masks, inputs, row, tracks.vouched[row], drawn) if tracks and drawn else None
+        masked = frozenset(drawn)
+        yield Example(in_view, partial(_frame, frames, row), drawing, masked, masked, is_of_sequence=True)
 
 
-def _users_tracks(inputs: Inputs) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Return, by category, the frames where the user tracks it, and those where it is absent.
-
-    It is tracked where all its tracks in view are the user's. It is absent where it has no track, the
-    prompter may not start one, and no instrument is unnamed. A category that the user never prompted in a
-    video may still be in it, so it is left out.
-    """
-    masks = inputs["masks"]
-    instances, by = masks["instance"].to_numpy().tolist(), masks["prompted_by"].to_numpy()
-    last_prompt = np.maximum.accumulate(np.arange(len(by))[:, None] * (by != ""))
-    is_users = np.take_along_axis(by == "user", last_prompt, 0)
-    present, proposing = masks["present"].to_numpy(), inputs["prompts"]["proposing"].to_numpy()
-    all_named = np.array([not unnamed.any() for unnamed in masks["unnamed"]])
-    tracked, absent = {}, {}
-    for name, members in categories(instances).items():
-        if is_users[:, (own := np.isin(instances, list(members)))].any():
-            tracked[name] = np.any(present & own, 1) & ~np.any(present & own & ~is_users, 1)
-            absent[name] = all_named & ~np.any((present | proposing) & own, 1)
-    return tracked, absent
+def _frame(frames: xr.Dataset, row: int) -> np.ndarray:
+    return frames["rgb"][row].to_numpy()
 
 
-def _masks(inputs: Inputs, row: int, by_category: Mapping[str, list[str]]) -> Drawing:
-    mask = inputs["masks"]["mask"][row].load()
-    joined = {
-        name: mask.sel(instance=members).any("instance").to_numpy() for name, members in by_category.items()
-    }
-    return {name: (pixels, pixels) for name, pixels in joined.items()}
+def _masks(inputs: Inputs, row: int, vouched: np.ndarray, by_category: Mapping[str, list[str]]) -> Drawing:
+    """Return the masks of the `vouched` instances. Any other object of their category may be one too."""
+    mask, drawing = inputs["masks"]["mask"][row].load(), {}
+    for name, members in by_category.items():
+        own = mask["instance"].isin(members).to_numpy()
+        drawing[name] = mask.to_numpy()[own & vouched].any(0), mask.to_numpy()[own].any(0)
+    return drawing

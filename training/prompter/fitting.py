@@ -12,10 +12,10 @@ import torch
 
 from surgtwin.flows.progress import ProgressDisplay
 from surgtwin.inputs.card_fields import TrainingHistory
-from surgtwin.inputs.cards import PROMPTER
+from surgtwin.inputs.cards import PROMPTER, PrompterCard
 from surgtwin.models.prompter.encoder import PatchEncoder
 from surgtwin.models.prompter.outliner import PROFILE, Outliner
-from surgtwin.models.prompter.prompter import in_one_file
+from surgtwin.models.prompter.prompter import in_one_file, trained_parts
 from surgtwin.models.runtime.device import Placement
 from surgtwin.models.runtime.weight_files import serialised
 from surgtwin.models.sam2.network import Sam2
@@ -24,6 +24,7 @@ from surgtwin.stages.masks import MaskSettings
 from surgtwin.stages.sightings import PrompterSettings
 from surgtwin.training.loop import fit
 from surgtwin.training.process_group import ProcessGroup
+from surgtwin.training.prompter.adaptation import AdaptationTask
 from surgtwin.training.prompter.categories import LearntCategories
 from surgtwin.training.prompter.examples import Example
 from surgtwin.training.prompter.tasks import ClassifierTask, OutlinerTask
@@ -31,9 +32,11 @@ from surgtwin.training.prompter.views import choose_views
 from surgtwin.training.schedule import TrainingSchedule, with_settings
 from surgtwin.training.scratch import unpack
 from surgtwin.training.task import TrainingTask
+from surgtwin.training.unadapted import Unadapted
 
 _OUTLINED_VIEWS, _DRAWN_VIEWS, _LABELLED_VIEWS = 2000, 1500, 3000
 """The most views for the outliner, and for the classifier with a drawing and without."""
+_HELD_VIEWS = 300
 _FEWEST_STEPS = 200
 
 
@@ -73,11 +76,14 @@ class PrompterFitting:
         self.outliner = task.outliner
         (self._scratch / "masks.npy").unlink()
 
-    def classifier_views(self, examples: Sequence[Example]) -> tuple[list[Example], np.ndarray]:
+    def classifier_views(
+        self, examples: Sequence[Example], more: Sequence[Example] = ()
+    ) -> tuple[list[Example], np.ndarray]:
         """Return the example behind each of the classifier's views, and the encoded views."""
         chosen = [
             *choose_views([each for each in examples if each.drawn], _DRAWN_VIEWS, self._given.seed),
             *choose_views([each for each in examples if not each.drawn], _LABELLED_VIEWS, self._given.seed),
+            *more,
         ]
         encode = partial(
             ClassifierTask.encode, learnt=self._learnt, encoder=self._encoder, outliner=self.outliner
@@ -89,6 +95,22 @@ class PrompterFitting:
         torch.manual_seed(self._given.seed)
         task = ClassifierTask(views, self._learnt)
         history = self._fit("classifier", task, passes=10, batch=24, rate=3e-3, weight_decay=0.3)
+        return serialised(in_one_file(task.classifier, self.outliner).state_dict()), history
+
+    def adapt(
+        self, base: Unadapted[PrompterCard], examples: Sequence[Example], unlabelled: Sequence[Example]
+    ) -> tuple[bytes, TrainingHistory]:
+        """Train the classifier of `base` further, and return the same. The outliner stays as it is.
+
+        On the `unlabelled` frames, it is held to the answers that it gave before.
+        """
+        known = trained_parts(base.weights, self._encoder.width, base.card.taught, base.card.outlined)
+        self.outliner = known[1] and known[1].to(self._encoder.placement.device)
+        held = choose_views(unlabelled, _HELD_VIEWS, self._given.seed)
+        views = self.classifier_views(examples, held)[1]
+        torch.manual_seed(self._given.seed)
+        task = AdaptationTask(views, self._learnt, known[0])
+        history = self._fit("classifier", task, passes=8, batch=24, rate=2e-3, weight_decay=0)
         return serialised(in_one_file(task.classifier, self.outliner).state_dict()), history
 
     def _encoded(

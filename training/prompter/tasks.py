@@ -158,12 +158,15 @@ class ClassifierTask(_ViewTask):
         )
 
     def forward(self, batch: Batch) -> Tensor:
-        """Map a batch of views to their loss, which has a term for presence and two for place.
+        """Map a batch of views to their loss."""
+        return self._loss(self.classifier(batch["patches"].float()), batch)
+
+    def _loss(self, logit: Tensor, batch: Batch) -> Tensor:
+        """Return the loss of (views, categories, patches) logits: a term for presence, and two for place.
 
         An image's strongest patches must tell what is in view, and for an instrument they must lie on one.
         Where a category is drawn, all patches must agree. An untyped instrument must be of some type.
         """
-        logit = self.classifier(batch["patches"].float())
         in_view, inside, outside, untyped = (
             batch[name].float() for name in ("in_view", "inside", "outside", "untyped")
         )

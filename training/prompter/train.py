@@ -7,67 +7,115 @@ from pathlib import Path
 
 from surgtwin.flows.progress import ProgressDisplay, console
 from surgtwin.flows.results import ResultSet
-from surgtwin.inputs import InputError, SettingsError, collect
+from surgtwin.inputs import InputError, SettingsError, collect, licences
+from surgtwin.inputs.card_fields import Source
 from surgtwin.inputs.cards import PROMPTER, PrompterCard
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import plain, shown
+from surgtwin.inputs.training_videos import free_videos
 from surgtwin.methods.tracking.sides import categories, category_of
 from surgtwin.stages.base import Waiting
 from surgtwin.stages.base.context import Context
-from surgtwin.stages.base.model_checks import prompter_record
+from surgtwin.stages.base.model_checks import corrected_videos, prompter_record
 from surgtwin.stages.sightings import Sightings
 from surgtwin.training import registry
+from surgtwin.training.chosen_videos import announce
 from surgtwin.training.prompter.categories import LearntCategories
-from surgtwin.training.prompter.examples import DatasetExamples, Example, from_dataset, from_video
+from surgtwin.training.prompter.examples import DatasetExamples, Example, every_frame, from_dataset
 from surgtwin.training.prompter.fitting import PrompterFitting
-from surgtwin.training.split import check_split, read_tool_labels
+from surgtwin.training.split import read_tool_labels
+from surgtwin.training.unadapted import AFRESH, Unadapted
 
 
 def train_prompter(
-    study: StudyFolder, paths: Sequence[Path] = (), mapping: Mapping[str, str] = {}
+    study: StudyFolder, paths: Sequence[Path] = (), mapping: Mapping[str, str] = {}, adapt: bool | None = None
 ) -> PrompterCard:
-    """Train the prompter, write it to `models/prompter`, and return its card.
+    """Train or adapt the prompter, write it to `models/prompter`, and return its card.
 
-    It learns from the training videos and from the datasets at `paths`, whose classes `mapping` renames.
+    It learns from the study's videos and from the datasets at `paths`, whose classes `mapping` renames.
     """
     with registry.reserved(study, PROMPTER):
-        context = Context(study, download=True)
-        datasets, by_video = [_from_dataset(study, path, mapping) for path in paths], _from_videos(context)
-        examples = [
-            example for each in (*(d.examples for d in datasets), *by_video.values()) for example in each
-        ]
-        learnt = LearntCategories.of(examples, study.settings.procedure)
-        if not learnt.taught:
+        context, folder = Context(study, download=True), study.model_folder(PROMPTER)
+        base, videos = _base(context, adapt, bool(paths)), _videos(context, bool(paths))
+        record = prompter_record(context, videos)
+        datasets = [_from_dataset(study, path, mapping) for path in paths]
+        by_video = _from_videos(context, videos)
+        frames = [frame for each in by_video.values() for frame in each]
+        examples = [example for dataset in datasets for example in dataset.examples]
+        examples += [frame for frame in frames if frame.in_view]
+        if not (learnt := LearntCategories.of(examples, study.settings.procedure)).taught:
             raise SettingsError(
-                "The prompter has nothing to learn from. List videos that have prompts or tool labels in "
-                "[split] train, or give --examples that name some instance."
+                "The prompter has nothing to learn from. Give prompts or tool labels to a training video, "
+                "or give --examples that name some instance."
             )
-        record = prompter_record(context, list(by_video))
+        learnt = learnt.after(base.card, study.settings.procedure) if base else learnt
         scratch = study.store.work / "training" / PROMPTER
         shutil.rmtree(scratch, ignore_errors=True)  # After a kill it starts again.
         try:
-            with ProgressDisplay(4 if learnt.outlined else 2) as display:
+            with ProgressDisplay(4 if learnt.outlined and not base else 2) as display:
                 fitting = PrompterFitting(context, learnt, scratch, display)
-                fitting.fit_outliner(examples)
-                weights, training = fitting.fit_classifier(fitting.classifier_views(examples)[1])
+                if base:
+                    weights, training = fitting.adapt(base, examples, [f for f in frames if not f.in_view])
+                else:
+                    fitting.fit_outliner(examples)
+                    weights, training = fitting.fit_classifier(fitting.classifier_views(examples)[1])
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-        videos = {*by_video, *(example.video for example in examples if example.video)}
+        record = {field: {video: known[video] for video in by_video} for field, known in record.items()}
+        record["train"] |= {each.video: context.content(each.video) for each in examples if each.video}
         card = PrompterCard(
             weights=registry.weights_name(weights),
-            train={video: context.content(video) for video in sorted(videos)},
             example_operations=tuple(sorted({name for each in examples for name in each.operations})),
+            sources=tuple(dict.fromkeys(map(_source, paths, datasets))),
             training=training,
             example_files=tuple(dataset.digest for dataset in datasets),
             **fitting.record(),
             **record,
         )
-        registry.put_model(study.model_folder(PROMPTER), card, weights, study.store.digests)
+        if base:
+            files = {"example_files": base.card.example_files + card.example_files}
+            card = card.model_copy(update=base.handed_down(card) | files)
+            base.keep_beside(folder)
+        registry.put_model(folder, card, weights, study.store.digests)
     if lacking := [
         name for name in categories(study.settings.procedure.instances) if name not in card.taught
     ]:
         console.print(f"There are no examples of {', '.join(lacking)}, so it will never propose them.")
     return card
+
+
+def _base(context: Context, adapt: bool | None, has_datasets: bool) -> Unadapted[PrompterCard] | None:
+    """Return the prompter to adapt, if any. One that would lose its datasets is adapted by default too."""
+    if adapt is None and not has_datasets and _has_working_prompter(context):
+        adapt = bool(context.prompter.example_files) or None
+    if base := Unadapted.find(context.study, PrompterCard, [PROMPTER], adapt):
+        try:
+            Sightings.configure(context, "")
+        except InputError as error:
+            raise InputError(f"{error} {AFRESH}") from None
+        console.print(f"The {PROMPTER} is adapted from the weights in models/{base.folder.name}.")
+    return base
+
+
+def _videos(context: Context, has_datasets: bool) -> list[str]:
+    """Return the videos that may teach it: those of `[split] train`, and all with corrections.
+
+    Without that list and without datasets, any video outside `val` and `test` may.
+    """
+    study = context.study
+    if not (videos := list(study.settings.split.train)) and not has_datasets:
+        files = collect(context.prompts, free := free_videos(study))
+        videos = [
+            v for v, file in zip(free, files, strict=True) if file.by_user or study.tools_file(v).exists()
+        ]
+    videos = list(dict.fromkeys(videos + corrected_videos(context)))
+    announce(context, videos, f"The {PROMPTER} learns from your prompts or tool labels of {{}}.")
+    return videos
+
+
+def _source(path: Path, dataset: DatasetExamples) -> Source:
+    is_named_so = dataset.examples and all(each.operations for each in dataset.examples)
+    return licences.public_dataset(path) or (licences.CHOLEC80 if is_named_so else licences.OWN_IMAGES)
 
 
 def _from_dataset(study: StudyFolder, path: Path, mapping: Mapping[str, str]) -> DatasetExamples:
@@ -83,9 +131,9 @@ def _from_dataset(study: StudyFolder, path: Path, mapping: Mapping[str, str]) ->
     return dataset
 
 
-def _from_videos(context: Context) -> dict[str, list[Example]]:
+def _from_videos(context: Context, videos: Sequence[str]) -> dict[str, list[Example]]:
+    """Return the frames of each video that has prompts or tool labels, with whatever is known of them."""
     study, instances = context.study, context.settings.procedure.instances
-    check_split(context, videos := context.settings.split.train)
     files = collect(context.prompts, videos)
     prompted = [v for v, file in zip(videos, files, strict=True) if file.by_user]
     if stuck := [
@@ -107,7 +155,7 @@ def _from_videos(context: Context) -> dict[str, list[Example]]:
             results = ResultSet.compute(study, stages, group).require_complete(
                 "The prompter needs its training videos."
             )
-            examples |= {v: list(from_video(results.open(v), instances, tools.get(v))) for v in group}
+            examples |= {v: list(every_frame(results.open(v), instances, tools.get(v))) for v in group}
     return examples
 
 
