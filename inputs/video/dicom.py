@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from pydicom.encaps import parse_fragments
 from pydicom.filereader import read_dataset
@@ -50,14 +50,14 @@ def find_video(path: Path) -> DicomVideo | None:
 def _parse(file: BinaryIO) -> DicomVideo | None:
     file.seek(_PREAMBLE)
     header = read_dataset(
-        _rationed(file, _MOST_ELEMENTS),
+        cast(BinaryIO, _Rationed(file, _MOST_ELEMENTS)),
         is_implicit_VR=False,
         is_little_endian=True,
         stop_when=lambda tag, *_: tag == _PIXEL_DATA,
         specific_tags=[_CINE_RATE, _FRAME_TIME, _NUMBER_OF_FRAMES],
     )
     file.seek(_ELEMENT_HEADER, io.SEEK_CUR)
-    _, (_offset_table, *items) = parse_fragments(_rationed(file, _MOST_FRAGMENTS))
+    _, (_offset_table, *items) = parse_fragments(cast(BinaryIO, _Rationed(file, _MOST_FRAGMENTS)))
     file.seek(items[-1])
     end = items[-1] + _ITEM_HEADER + int.from_bytes(file.read(_ITEM_HEADER)[4:], "little")
     file.seek(end)
@@ -103,8 +103,9 @@ class FragmentReader:
 class _Rationed:
     """Lets pydicom skip through a file freely, but read only so much: a damaged length may say gigabytes."""
 
-    def __init__(self, file: BinaryIO, reads: int) -> None:
-        self._file, self._reads, self._bytes = file, reads, MOST_BYTES
+    def __init__(self, file: BinaryIO, parts: int) -> None:
+        self._file, self._bytes = file, MOST_BYTES
+        self._reads = 2 * parts  # Each has a header and a value, or a tag and a length.
         self.seek, self.tell = file.seek, file.tell
 
     def read(self, count: int) -> bytes:
@@ -112,10 +113,6 @@ class _Rationed:
         if min(self._reads, self._bytes, count) < 0:
             raise MemoryError
         return self._file.read(count)
-
-
-def _rationed(file: BinaryIO, parts: int) -> Any:
-    return _Rationed(file, 2 * parts)  # Each has a header and a value, or a tag and a length.
 
 
 @contextmanager

@@ -144,7 +144,7 @@ def _is_short(
 ) -> bool:
     """Return whether the packets, which reach to these times and this offset, end long before the file."""
     if demuxer in MPEG:  # It announces no length.
-        return container.size - read_bytes > max(_MOST_PADDING, container.size // 10)
+        return (size := container.size or 0) - read_bytes > max(_MOST_PADDING, size // 10)
     # The announced length is that of the longest stream, which may be the sound.
     announced_s = ((container.duration or 0) + min(0, container.start_time or 0)) / av.time_base
     return bool(ends) and all(announced_s - end * (it.time_base or 0) > CUT_OFF_S for it, end in ends.items())

@@ -3,6 +3,7 @@
 import json
 import os
 
+import av
 import numpy as np
 import pytest
 from typer.testing import CliRunner
@@ -18,6 +19,7 @@ from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.registry import load_study
 from surgtwin.stages.base.runner import compute
 from surgtwin.stages.frames import Sampler
+from surgtwin.study import Study
 
 
 def status(root, *options):
@@ -102,3 +104,18 @@ def test_no_tag_reaches_the_store_or_the_status_and_large_files_are_listed(tmp_p
     assert "passed over videos/case7/[b]export.zip (30.0 MB)" in text
     stored = b"".join(file.read_bytes() for file in (root / "store").rglob("*") if file.is_file())
     assert not any(value in text + as_json or value.encode() in stored for value in PATIENT.values())
+
+
+@pytest.mark.usefixtures("without_prefect")
+def test_a_clip_of_a_dicom_video_has_no_tag_and_none_of_the_damage_between_frames(tmp_path):
+    root = new_study(tmp_path / "study", "privacy = {blank_outside = false, blank_overlays = false}")
+    path = write_video(
+        tmp_path / "v.mp4", textured(30), options={"g": "10", "bf": "0", "x264-params": "scenecut=0"}
+    )
+    write_dicom(root / "videos/v.dcm", break_packet(path, 15))
+    (file,) = Study(root).export("clips").attrs["folder"].glob("*.mp4")
+    with av.open(file) as clip:
+        numbers = [number_in(frame.to_ndarray(format="rgb24")) for frame in clip.decode(video=0)]
+    assert numbers == [*range(15), *range(20, 30)]
+    written = b"".join(each.read_bytes() for each in file.parent.iterdir())
+    assert not any(value.encode() in written for value in PATIENT.values())
