@@ -7,14 +7,14 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from fractions import Fraction
-from itertools import chain, islice
+from itertools import islice
 from zlib import crc32
 
 import av
 import numpy as np
 
-from surgtwin.inputs.video.container import Container, coded_size, demuxed, packets_of
+from surgtwin.inputs.video.container import Container, demuxed, packets_of
+from surgtwin.inputs.video.first_picture import FirstPicture
 from surgtwin.inputs.video.packets import REORDERING, Packets
 from surgtwin.inputs.video.scan import MPEG
 
@@ -27,23 +27,12 @@ _FILLER = bytes(range(1, 256))
 
 
 class Decoder:
-    """Decodes the pictures of one file. Opening it decodes the first."""
+    """Decodes the pictures of one file. It keeps nothing of FFmpeg's, so it can be sent to a worker."""
 
-    def __init__(self, file: Container) -> None:
-        self._file = file
-        self.failed: list[int] = []
-        """The packets before the first picture that could not be decoded."""
-        with file.open() as (container, stream):
-            coded_size(stream).check(file.path)
-            self.demuxer = container.format.name.partition(",")[0]
-            self.first = self._first_frame(packets_of(container, stream), context := stream.codec_context)
-            self.nominal_fps = float(stream.guessed_rate or 25)
-            self.field_rate = float(2 * (context.framerate or 0)) if self.first.interlaced_frame else 0
-            self.pixel_shapes: dict[tuple[int, int], Fraction | None] = {
-                (self.first.width, self.first.height): stream.sample_aspect_ratio
-            }
-            """The width of a pixel over its height, for each size of picture met so far."""
-            self._codec = context.name
+    def __init__(self, file: Container, first: FirstPicture) -> None:
+        self._file, self._demuxer, self._codec = file, first.demuxer, first.codec
+        self.pixel_shapes = {(first.frame.width, first.frame.height): first.pixel_shape}
+        """For each size of picture met so far."""
         # These two mark no picture as damaged.
         self._must_be_strict = self._codec == "mjpeg" or (self._codec == "hevc" and self._passes_strictly())
         # With several threads, H.264 may hand a picture on before it is marked as damaged.
@@ -76,7 +65,7 @@ class Decoder:
 
     def find_unfinished(self, packets: Packets, last: np.ndarray) -> set[int]:
         """Return the damaged packets among the `last` ones of recordings that may have been stopped."""
-        if not len(last) or self._codec != "hevc" or self.demuxer not in MPEG:
+        if not len(last) or self._codec != "hevc" or self._demuxer not in MPEG:
             return self.find_damage(packets, last)
 
         # HEVC decodes half a picture without a word. But only a whole one ignores what is appended to it.
@@ -132,19 +121,6 @@ class Decoder:
                         yield own, None if frame.is_corrupt and matters[own] else frame
                 if is_last[index]:
                     context.flush_buffers()
-
-    def _first_frame(
-        self, packets: Iterator[tuple[int, av.Packet]], context: av.VideoCodecContext
-    ) -> av.VideoFrame:
-        for index, packet in chain(packets, [(-1, None)]):
-            try:
-                frames = context.decode(packet)
-            except av.FFmpegError:
-                self.failed += [index] * (packet is not None)
-                continue
-            if frames and frames[0].pts is not None:
-                return frames[0]
-        raise self._file.error("cannot be read as video: it holds no picture that can be decoded")
 
     def _passes_strictly(self) -> bool:
         """Return whether a strict decoder takes any of the first keyframes.

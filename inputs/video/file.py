@@ -16,6 +16,7 @@ from surgtwin.inputs import InputError
 from surgtwin.inputs.text import shown
 from surgtwin.inputs.video.container import CUT_OFF, Container, coded_size
 from surgtwin.inputs.video.decoding import Decoder
+from surgtwin.inputs.video.first_picture import FirstPicture, read_first_picture
 from surgtwin.inputs.video.packets import Packets
 from surgtwin.inputs.video.picture import HDR, Orientation, to_rgb
 from surgtwin.inputs.video.scan import CUT_OFF_S, MPEG, scan
@@ -33,12 +34,12 @@ class VideoFile:
 
     def __init__(self, path: Path, damaged: Collection[int] = ()) -> None:
         self._file = Container(path)
-        self._decoder = Decoder(self._file)
-        self._check_range(first := self._decoder.first)
-        self._orientation = Orientation.of(first)
-        self.size = self._upright_size(first)
+        first = read_first_picture(self._file)
+        self._check_range(first.frame)
+        self._decoder, self._orientation = Decoder(self._file, first), Orientation.of(first.frame)
+        self.size = self._upright_size(first.frame)
         self.size.check(path)
-        self._packets = packets = self._find_packets(damaged)
+        self._packets = packets = self._find_packets(first, damaged)
         if not len(packets.kept):
             raise self._file.error(CUT_OFF)
         self.timeline, self.duration_s, self.count = packets.timeline(), packets.duration_s, packets.count
@@ -81,17 +82,15 @@ class VideoFile:
     def _clock_s(self) -> float:
         return float(int(self._packets.pts[self._packets.shown[0]]) * self._packets.scan.tick)
 
-    def _find_packets(self, damaged: Collection[int]) -> Packets:
-        decoder = self._decoder
-        found, first = scan(self._file, decoder.demuxer), decoder.first.pts or 0
+    def _find_packets(self, first: FirstPicture, damaged: Collection[int]) -> Packets:
+        found = scan(self._file, first.demuxer)
         # If the first picture is damaged, time still counts from it. But a stream may start at any packet.
-        begin = int(found.is_keyframe.argmax()) if decoder.demuxer in MPEG else 0
-        failed = [each for each in decoder.failed if begin <= each < first]
-        if failed or found.is_broken[begin:first].any():
-            first = begin
-        if max([first, *damaged]) >= len(found.pts):
+        begin = int(found.is_keyframe.argmax()) if first.demuxer in MPEG else 0
+        failed = [each for each in first.failed if begin <= each < first.packet]
+        origin = begin if failed or found.is_broken[begin : first.packet].any() else first.packet
+        if max([first.packet, *damaged]) >= len(found.pts):
             raise self._file.error(CUT_OFF)
-        packets = Packets(found, first, decoder.field_rate, decoder.nominal_fps, frozenset(damaged))
+        packets = Packets(found, origin, first.field_rate, first.nominal_fps, frozenset(damaged))
         if found.has_order and (np.diff(found.pts[packets.keyframes]) < 0).any():
             raise self._file.error("has times that run backwards. Export it anew")
         packets = packets.with_damage(failed)
@@ -99,7 +98,7 @@ class VideoFile:
             return packets
         ends = np.flatnonzero(found.is_open_end)
         last = np.intersect1d(ends - packets.is_second_field[ends], packets.kept)
-        return packets.with_damage(decoder.find_unfinished(packets, last))
+        return packets.with_damage(self._decoder.find_unfinished(packets, last))
 
     def _check_length(self) -> None:
         lost_s = sum(end_s - start_s for start_s, end_s in self.timeline.losses)
