@@ -9,6 +9,7 @@ from surgtwin.inputs.cards import UNADAPTED, ModelCard, NewerCard
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.training import registry
 from surgtwin.training.leaks import without_names
+from surgtwin.training.sources import sources_of
 
 Card = TypeVar("Card", bound=ModelCard)
 
@@ -74,7 +75,7 @@ class Unadapted(Generic[Card]):
         }
         return {
             "unnamed": without_names(old.model_copy(update=displaced | {"example_operations": ()})),
-            "sources": tuple(dict.fromkeys(old.sources + own.sources)),
+            "sources": tuple(dict.fromkeys(sources_of(old) + own.sources)),
             "adapted_from": old.weights,
             "bundle": old.bundle,
             "train": old.train | own.train,

@@ -64,9 +64,13 @@ def train(
     )
     for model, epoch, score, stand_in in trained.itertuples(index=False):
         if model == PROMPTER:
-            counts = PrompterCard.read(study / "models" / model).examples.items()
+            counts = (card := PrompterCard.read(study / "models" / model)).examples.items()
             typer.echo(f"Wrote models/{model}. Pictures: {', '.join(f'{name} {n}' for name, n in counts)}.")
-            typer.echo("From now on, `surgtwin run` finds the instances in each video by itself.")
+            typer.echo(
+                "The next `surgtwin run` makes every twin again that it has a say in."
+                if card.adapted_from
+                else "From now on, `surgtwin run` finds the instances in each video by itself."
+            )
             continue
         why = (
             "the last, since [split] val is empty"

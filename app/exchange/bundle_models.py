@@ -14,14 +14,15 @@ from typing import Any
 import safetensors.torch
 
 from surgtwin.inputs import licences, neurons
-from surgtwin.inputs.card_fields import Source, TrainingHistory
+from surgtwin.inputs.card_fields import TrainingHistory
 from surgtwin.inputs.cards import ModelCard, PhaseCard, PrompterCard, digest_of
 from surgtwin.inputs.neurons import KnownNeurons
 from surgtwin.models.runtime import hub
 from surgtwin.models.runtime.weight_files import serialised
 from surgtwin.storage_schema.keys import fingerprint
-from surgtwin.training.leaks import number_of, without_names
+from surgtwin.training.leaks import without_names
 from surgtwin.training.registry import weights_name
+from surgtwin.training.sources import sources_of
 
 _OF_PROMPTER = ("encoder", "segmenter", "taught", "outlined", "examples")
 _OF_PHASE_MODEL = (
@@ -94,30 +95,15 @@ def backbone_files(folder: Path) -> dict[str, bytes]:
 
 
 def _of_any_model(card: ModelCard, weights: bytes, licence: str | None) -> dict[str, Any]:
-    sources = (replace(each, licence=each.licence or licence or licences.UNKNOWN) for each in _sources(card))
+    sources = (
+        replace(each, licence=each.licence or licence or licences.UNKNOWN) for each in sources_of(card)
+    )
     return {
         "weights": weights_name(weights),
         "unnamed": without_names(card),
         "sources": tuple(dict.fromkeys(sources)),
         "training": _history(card.training),
     }
-
-
-def _sources(card: ModelCard) -> list[Source]:
-    """Return all that a model has learnt from. A card records its datasets, and names the rest."""
-    names = [*card.train, *card.val, *card.example_operations * isinstance(card, PhaseCard)]
-    is_public = [number_of(name) is not None for name in names]
-    has_other_weights = isinstance(card, PhaseCard) and bool(
-        card.imported or card.fine_tuning or (card.training and card.training.recipe.get("starts_from"))
-    )
-    found = [
-        *card.sources,
-        *[licences.CHOLEC80] * any(is_public),
-        *[licences.OWN_VIDEOS] * (not all(is_public)),
-        *[licences.OTHER_WEIGHTS] * (has_other_weights and not card.bundle),
-    ]
-    lacks_record = isinstance(card, PrompterCard) and card.example_files and not card.sources
-    return found + [licences.UNRECORDED] * bool(lacks_record or not found)
 
 
 def _history(history: TrainingHistory | None) -> TrainingHistory | None:

@@ -18,7 +18,7 @@ def description(bundle: Bundle) -> str:
         _scores(manifest.scores),
         f"Its probabilities are calibrated on {_videos(manifest.calibrated_on)} of that site."
         if manifest.calibrated_on
-        else "It is not calibrated, so it gives no probabilities until it is adapted or calibrated.",
+        else "It is not calibrated, so it gives no probabilities until labelled videos calibrate it.",
     ]
     if not has_prompter:
         lines.append("It has no prompter, so a video gets a twin only from your own prompts.")

@@ -82,6 +82,8 @@ def pack(study: StudyFolder, file: Path, model: str | None, licence: str | None)
         scores=_scores(study, name),
         calibrated_on=context.card.calibration.videos if context.card.calibration else 0,
     )
+    if licence and all(each.licence != licence for own in manifest.learnt_from.values() for each in own):
+        console.print("--licence is not used: all that the models learnt from has a licence already.")
     bundle = Bundle(manifest, files | {README: description(Bundle(manifest, files)).encode()})
     with tempfile.TemporaryDirectory() as folder:  # What the other site would refuse must not leave.
         unpack_afresh(bundle, "", Path(folder))

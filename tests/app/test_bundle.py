@@ -148,7 +148,7 @@ def test_it_predicts_as_at_home_is_not_scored_on_what_it_learnt_from_and_is_adap
     (home := surgtwin.Study(toy)).train(model, recipe="paper" if model == "tecno" else "light")
     scored = home.evaluate(model)["accuracy"].item()
     file = home.pack(tmp_path / "toy.zip", model=model)
-    assert b"okafor" not in file.read_bytes()
+    assert b"okafor" not in file.read_bytes().lower()
     assert Bundle.read(file)[0].manifest.scores.figures["accuracy"] == pytest.approx(scored, abs=1e-3)
 
     study = surgtwin.Study.init(root := tmp_path / "lyon", file)

@@ -84,6 +84,20 @@ def test_with_an_empty_split_it_learns_from_what_is_labelled_from_one_video_on(s
         surgtwin.Study(small).train("tecno")
 
 
+def test_in_a_table_of_all_cases_only_a_videos_own_rows_count_and_may_cover_a_part_of_it(small):
+    edit(small / "surgtwin.toml", SPLIT, "")
+    for name in "abcd":
+        (small / f"labels/{name}-phase.txt").unlink()
+    rows = ["a,0,4,Preparation", "a,4,6,CalotTriangleDissection", "a,6,14,unlabelled", "d,0,14,Preparation"]
+    (table := small / "labels/phases.csv").write_text("\n".join(["case,start,end,phase", *rows]))
+    surgtwin.Study(small).train("tecno")
+    assert (list(card(small).train), np.sum(card(small).transitions.counts)) == (["a"], 1)
+    edit(table, "d,0,14,Preparation", "d,0,14,ClippingCutting")
+    assert states(small) == {"tecno": ("current", "")}
+    edit(table, "a,6,14,unlabelled", "a,6,14,ClippingCutting")
+    assert states(small)["tecno"][0] == "stale"
+
+
 def test_every_adaptation_starts_from_the_same_weights_and_keeps_what_they_knew(small):
     study = surgtwin.Study(small)
     with pytest.raises(surgtwin.SettingsError, match="no models/tecno to adapt"):

@@ -138,7 +138,7 @@ class PhaseFitting:
             each.phase_every(shape.step_s) for each in examples
         ]
         transitions = count_transitions(courses, shape.phases)
-        transitions = joined(base and base.card.transitions, transitions)
+        transitions = joined(base.card.transitions if base else None, transitions)
         return FittedModel(
             network, architecture, shape, transitions, training, study, results, backbone, fine_tuning, digest
         )

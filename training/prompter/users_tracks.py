@@ -34,7 +34,7 @@ def users_tracks(inputs: Inputs) -> UsersTracks:
     all_named = np.array([not unnamed.any() for unnamed in inputs["masks"]["unnamed"]])
     return UsersTracks(
         vouched,
-        {name: vouched[:, own].any(1) for name, own in members.items()},
+        {name: np.max(vouched[:, own], 1) for name, own in members.items()},
         {name: absent[name] & all_named & ~present[:, own].any(1) for name, own in members.items()},
     )
 
@@ -47,7 +47,7 @@ def _clicks(inputs: Inputs) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """
     is_users, proposing = _last_prompt(inputs)[1], inputs["prompts"]["proposing"].to_numpy()
     absent = {
-        name: is_users[:, own].any() & ~proposing[:, own].any(1) for name, own in _members(inputs).items()
+        name: is_users[:, own].any() & ~np.max(proposing[:, own], 1) for name, own in _members(inputs).items()
     }
     return is_users & inputs["masks"]["present"].to_numpy(), absent
 
