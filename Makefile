@@ -35,6 +35,10 @@ benchmark: install
 	$(BIN)/python benchmarks/explanations.py
 	$(BIN)/python benchmarks/robustness.py
 	$(BIN)/python benchmarks/redaction.py
+	$(BIN)/python benchmarks/review.py
+	$(BIN)/python benchmarks/labelling.py
+	$(BIN)/python benchmarks/bundle.py
+	$(BIN)/python benchmarks/fuzz.py
 
 # Pins the versions that are installed in .venv.
 constraints:

@@ -34,6 +34,7 @@ class Repeated(Stage):
     real: Stage
     short: xr.Dataset
     notice: str = "A shorter video's rows, repeated."
+    block: int = 1024
 
     def declared(self, inputs: Any) -> Any:
         return self.real.declared(inputs)
@@ -47,7 +48,7 @@ class Repeated(Stage):
     def blocks(self, inputs: Any, start: int, state: Any) -> Iterator[Block]:
         names = {array.name for array in self.declared(inputs)} - self.header(inputs).keys()
         rows = {name: self.short[name].to_numpy() for name in names}
-        for span in spans(start, inputs["frames"].sizes["frame"], 1024):
+        for span in spans(start, inputs["frames"].sizes["frame"], self.block):
             yield Block({name: each.take(span, 0, mode="wrap") for name, each in rows.items()})
 
 

@@ -5,12 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from surgtwin.evaluation.scoring.label_use import percent
 from surgtwin.inputs import InputError
 from surgtwin.inputs.labels.reader import LabelReader, phases_of
 from surgtwin.inputs.labels.triplets import TripletLabels
 from surgtwin.inputs.study import StudyFolder
-from surgtwin.inputs.text import shown
+from surgtwin.inputs.text import percent, shown
 from surgtwin.inputs.video.source import Timeline
 from surgtwin.stages.base.context import Context
 from surgtwin.training.split import sampled_frames
@@ -30,11 +29,6 @@ class LabelRemarks(NamedTuple):
     """
     tables: list[str]
     """Sentences on the tables of all cases."""
-
-    @property
-    def has_problems(self) -> bool:
-        """Return whether any file cannot be read."""
-        return any(each["problems"] for each in self.videos.values())
 
     def sentences(self) -> list[str]:
         """Return the lines to print. With many videos, only the first of each kind are named."""
@@ -62,12 +56,14 @@ class LabelRemarks(NamedTuple):
 
 def label_remarks(study: StudyFolder) -> LabelRemarks:
     """Check every video's label files against its frames. Only what has changed is read again."""
-    checks = _LabelChecks(study)
+    checks = LabelChecks(study)
     videos = {video: found for video in study.videos if (found := checks.of(video))}
     return LabelRemarks(videos, list(_on_tables(study)))
 
 
-class _LabelChecks:
+class LabelChecks:
+    """Checks the label files of one video at a time, and remembers the answers in the store."""
+
     def __init__(self, study: StudyFolder) -> None:
         self._study, self._context, self._memory = (
             study,

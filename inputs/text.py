@@ -93,6 +93,11 @@ def choose(what: str, name: str, known: Collection[str]) -> str:
     return by_plain[plain(name)]
 
 
+def percent(share: float) -> str:
+    """Return a share as `12%`. Only nothing is 0%, and only all is 100%."""
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 - 1e-9 else f"{share:.0%}"
+
+
 class Problems:
     """Collects what is wrong with one file, so that a single error lists it all."""
 

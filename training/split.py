@@ -14,9 +14,7 @@ from surgtwin.inputs.video.source import Timeline
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.frames import Frames, Sampler
 from surgtwin.storage_schema import StoreError
-from surgtwin.storage_schema.columns import Columns
 from surgtwin.storage_schema.keys import ResultRecipe
-from surgtwin.storage_schema.reader import open_unchecked
 from surgtwin.training.leaks import operation_of
 
 
@@ -104,6 +102,10 @@ def tool_presence(context: Context, videos: Sequence[str]) -> list[np.ndarray]:
 
 def sampled_frames(context: Context, video: str) -> Timeline:
     """Return the times and numbers of a video's frames: from the store, or else from the recording."""
+    # They import xarray, which `status` needs only for labels that have changed.
+    from surgtwin.storage_schema.columns import Columns
+    from surgtwin.storage_schema.reader import open_unchecked
+
     sampler, store = Sampler.of(context, video), context.store
     address = ResultRecipe(Frames.name, Frames.version, context.content(video), sampler.recipe(), {}).address
     with suppress(StoreError, OSError):

@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 
 from surgtwin.cli.arguments import AsJson, StudyArgument
+from surgtwin.evaluation.label_remarks import label_remarks
 from surgtwin.flows.estimate import estimate
 from surgtwin.inputs.video.passed_over import passed_over
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.model_checks import model_states
 from surgtwin.stages.base.registry import load_study
 from surgtwin.study import Study
+from surgtwin.terminal import console
 from surgtwin.terminal.plan import print_estimate, print_passed_over, print_remarks, print_status, status_json
 
 commands = typer.Typer()
@@ -30,11 +32,15 @@ def status(
     joined = loaded.joined_files()
     models = {name: {"state": state, "reason": why} for name, state, why in model_states(Context(loaded))}
     unread = passed_over(loaded.root / "videos", loaded.settings.frames)
+    labels = label_remarks(loaded)
     if as_json:
-        remarks = {"joined": joined, "models": models, "passed_over": [each._asdict() for each in unread]}
+        remarks: dict[str, object] = {"joined": joined, "models": models, "labels": labels._asdict()}
+        remarks |= {"passed_over": [each._asdict() for each in unread]}
         typer.echo(json.dumps(status_json(plan, loaded.videos) | remarks, indent=1))
     else:
         print_status(plan, loaded.videos, with_ids=ids)
         print_remarks(joined, models)
         print_passed_over(unread)
+        for sentence in labels.sentences():
+            console.print(sentence, soft_wrap=True)
         print_estimate(estimate(loaded, plan))

@@ -93,7 +93,7 @@ def export_clips(
             "Clips need [frames] fps = 1 or more: a face could pass unseen between two frames."
         )
     export, names = Export(folder, study, "clips", ".mp4"), Pseudonyms(study)
-    unlabelled = [video for video in videos if not study.labels_file(video).exists()]
+    unlabelled = [video for video in videos if not study.has_labels(video)]
     phases = phases_of(study, model, unlabelled) if model and unlabelled else None
     screened = ScreenedVideos.screen(study, videos)
     reasons = [*(phases.reasons if phases else ()), *screened.screened.reasons]
@@ -171,14 +171,14 @@ def _chapters(operation: Operation, time_s: np.ndarray, ticks: Sequence[int]) ->
     """Return a chapter for each run of one phase among the pictures at `time_s`."""
     if not (found := operation.segments):
         return []
-    phase = found.phase[(np.searchsorted(found.start_s, time_s, "right") - 1).clip(0)]
+    phase = found.phase_at(time_s)
     return [
         {
             "id": number,
             "start": ticks[first],
             "end": ticks[stop],
             "time_base": Fraction(1, _TICKS),
-            "metadata": {"title": phase_title(operation.phases[phase[first]])},
+            "metadata": {"title": phase_title([*operation.phases, "unlabelled"][phase[first]])},
         }
         for number, (first, stop) in enumerate(pairwise(segments(phase)))
     ]

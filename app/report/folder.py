@@ -8,8 +8,8 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from surgtwin.evaluation.scoring.label_use import percent
 from surgtwin.inputs.concepts.phase_texts import phase_title
+from surgtwin.inputs.text import percent
 from surgtwin.inputs.video.file_names import visible
 from surgtwin.methods.time_series import clock
 from surgtwin.outputs.folder import OutputFolder

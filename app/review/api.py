@@ -18,8 +18,9 @@ from surgtwin.review.phases import labels_for_page, phases_for_page, prediction_
 from surgtwin.review.preview import Previewer, PreviewRequest
 from surgtwin.review.prompts import PageMark, prompts_for_page, save_prompts
 from surgtwin.review.retraining import Retraining, explaining
-from surgtwin.review.session import ReviewSession
+from surgtwin.review.session import ReviewSession, signature_of
 from surgtwin.review.video_list import VideoList
+from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.registry import load_study
 
 _OPEN_SESSIONS = 8
@@ -102,13 +103,23 @@ def routes(study: StudyFolder, jobs: Jobs) -> APIRouter:
     def preview(video: str, row: int, request: PreviewRequest) -> Response:
         return _bytes(previewer.mask(sessions.get(video), row, request))
 
+    def unchanged(video: str, signature: str) -> tuple[StudyFolder, ReviewSession]:
+        now, session = load_study(root), sessions.get(video)
+        now.require([video])
+        if not signature == session.signature == signature_of(Context(now), video):
+            raise InputError(
+                f"The recording of {video}, [frames] or [procedure] phases has changed since it was opened. "
+                "Nothing was saved. Restore that, or open the video again."
+            )
+        return now, session
+
     @api.put("/prompts")
-    def prompts(video: str, marks: list[PageMark], version: str = "") -> Any:
-        return save_prompts(load_study(root), sessions.get(video), marks, version)
+    def prompts(video: str, signature: str, marks: list[PageMark], version: str = "") -> Any:
+        return save_prompts(*unchanged(video, signature), marks, version)
 
     @api.put("/labels")
-    def labels(video: str, stretches: list[Stretch], version: str = "") -> Any:
-        return save_labels(load_study(root), sessions.get(video), stretches, version)
+    def labels(video: str, signature: str, stretches: list[Stretch], version: str = "") -> Any:
+        return save_labels(*unchanged(video, signature), stretches, version)
 
     @api.post("/job")
     def start(kind: Literal["track", "predict", "retrain", "explain"], video: str) -> Any:

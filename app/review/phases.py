@@ -49,7 +49,6 @@ def save_labels(
     revision = LabelRevision.read(study, session.name, session.sampler.timeline)
     if revision.version != version:
         raise ChangedMeanwhile(study.labels_file(session.name))
-    session.sampler.recording.check_unchanged()
     rows, known = [session.checked(each.row) for each in stretches], len(study.settings.procedure.phases)
     are_known = all(UNLABELLED <= each.phase < known for each in stretches)
     if rows[:1] != [0] or any(a >= b for a, b in pairwise(rows)) or not are_known:

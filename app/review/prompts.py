@@ -81,7 +81,6 @@ def save_prompts(
     revision, sampler = PromptRevision.read(study, session.name), session.sampler
     if revision.version != version:
         raise ChangedMeanwhile(revision.file.path)
-    sampler.recording.check_unchanged()
     new = (
         each.as_mark(
             session.instances, revision.when(sampler.source, sampler.samples[session.checked(each.row)])

@@ -17,6 +17,7 @@ from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import StepId
 from surgtwin.stages.frames import Sampler
 from surgtwin.stages.quality import suspects
+from surgtwin.storage_schema.keys import fingerprint
 from surgtwin.storage_schema.reader import open_result
 
 TWIN = ("frames", "prompts", "masks")
@@ -35,6 +36,12 @@ def twin_state(plan: Plan, video: str) -> dict[str, str]:
     return {"state": step.state, "reason": step.reason}
 
 
+def signature_of(context: Context, video: str) -> str:
+    """Return a fingerprint of all that the page's numbers of frames and phases depend on."""
+    sampling = Sampler.of(context, video).recipe()
+    return fingerprint([context.content(video), sampling, context.settings.procedure.phases])
+
+
 class ReviewSession:
     """Gives the review page one video's frames and results. Newer results do not change it."""
 
@@ -42,6 +49,7 @@ class ReviewSession:
         self.study, self.name, self.context = study, name, Context(study)
         self.plan = make_plan(study, [*TWIN, "phase"], [name])
         self.sampler = Sampler.of(self.context, name)
+        self.signature = signature_of(self.context, name)
         self.instances = study.settings.procedure.instances
         self.results: dict[str, xr.Dataset] = {}
         frames, store = self.plan.steps[StepId("frames", name)], study.store
@@ -56,11 +64,11 @@ class ReviewSession:
             self.results = {stage: result for stage, result in stored.items() if self._fits(result)}
 
     def _fits(self, result: xr.Dataset) -> bool:
-        """Say whether a result has the frames, the size and the instances that today's settings give."""
+        """Say whether a result has the frames, instances and size of masks that today's settings give."""
         expected = self._coordinates | {"instance": np.array(self.instances)}
         return all(
             result[name].to_numpy().tolist() == expected[name].tolist()
-            for name in ("source_frame", "x", "instance")
+            for name in ("source_frame", "instance", *["x"] * ("mask" in result))
             if name in result
         )
 
@@ -73,6 +81,7 @@ class ReviewSession:
         depth, prompts = (self.results.get(stage) for stage in ("depth", "prompts"))
         return twin_state(self.plan, self.name) | {
             "name": self.name,
+            "signature": self.signature,
             "time_s": self._coordinates["time_s"].round(3).tolist(),
             "source_frame": self._coordinates["source_frame"].tolist(),
             "size": self.sampler.source.size,

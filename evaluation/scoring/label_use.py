@@ -7,6 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from surgtwin.inputs.labels.rows import PhaseLabels
+from surgtwin.inputs.text import percent
 
 TITLE = "Videos that are partly labelled, or whose labels began as predictions, in percent"
 _FROM = "from "
@@ -58,8 +59,3 @@ class LabelUse:
                     "model, and any that errs as it does."
                 )
         return notes
-
-
-def percent(share: float) -> str:
-    """Return a share as `12%`. Only nothing is 0%, and only all is 100%."""
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 - 1e-9 else f"{share:.0%}"

@@ -10,11 +10,9 @@ from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.tables.layout import NewRow, TableLayout
 from surgtwin.inputs.tables.times import as_clock
 from surgtwin.inputs.text import Problems
-from surgtwin.inputs.versions import ChangedMeanwhile, unchanged, version_of
+from surgtwin.inputs.versions import unchanged, version_of
 from surgtwin.inputs.video.source import Source
 from surgtwin.storage_schema.durable import replace_file
-
-__all__ = ["ChangedMeanwhile", "PromptRevision"]
 
 
 @dataclass(frozen=True)

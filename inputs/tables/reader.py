@@ -71,15 +71,13 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """Holds the header, the rows and the notes of a table that was read."""
+    """Holds the header and the rows of a table that was read."""
 
     header: list[str]
     """Column names: the known ones in their proper spelling, the others as they were typed."""
     typed_header: list[str]
     rows: list[Row]
     header_line: int
-    notes: list[str]
-    """Its title and its comments."""
 
 
 def read_table(
@@ -107,7 +105,7 @@ def read_table(
             if header.count(name) > 1:
                 problems.add(header_line, f"there are two columns called {name}.")
         rows = list(rows_below(grid, header_line, header, problems))
-        return Table(header, typed, rows, header_line, grid.notes(header_line))
+        return Table(header, typed, rows, header_line)
 
     def named(grid: Grid) -> tuple[list[str], int] | None:
         for line, cells in first_records(grid):
@@ -157,10 +155,6 @@ class Sheet:
         """Yield the number and the cells of each row below that one."""
         return (record for record in self.rows if record[0] > below)
 
-    def notes(self, header_line: int) -> list[str]:
-        """Return no notes, since a sheet is never written back."""
-        return []
-
 
 @dataclass(frozen=True)
 class _Delimited:
@@ -174,8 +168,8 @@ class _Delimited:
         """Return the decimal mark. Spreadsheets write semicolons where the comma is the decimal mark."""
         return "," if self.delimiter == ";" else "."
 
-    def records(self, below: int | None = None, *, comments: bool = False) -> Iterator[Record]:
-        """Yield the number and the cells of each line that is not empty; with `comments`, of each comment.
+    def records(self, below: int | None = None) -> Iterator[Record]:
+        """Yield the number and the cells of each line that is neither empty nor a comment.
 
         Below a header, quotes must be in order: one that is never closed would swallow the later rows.
         """
@@ -185,19 +179,13 @@ class _Delimited:
         try:
             for record in reader:
                 cells = list(map(str.strip, record))
-                if any(cells) and (cells[0] + self.delimiter).startswith("# ") == comments:
+                if any(cells) and not (cells[0] + self.delimiter).startswith("# "):
                     yield line, cells
                 line = first + reader.line_num
         except csv.Error as error:
             raise InputError(
                 f"{shown(self.path)}, line {line}: check the quotation marks ({error})."
             ) from None
-
-    def notes(self, header_line: int) -> list[str]:
-        comments = self.records(header_line, comments=True) if "#" in self.text else ()
-        titles = islice(_lines(self.text), max(0, header_line - 1))
-        notes = (*titles, *(self.delimiter.join(cells) for _, cells in comments))
-        return [note for each in notes if (note := each.strip('#,; \t"\n'))]
 
 
 Grid = Sheet | _Delimited

@@ -28,16 +28,19 @@ def count_transitions(operations: Sequence[np.ndarray], phases: int) -> Transiti
     """Count which phase follows which, in the (frames,) true phases of some operations.
 
     Any phase may lie in a stretch that is `UNLABELLED`, so no change is counted across it unless it is brief.
+    Only a segment whose start and end were both seen counts for the usual length.
     """
     counts, lengths = np.zeros((phases, phases), int), []
     for phase in operations:
         labelled = np.flatnonzero(phase != UNLABELLED)
         bounds = segments(phase[labelled])
-        before, after = labelled[bounds[1:-1] - 1], labelled[bounds[1:-1]]
+        before, after = np.r_[-1, labelled][bounds], np.r_[labelled, len(phase)][bounds]
         is_seen = after - before - 1 <= _BRIEF * np.diff(bounds).mean()
-        np.add.at(counts, (phase[before[is_seen]], phase[after[is_seen]]), 1)
-        lengths += np.diff(bounds).tolist()
-    return Transitions(tuple(map(tuple, counts.tolist())), round(float(np.mean(lengths)), 1))
+        changes = 1 + np.flatnonzero(is_seen[1:-1])
+        np.add.at(counts, (phase[before[changes]], phase[after[changes]]), 1)
+        lengths += (before[1:] - after[:-1] + 1)[is_seen[:-1] & is_seen[1:]].tolist()
+    usual = np.mean(lengths or [len(phase) / phases for phase in operations])
+    return Transitions(tuple(map(tuple, counts.tolist())), round(float(usual), 1))
 
 
 def change_costs(transitions: Transitions | None, phases: int, frames: int) -> np.ndarray:

@@ -60,6 +60,13 @@ def test_the_whole_operation_has_every_picture_and_chapters_and_no_sound_or_name
     assert not any(b"Muster" in each.read_bytes() + each.name.encode() for each in file.parent.iterdir())
 
 
+def test_unlabelled_time_is_a_chapter_of_its_own(counting):
+    (counting.root / f"labels/{NAME}.csv").write_text(
+        "start,end,phase\n0,2,Preparation\n9,12,ClippingCutting"
+    )
+    assert clip_of(counting)[2] == [("Preparation", 0), ("Unlabelled", 2), ("Clipping and cutting", 9)]
+
+
 def test_a_clip_has_each_stretch_of_a_phase_or_the_seconds_around_a_time(counting):
     pictures, rate, *_ = clip_of(counting, phase="clipping and cutting", margin_s=1)
     assert (list(map(number_in, pictures)), rate) == ([*range(25, 125), *range(200, 300)], 25)

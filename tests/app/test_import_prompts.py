@@ -14,8 +14,9 @@ from surgtwin.exchange.import_prompts import import_prompts
 from surgtwin.inputs import InputError
 from surgtwin.inputs.annotations.run_length import RunLength
 from surgtwin.inputs.annotations.sources import video_of
-from surgtwin.inputs.prompts.edits import ChangedMeanwhile, PromptRevision
+from surgtwin.inputs.prompts.edits import PromptRevision
 from surgtwin.inputs.prompts.file import Mark
+from surgtwin.inputs.versions import ChangedMeanwhile
 from surgtwin.stages.base.registry import load_study
 
 CVAT = """<annotations><version>1.1</version><meta><task><name>first try</name>

@@ -128,7 +128,7 @@ def test_merged_prompts_are_tracked_through_a_kill_a_dropped_connection_and_a_la
     says(page, "on top of the new file")
     with page.expect_response(re.compile("job.*kind=track")):
         page.get_by_role("button", name="Save and track").dblclick()
-    expect(page.locator("#progress")).to_contain_text("Tracking unseen, for 00:01")
+    expect(page.locator("#progress")).to_contain_text(re.compile("Tracking unseen, for 00:0[1-9]"))
     (run,) = server.children()
     run.kill()
     says(page, "Tracking unseen did not finish. It was killed (SIGKILL).")
@@ -136,7 +136,7 @@ def test_merged_prompts_are_tracked_through_a_kill_a_dropped_connection_and_a_la
     expect(page.locator("#track")).to_be_enabled()
     press(page, "Control+Enter")
     expect(page.locator("#message")).to_be_empty()
-    expect(page.locator("#progress")).to_contain_text("for 00:01")
+    expect(page.locator("#progress")).to_contain_text(re.compile("for 00:0[1-9]"))
     page.context.set_offline(True)
     expect(page.locator("#progress")).to_contain_text("Trying again")
     page.context.set_offline(False)

@@ -207,6 +207,19 @@ def test_unsaved_edits_come_along_to_a_restarted_server(bare, page):
     assert "30,gallbladder,gone" in (bare / "prompts/a.csv").read_text()
 
 
+def test_labels_are_not_saved_once_the_settings_give_their_numbers_another_meaning(bare, page):
+    with serving(bare) as link:
+        visit(page, link, "a", task="phases")
+        page.locator("#phases button").first.click()
+        press(page, "Enter")  # It accepts, though the button that was clicked has the focus.
+        (bare / "surgtwin.toml").write_text("labels.format = 'm2cai16'")
+        press(page, "Control+s")
+        says(page, "has changed since it was opened")
+        (bare / "surgtwin.toml").write_text("")
+        save(page)
+    assert rows(bare, "a") == [(0, 100, 1)]
+
+
 def test_it_plays_zooms_and_keeps_its_moment_and_its_focus(bare, page):
     def middle():
         return page.evaluate("picture.getContext('2d').getImageData(0, 250, picture.width, 1).data.join()")

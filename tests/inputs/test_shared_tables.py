@@ -7,7 +7,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from support import new_study, work_through, write_video
+from support import new_study, surgtwin, work_through, write_video
 from surgtwin.evaluation.label_remarks import label_remarks
 from surgtwin.inputs import InputError, phase_files
 from surgtwin.inputs.labels.reader import phases_of
@@ -134,6 +134,8 @@ def test_status_finds_each_videos_problems_and_shares_and_reads_nothing_twice(ro
         "c: labels/c-tool.txt, line 2: Hook must be 0 or 1.",
         "labels/all.csv has rows of 'bb', which is no video.",
     ]
+    assert "\n".join(remarks.sentences()) in surgtwin("status", root).stdout
+    assert json.loads(surgtwin("status", root, "--json").stdout)["labels"]["videos"] == remarks.videos
     with monkeypatch.context() as patch:
         patch.setattr(phase_files, "cases_in", None)
         assert json.dumps(label_remarks(load_study(root))) == json.dumps(remarks)

@@ -1,4 +1,4 @@
-"""What lies in unlabelled time changes no weight and no score, and its share is shown."""
+"""Unlabelled time teaches no phase and changes no score, and its share is shown."""
 
 import json
 import re
@@ -23,6 +23,7 @@ from surgtwin.inputs.video.source import Timeline
 from surgtwin.methods.phases.calibration import HeldOut, calibrate
 from surgtwin.methods.phases.course import PredictedCourse
 from surgtwin.methods.phases.decoding import count_transitions
+from surgtwin.models.phase.network import NetworkOutput
 from surgtwin.report.site import write_report
 from surgtwin.stages.base.registry import load_study
 from surgtwin.training.phase.fine_tuning import LoViTFineTuningTask, TeCNOFineTuningTask
@@ -59,18 +60,8 @@ def task_of(kind, videos, seed):
     return recipe.task(recipe.architecture.build(InputShape(4, feature=5)), videos)
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [
-        ("tecno", "light"),
-        ("tecno", "paper"),
-        ("asformer", "paper"),
-        ("surgformer", "light"),
-        "frames",
-        "lovit",
-    ],
-)
-def test_every_task_gives_the_same_batches_loss_and_accuracy_whatever_a_gap_holds(kind):
+@pytest.mark.parametrize("kind", [("surgformer", "light"), "frames", "lovit"])
+def test_a_task_of_images_gives_the_same_batches_loss_and_accuracy_whatever_a_gap_holds(kind):
     def outcome(seed):
         records = np.zeros(len(TRUTH), [("feature", "f4", 5), ("rgb", "u1", (3, 16, 16))])
         for name in records.dtype.names:
@@ -87,15 +78,36 @@ def test_every_task_gives_the_same_batches_loss_and_accuracy_whatever_a_gap_hold
     torch.testing.assert_close(outcome(1), outcome(2), rtol=0, atol=0)
 
 
-def test_label_files_teach_nothing_of_their_gaps():
-    example = LabelExample("v", TRUTH, {"hook": IN_GAP}, ["hook"], 1.0)
-    same = replace(example, in_view={"hook": IN_GAP & False})
-    torch.testing.assert_close(*(torch.manual_seed(0) and each.simulated(1.0) for each in (example, same)))
+@pytest.mark.parametrize("kind", [("tecno", "light"), ("tecno", "paper"), ("asformer", "paper")])
+def test_a_sequence_model_reads_a_gap_but_is_taught_no_phase_for_it(kind, monkeypatch):
+    records = np.zeros(len(TRUTH), [("feature", "f4", 5)])
+    records["feature"] = TRUTH[:, None]
+    video = LabelledVideo(records, np.arange(float(len(TRUTH))), TRUTH)
+    torch.manual_seed(0)
+    task = task_of(kind, TrainingVideos([video], [video]), 0)
+    batch = task.batch([0])
+    is_gap = batch["phase"] < 0
+    assert is_gap.any() and batch["feature"][is_gap].mean() < -0.5
+
+    # Logits that never change have no flicker, so only a label can give them a gradient.
+    logits = torch.zeros(1, len(is_gap), 4, requires_grad=True)
+    monkeypatch.setattr(task.network, "forward", lambda batch: NetworkOutput(logits, None))
+    (loss := task(batch)).backward()
+    assert (logits.grad[0].any(1) == ~is_gap).all()
+    assert loss.item() == pytest.approx(np.log(4) * (~is_gap).float().mean())
+
+
+def test_a_twin_that_is_simulated_from_label_files_keeps_their_gaps_unlabelled():
+    torch.manual_seed(0)
+    phase = LabelExample("v", TRUTH, {"hook": IN_GAP}, ["hook"], 1.0).simulated(1.0)["phase"]
+    assert torch.unique_consecutive(phase).tolist() == [-1, 0, 1, -1, 2, -1, 3]
 
 
 def test_a_change_of_phase_counts_only_across_a_brief_gap():
     counts = np.array(count_transitions([TRUTH], 4).counts)
     assert np.argwhere(counts).tolist() == [[0, 1], [2, 3]]
+    corrected_boundary = np.repeat([-1, 0, 1, -1], [90, 3, 3, 90])
+    assert count_transitions([TRUTH, corrected_boundary], 4).segment_frames == 40
 
 
 @pytest.mark.parametrize("offline", [False, True])
@@ -138,19 +150,14 @@ def test_files_of_truth_may_leave_frames_unlabelled_and_predictions_may_not(tmp_
 
 
 @pytest.mark.usefixtures("without_prefect")
-def test_a_study_with_gaps_trains_the_same_weights_and_says_what_its_scores_rest_on(toy):
+def test_a_study_with_gaps_trains_and_says_what_its_scores_rest_on(toy):
     add_settings(toy, SMALL)
     rows = ["0,4,Preparation,", "8,12,ClippingCutting,prediction of old", "12,,unlabelled,"]
     lines = ["Case,Start,End,Phase,Origin", *(f"{name},{row}" for name in "acd" for row in rows)]
     (toy / "labels/all.csv").write_text("\n".join(lines))
     for name in "acd":
         (toy / f"labels/{name}-phase.txt").unlink()
-    before = train(toy, "tecno").weights
-    for name in "ac":
-        features = np.load(file := toy / f"own/{name}.npy")
-        features[4:8] = features[12:] = 9
-        np.save(file, features)
-    assert train(toy, "tecno").weights == before
+    train(toy, "tecno")
 
     study = surgtwin.Study(toy)
     share = 1 - 8 / len(np.load(toy / "own/d.npy"))

@@ -37,7 +37,7 @@ class LabelExample:
 
     @property
     def truth(self) -> np.ndarray:
-        """Return the phases of the rows that have one. Nothing is learnt from the others."""
+        """Return the phases of the rows that have one."""
         return self.phase[self.phase != UNLABELLED]
 
     @property
@@ -59,12 +59,11 @@ class LabelExample:
 
     def simulated(self, step_s: float) -> Batch:
         """Return a twin of it with typical errors and stretched phases, using torch's random numbers."""
-        random, bounds = np.random.default_rng(int(torch.randint(2**62, ()))), segments(self.truth)
+        random, bounds = np.random.default_rng(int(torch.randint(2**62, ()))), segments(self.phase)
         stretch = self.step_s / step_s * random.lognormal(0, _LOG_STRETCH, len(bounds) - 1)
         ends = np.r_[0, np.cumsum(np.diff(bounds) * stretch)]
         frames = np.arange(min(1, ends[-1]) * random.random(), ends[-1])
-        labelled = np.flatnonzero(self.phase != UNLABELLED)
-        rows = labelled.take(np.interp(frames, ends, bounds).astype(int), mode="clip")
+        rows = np.interp(frames, ends, bounds).astype(int).clip(max=len(self.phase) - 1)
         in_view = {name: flags[rows] for name, flags in self.in_view.items()}
         present = simulated_presence(in_view, self.instances, step_s, random)
         return {"present": torch.tensor(present), "phase": torch.tensor(self.phase[rows])}

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from surgtwin.inputs.labels.rows import UNLABELLED
 from surgtwin.inputs.settings import ModelRecipeSettings
 from surgtwin.models.phase.network import Batch, PhaseNetwork, SequenceArchitecture, SequenceNetwork
 from surgtwin.training.phase.label_files import LabelExample
@@ -46,7 +47,9 @@ class SequenceRecipe(TrainingRecipe):
 
 def tecno_loss(logits: Tensor, phase: Tensor, weights: Tensor) -> Tensor:
     """Return the weighted cross-entropy of (stages, frames, phases) logits, averaged over the stages."""
-    return torch.stack([F.cross_entropy(stage, phase, weights) for stage in logits]).mean()
+    return torch.stack(
+        [F.cross_entropy(stage, phase, weights, ignore_index=UNLABELLED) for stage in logits]
+    ).mean()
 
 
 def asformer_loss(logits: Tensor, phase: Tensor) -> Tensor:
@@ -58,7 +61,10 @@ def asformer_loss(logits: Tensor, phase: Tensor) -> Tensor:
     log_p = logits.log_softmax(-1)
     delta = log_p[:, 1:] - log_p[:, :-1].detach()
     flicker = delta.square().clamp(max=16).sum() / max(1, delta[0].numel())
-    return torch.stack([F.nll_loss(stage, phase) for stage in log_p]).sum() + 0.15 * flicker
+    return (
+        torch.stack([F.nll_loss(stage, phase, ignore_index=UNLABELLED) for stage in log_p]).sum()
+        + 0.15 * flicker
+    )
 
 
 class SequenceTask(TrainingTask):
@@ -95,23 +101,29 @@ class SequenceTask(TrainingTask):
         # Otherwise it would take any recording's start and end for the operation's.
         first, last = sorted(torch.randint(len(operation["phase"]), (2,)).tolist())
         rows = (slice(first, None), slice(last + 1), slice(first, last + 1))[int(torch.randint(3, ()))]
-        return {name: values[rows] for name, values in operation.items()}
+        part = {name: values[rows] for name, values in operation.items()}
+        return part if (part["phase"] != UNLABELLED).any() else operation
 
     def _operation(self, source: LabelledVideo | LabelExample) -> Batch:
         if isinstance(source, LabelExample):
             return source.simulated(self._videos.step_s)
         if self._splicer:
             return self._splicer.spliced_operation(source)
-        return {"feature": torch.tensor(source.values("feature")), "phase": torch.tensor(source.truth)}
+        return {"feature": torch.tensor(source.frames["feature"]), "phase": torch.tensor(source.phase)}
 
     def forward(self, batch: Batch) -> Tensor:
-        """Map one operation to its loss, which is TeCNO's or ASFormer's as the recipe says."""
-        logits = self.network(batch).logits
+        """Map one operation to its loss, which is TeCNO's or ASFormer's as the recipe says.
+
+        Unlabelled frames are read, as they are in prediction, but have no loss. A labelled frame weighs the
+        same however few there are.
+        """
+        logits, phase = self.network(batch).logits, batch["phase"]
+        share = (phase != UNLABELLED).float().mean()
         if self._loss == "tecno":
-            return tecno_loss(logits, batch["phase"], self.phase_weights)
-        return asformer_loss(logits, batch["phase"])
+            return share * tecno_loss(logits, phase, self.phase_weights)
+        return share * asformer_loss(logits, phase)
 
     def accuracy(self, video: int) -> float:
         held_out = self._videos.val[video]
-        logit = self.network.predict({"feature": held_out.values("feature")}).logit
-        return float(np.mean(logit.argmax(1) == held_out.truth))
+        logit = self.network.predict({"feature": np.asarray(held_out.frames["feature"])}).logit
+        return float(np.mean(logit[held_out.labelled].argmax(1) == held_out.truth))

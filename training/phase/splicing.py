@@ -51,11 +51,15 @@ class Splicer:
         """Return a spliced operation with that video's order of phases, using torch's random numbers."""
         random = np.random.default_rng(int(torch.randint(2**62, ())))
         snippet = math.ceil(self._splicing.snippet_s * len(video.time_s) / (np.ptp(video.time_s) + 1))
-        bounds = segments(video.truth)
-        phases = video.truth[bounds[:-1]]
+        bounds = segments(video.phase)
+        phases = video.phase[bounds[:-1]]
         lengths = np.ceil(np.diff(bounds) * random.lognormal(0, _LOG_STRETCH, len(phases))).astype(int)
         fillings, blurs = [], self._splicing.blurs
-        for phase, length in zip(phases, lengths, strict=True):
+        for phase, length, (start, stop) in zip(phases, lengths, pairwise(bounds), strict=True):
+            if phase == UNLABELLED:  # Its phases are not known, so it can only be stretched.
+                rows = np.linspace(start, stop - 1, length).round().astype(int)
+                fillings.append(torch.tensor(video.frames["feature"][rows]))
+                continue
             fillings.append(filling := self._fill(phase, length, snippet, random))
             if blurs:
                 filling.lerp_(self._fill(phase, length, snippet, random), random.random() / 2)

@@ -17,7 +17,7 @@ from surgtwin.training.phase.label_files import LabelExample
 class LabelledVideo:
     """Holds a video's model inputs, with the time and the true phase of each frame.
 
-    Its length and its methods count the labelled frames alone, so nothing is learnt from the others.
+    Its length and its methods count the labelled frames alone.
     """
 
     frames: np.ndarray

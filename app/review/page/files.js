@@ -10,7 +10,7 @@ import { go, hasChanges, redraw, state } from "./state.js";
 import { ask, byId, say } from "./tools.js";
 import { describeVideo } from "./video-list.js";
 
-const DRAFTS = ["prompts", "labels"];
+const DRAFTS = ["labels", "prompts"];
 
 /** The video that was last asked for, and the last save. */
 let opening, saving;
@@ -32,8 +32,10 @@ export async function open(name, { t = 0, changes = "{}" } = {}) {
   if (request !== opening) return;
   Object.assign(state, { prompts: new PromptDraft(video), labels: new LabelDraft(video), chosen: 0 });
   byId("show-prediction").checked = !video.is_test;
-  take(video, JSON.parse(changes));
-  say(video.labels.problem || (video.state === "failed" ? video.reason : ""), { isError: true });
+  const { signature = video.signature, ...carried } = JSON.parse(changes);
+  take(video, signature === video.signature ? carried : {});
+  const lost = signature !== video.signature && "The video or the settings have changed, so your unsaved changes no longer fit.";
+  say(lost || video.labels.problem || (video.state === "failed" ? video.reason : ""), { isError: true });
   await go(rowAt(Number(t) || 0));
 }
 
@@ -52,6 +54,10 @@ export async function refresh(merged) {
   const { prompts } = state;
   const fresh = await json("GET", "video", { video: state.video.name });
   if (prompts !== state.prompts || !state.video) return;
+  if (fresh.signature !== state.video.signature) {
+    if (!hasChanges()) await open(fresh.name, { t: state.video.time_s[state.row] });
+    return;
+  }
   take(fresh, merged && { [merged]: state[merged].changes });
   await go(state.row);
 }
@@ -63,7 +69,7 @@ export function save() {
     const messages = [];
     for (const kind of DRAFTS.filter((each) => drafts[each].isChanged)) {
       const [draft, { content, version, forServer }] = [drafts[kind], drafts[kind]];
-      const saved = await json("PUT", kind, { video: video.name, version }, forServer).catch((error) => {
+      const saved = await json("PUT", kind, { video: video.name, signature: video.signature, version }, forServer).catch((error) => {
         throw Object.assign(error, { offer: error.status === 409 && draft === state[kind] && mergeOffer(kind) });
       });
       Object.assign(draft, { saved: content, version: saved.version });
@@ -87,7 +93,7 @@ export async function moveToNewLink() {
   const link = new URL(byId("new-link").value);
   if (state.video) {
     const changes = Object.fromEntries(DRAFTS.map((kind) => [kind, state[kind].changes]));
-    link.hash = `${address()}&${new URLSearchParams({ changes: JSON.stringify(changes) })}`;
+    link.hash = `${address()}&${new URLSearchParams({ changes: JSON.stringify({ ...changes, signature: state.video.signature }) })}`;
   }
   isMoving = link.search !== location.search || link.origin !== location.origin;
   if (isMoving) location.replace(link);

@@ -79,23 +79,21 @@ function keyOf({ ctrlKey, metaKey, altKey, shiftKey, key, code }) {
   return ((ctrlKey || metaKey) && !altKey ? "ctrl " : "") + (digit || key.toLowerCase());
 }
 
-/** Whether the control with the focus needs the key itself. One that was merely clicked does not. */
+/** Whether the focus was last moved by the pointer. Space and Enter then stay the page's, and press no button. */
+let isByPointer = false;
+
+/** Whether the control with the focus needs the key itself. */
 function isTaken(key, target) {
-  if (key.startsWith("ctrl ")) return key !== "ctrl s" && target.matches("input:not([type=checkbox])");
-  return target.matches("select, input:not([type=checkbox])") || ([" ", "enter"].includes(key) && target !== clicked && target.matches("button, input"));
+  if (key.startsWith("ctrl ")) return ["ctrl z", "ctrl y"].includes(key) && target.matches("input:not([type=checkbox])");
+  return target.matches("select, input:not([type=checkbox])") || ([" ", "enter"].includes(key) && !isByPointer && target.matches("button, input"));
 }
 
-let clicked;
-addEventListener("click", ({ target, detail }) => {
-  if (!detail) return;
-  clicked = document.activeElement;
-  if (target.matches("option")) clicked.blur();
-});
-addEventListener("keyup", (event) => event.key === " " && event.target === clicked && !document.querySelector("dialog[open]") && event.preventDefault());
+addEventListener("pointerdown", () => (isByPointer = true), true);
+byId("speed").onchange = ({ target }) => isByPointer && target.blur();
 
 onkeydown = (event) => {
   const key = keyOf(event);
-  if (key === "tab") clicked = undefined;
+  if (key === "tab") isByPointer = false;
   if (document.querySelector("dialog[open]")) return;
   if (key === "escape") document.activeElement.blur();
   const entries = [...KEYS.Everywhere, ...KEYS[state.task === "phases" ? "Phases" : "Instruments"]];

@@ -57,6 +57,7 @@ async function rename(label, newName) {
   const rows = [...new Set([first, row])].filter((at) => !isPrompted(at));
   const masks = await Promise.all(rows.map((at) => frames.outline(at, label)));
   if (prompts !== state.prompts) return;
+  document.activeElement.blur(); // The keys go back to the page.
   const added = rows.map((at, number) => newMark(at, newName, "mask", [], masks[number])).filter(({ mask }) => mask);
   const moved = own.filter((m) => !rows.includes(m.row)).map((mark) => ({ ...mark, instance: newName }));
   await change([...added, ...moved].sort((a, b) => a.row - b.row), own);
@@ -74,7 +75,11 @@ function showObjects() {
     const menu = element("select", { ariaLabel: `Rename ${text}` }, element("option", { value: "" }, "is really…"), ...names.map((each) => element("option", {}, each)));
     const button = element("button", { disabled: true, onclick: () => rename(label, menu.value) }, "OK");
     menu.onchange = () => (button.disabled = !menu.value);
-    menu.onkeydown = ({ key }) => key === "Enter" && button.click();
+    menu.onkeydown = (event) => {
+      if (event.key !== "Enter" || !menu.value) return;
+      event.preventDefault();
+      button.click();
+    };
     return element("div", { className: "object" }, swatch(colourOf(text)), name(text), menu, button);
   };
   fill("objects", items, make, "Nothing is tracked.");

@@ -13,52 +13,55 @@ export const view = { shown: undefined, onGesture: () => {}, onShown: () => {} }
 export const picture = new Picture(byId("picture"), (...gesture) => view.shown?.frames === state.frames && view.onGesture(...gesture));
 export const colourOf = (name) => state.video.lanes.find((lane) => lane.instance === name)?.colour ?? UNNAMED;
 
-let resting;
+let [resting, latest] = [0, undefined];
 
-/** Dragging along the timeline skips frames, and never queues them. */
-const show = latestOnly(async () => {
-  if (!state.video) {
-    view.shown = undefined;
-    return picture.show(undefined);
-  }
-  const slow = setTimeout(() => byId("picture").classList.add("busy"), REST_MS); // SAM 2 takes seconds to load.
-  return load({ ...state }).finally(() => {
+// A browser has six connections to a server, and SAM 2 takes seconds to load. So each kind of work has one
+// request at a time, and dragging along the timeline skips frames and never queues them.
+const encode = latestOnly((frames, row) => frames.encode(row).catch(() => {}));
+const preview = latestOnly(async (frames, row, changed, present) => {
+  const slow = setTimeout(() => byId("picture").classList.add("busy"), REST_MS);
+  try {
+    present(await frames.previewed(row, changed));
+  } finally {
     clearTimeout(slow);
     byId("picture").classList.remove("busy");
-  });
+  }
+});
+const show = latestOnly(async () => {
+  if (state.video) return load({ ...state });
+  view.shown = latest = undefined;
+  return picture.show(undefined);
 });
 
 async function load({ video, frames, prompts, row, chosen, task }) {
-  const takesMarks = task === "instruments";
+  const [takesMarks, showsMasks, previous] = [task === "instruments", state.showsMasks[task], view.shown];
   const here = prompts.content.filter((mark) => takesMarks && mark.row === row && mark.kind !== "auto");
   const changed = takesMarks ? changedPrompts(video, prompts, row) : [];
-  const showsMasks = state.showsMasks[task];
   const fetched = (at) => Promise.all([
     frames.rgb(at),
     video.has_depth && byId("show-depth").checked && frames.depth(at),
     video.has_masks && (showsMasks || takesMarks) ? frames.owners(at) : undefined,
   ]);
   const [rgb, depth, tracked] = await fetched(row);
-  const scene = { rgb, depth, takesMarks, size: video.size, lanes: video.lanes, colour: video.lanes[chosen]?.colour };
-  const present = (owners) => {
-    if (frames !== state.frames) return;
+  const scene = (latest = { rgb, depth, takesMarks, size: video.size, lanes: video.lanes, colour: video.lanes[chosen]?.colour });
+  const present = (owners, isFinal = true) => {
+    if (frames !== state.frames || scene !== latest) return;
     const objects = owners && takesMarks ? objectsIn(owners, rgb, video.lanes) : [];
     const marks = here.map((mark) => ({ ...mark, colour: colourOf(mark.instance) }));
     view.shown = { frames, row, owners, tracked, objects };
     picture.show({ ...scene, marks, owners: showsMasks ? owners : undefined, tags: showsMasks ? objects : [] });
     view.onShown();
+    if (isFinal) byId("picture").dataset.shows = `${row} ${here.length}`;
   };
-  const previous = view.shown;
-  present(changed.length && previous?.frames === frames && previous.row === row ? previous.owners : tracked);
-  if (changed.length) present(await frames.previewed(row, changed));
-  byId("picture").dataset.shows = `${row} ${here.length}`;
+  present(changed.length && previous?.frames === frames && previous.row === row ? previous.owners : tracked, !changed.length);
+  if (changed.length) preview(frames, row, changed, present);
 
   const step = row - (previous?.row ?? row - 1);
-  if (state.video === video && step && (Math.abs(step) <= 10 || state.isPlaying)) {
+  if (frames === state.frames && step && (Math.abs(step) <= 10 || state.isPlaying)) {
     for (let at = row + step, left = AHEAD; left-- && at >= 0 && at <= lastRow(); at += step) fetched(at).catch(() => {});
   }
   clearTimeout(resting);
-  if (takesMarks) resting = setTimeout(() => state.isPlaying || frames.encode(row).catch(() => {}), REST_MS);
+  if (takesMarks) resting = setTimeout(() => state.isPlaying || encode(frames, row), REST_MS);
 }
 
 /** The lanes whose stored mask on a frame may not be what tracking would now give, with their previews' requests. */
