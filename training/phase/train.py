@@ -65,13 +65,9 @@ def train(
         record = processes.on_leader(lambda: _record(study, whole, architecture))
         fitting = PhaseFitting(study, name, [*whole.train, *whole.val], examples, processes, base)
         unseen = processes.on_leader(lambda: _unseen(study, base, whole.val or whole.train))
-        held_out: dict[str, HeldOut] = {}
         folds = folds_of(unseen, 0 if whole.val else recipe.calibration_folds)
         folds = [fold_without(whole.train, each.test) for each in folds]
-        briefly = replace(recipe, schedule=replace(recipe.schedule, epochs=-(-recipe.schedule.epochs // 2)))
-        for number, fold in enumerate((each for each in folds if each.train or examples), 1):
-            rival = fitting.fit(briefly, fold, f"{name} for calibration, {number} of {len(folds)}")
-            held_out |= fitting.held_out(rival, fold.test)
+        held_out = _cross_validated(fitting, recipe, [each for each in folds if each.train or examples], name)
         model = fitting.fit(recipe, whole, name, folder)
         held_out |= fitting.held_out(model, unseen if whole.val else ())
         method = "val" if whole.val else "cross-validation"
@@ -142,6 +138,18 @@ def _unseen(study: StudyFolder, base: Unadapted[PhaseCard] | None, videos: Seque
     """Return those of the videos that can calibrate a model: all that its `base` has not learnt from."""
     context = Context(study)
     return [video for video in videos if not base or part_of_training(context, base.card, video) != "train"]
+
+
+def _cross_validated(
+    fitting: PhaseFitting, recipe: TrainingRecipe, folds: Sequence[Fold], name: str
+) -> dict[str, HeldOut]:
+    """Return the logits of each fold's test videos, by a model that trains for half the epochs."""
+    briefly = replace(recipe, schedule=replace(recipe.schedule, epochs=-(-recipe.schedule.epochs // 2)))
+    held_out: dict[str, HeldOut] = {}
+    for number, fold in enumerate(folds, 1):
+        rival = fitting.fit(briefly, fold, f"{name} for calibration, {number} of {len(folds)}")
+        held_out |= fitting.held_out(rival, fold.test)
+    return held_out
 
 
 def _write(
