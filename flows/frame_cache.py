@@ -8,6 +8,7 @@ from functools import cached_property
 from surgtwin.flows.plan import Step, make_plan
 from surgtwin.inputs import InputError
 from surgtwin.inputs.study import StudyFolder
+from surgtwin.inputs.training_videos import training_videos
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import StepId
 from surgtwin.stages.frames import Frames
@@ -52,7 +53,7 @@ class FrameCache:
         if not self.is_too_large:
             return
         split = self._study.settings.split
-        labelled, context = {*split.train, *split.val, *split.test}, Context(self._study)
+        labelled, context = {*training_videos(self._study), *split.val, *split.test}, Context(self._study)
         spare = [address for address in self._bytes if not self._readers[address]]
         for address in sorted(spare, key=lambda at: not labelled.isdisjoint(self._names[at.content])):
             names = self._names[address.content]

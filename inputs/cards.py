@@ -52,7 +52,7 @@ class NewerCard(InputError):
 class ModelCard(BaseModel):
     """Describes what every trained model has: its weights, and the videos that it learnt from."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
     file: ClassVar[str]
 
     format_version: Literal[1, 2] = 2

@@ -157,17 +157,10 @@ class Masks(Stage):
         return copied_coordinates(inputs["frames"], "y", "x") | names
 
     def blocks(self, inputs: Inputs, start: int, state: Values) -> Iterator[Block]:
-        from surgtwin.models.sam2.segmenter import Sam2Segmenter
-
         frames, schedule, network = inputs["frames"], _schedule(inputs), self.network
         time_s, size = frames["time_s"].to_numpy(), np.array(source_size(frames), np.float32)
-        kinds = {name: name in self.instruments for name in self.instances}
-        segmenter, is_stock = Sam2Segmenter(network), self.tracker == "stock"
-        tracker = (
-            Tracker(segmenter, len(kinds), state)
-            if is_stock
-            else IdentityTracker(segmenter, kinds, state, tokens_from_masks=self.tokens_from_masks)
-        )
+        kinds = self._is_instrument
+        tracker = self.new_tracker(state)
         boxes, shape, crops = content_fractions(frames), frames["rgb"].shape[1:], network.profile.crops
         # Only the user's tracks need the pixels.
         pictures = rows_of(frames["rgb"], start) if schedule.has_marks else repeat(np.zeros(shape, np.uint8))
@@ -195,6 +188,21 @@ class Masks(Stage):
             values["prompted_by"] = np.select(origins, ["user", "prompter"], "").astype(TEXT)
             state = tracker.state()
             yield Block(values, state, is_clean and _is_waypoint(time_s, span, state))
+
+    def new_tracker(self, state: Values | None = None) -> Tracker:
+        """Return the tracker that the settings name, at a video's start or else at `state`."""
+        from surgtwin.models.sam2.segmenter import Sam2Segmenter
+
+        segmenter = Sam2Segmenter(self.network)
+        if self.tracker == "stock":
+            return Tracker(segmenter, len(self.instances), state)
+        return IdentityTracker(
+            segmenter, self._is_instrument, state, tokens_from_masks=self.tokens_from_masks
+        )
+
+    @property
+    def _is_instrument(self) -> dict[str, bool]:
+        return {name: name in self.instruments for name in self.instances}
 
     def past(self, inputs: Inputs, row: int) -> str:
         prompts = _schedule(inputs).past(row)

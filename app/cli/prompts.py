@@ -31,7 +31,7 @@ def import_prompts(
     mapping: ClassNames = None,
     numbering_fps: NumberingFps = None,
 ) -> None:
-    """Add annotations from COCO, LabelMe, CVAT for video or Label Studio to the videos' prompts."""
+    """Add annotations from COCO, LabelMe, CVAT or Label Studio to the videos' prompts."""
     imported = Study(study).import_prompts(
         files, video=video, map=class_names(mapping), numbering_fps=numbering_fps
     )

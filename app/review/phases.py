@@ -18,6 +18,7 @@ from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import plain, shown
 from surgtwin.inputs.versions import ChangedMeanwhile
 from surgtwin.methods.phases.course import PredictedCourse
+from surgtwin.methods.surgx.reasons import NO_REASON
 from surgtwin.methods.time_series import lasts_s, segments
 from surgtwin.review.session import ReviewSession
 from surgtwin.stages.base import Waiting
@@ -86,7 +87,9 @@ def prediction_for_page(session: ReviewSession, before: np.ndarray | None) -> di
     course, explanation = PredictedCourse.stored(result), session.results.get("explanation", xr.Dataset())
     probability = course.shown_probability[np.arange(len(phase)), phase]
     # An online model's reason is for its answer at the time, which decoding may have overruled.
-    reasons = np.asarray(explanation["reason"]).tolist() if "reason" in explanation else None
+    reasons = None
+    if "reason" in explanation and "masks" in session.results:
+        reasons = [each or NO_REASON for each in explanation["reason"].to_numpy().tolist()]
     awaits_reasons = reasons is None and "masks" in session.results and gives_reasons(session.context)
     return about | {
         "can_run": about["can_run"] or awaits_reasons,

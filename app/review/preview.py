@@ -14,10 +14,8 @@ from pydantic import BaseModel
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.methods.imaging.content_box import WHOLE, content_box, window
 from surgtwin.methods.tracking.cropping import cropped, cropped_prompt, with_border
-from surgtwin.methods.tracking.identity import IdentityTracker
 from surgtwin.methods.tracking.prompts import Prompt, PromptedImage
 from surgtwin.methods.tracking.schedule import PromptSchedule, as_prompt
-from surgtwin.methods.tracking.tracker import Tracker
 from surgtwin.review.prompts import PageMark
 from surgtwin.review.session import ReviewSession
 from surgtwin.stages.base.context import Context
@@ -93,21 +91,13 @@ class Previewer:
         images.append(
             replace(image, prompts={number: prompt} if prompt.negatives else {}, proposing=proposing)
         )
-        *_, frame = self._new_tracker().track(map(cropped, images))
+        *_, frame = self._stage.new_tracker().track(map(cropped, images))
         return with_border(frame.mask[number], box, rgb.shape)
 
     def _encode(self, session: ReviewSession, row: int) -> tuple[ImageFeatures, np.ndarray]:
         """Return the features of what the tracker sees of a frame, and the box around that."""
         box = self._content(rgb := session.picture(row))
         return self._stage.network.features([rgb[window(box, rgb.shape)]]), box
-
-    def _new_tracker(self) -> Tracker:
-        from surgtwin.models.sam2.segmenter import Sam2Segmenter
-
-        segmenter, stage = Sam2Segmenter(self._stage.network), self._stage
-        if stage.tracker == "stock":
-            return Tracker(segmenter, len(stage.instances))
-        return IdentityTracker(segmenter, {name: name in stage.instruments for name in stage.instances})
 
     def _content(self, rgb: np.ndarray) -> np.ndarray:
         return content_box(rgb) if self._stage.network.profile.crops else WHOLE

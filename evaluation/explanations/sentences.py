@@ -8,6 +8,7 @@ from surgtwin.inputs.concepts.phase_texts import phase_title, spoken
 from surgtwin.methods.coordinates import Inputs
 from surgtwin.methods.phases.course import PredictedCourse
 from surgtwin.methods.surgx.equations import probabilities
+from surgtwin.methods.surgx.reasons import NO_REASON
 from surgtwin.methods.time_series import Spells, clock
 
 _NOTABLE_FALL = 0.15
@@ -59,7 +60,7 @@ class FrameSentences:
         """Return the facts that speak for a frame's phase, as a sentence without the phase's name."""
         facts = self._facts(self._reason[row], self.predicted[row])
         if not facts and "explanation" in self._inputs and "scene" in self._inputs:
-            return "Nothing that can be checked in the twin accounts for it."
+            return NO_REASON
         return facts[:1].upper() + facts[1:]
 
     def remarks(self, row: int) -> str:

@@ -57,3 +57,4 @@ def _notes(context: Context, videos: Sequence[str], without_truth: int, drawn: D
         yield f"Images that lie between the sampled frames, and are not scored: {drawn.unsampled}."
     if drawn.unknown_classes:
         yield f"Classes that match no instance, and are not scored: {', '.join(drawn.unknown_classes)}."
+    yield from drawn.skipped

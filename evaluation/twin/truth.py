@@ -12,6 +12,7 @@ from surgtwin.inputs import InputError, collect
 from surgtwin.inputs.annotated_video import AnnotatedVideo, annotations_in
 from surgtwin.inputs.annotations.files import relabelled
 from surgtwin.inputs.annotations.frame_annotation import FrameAnnotation, Shape
+from surgtwin.inputs.annotations.skipped import listing, skipped_in
 from surgtwin.inputs.annotations.sources import video_of
 from surgtwin.inputs.card_fields import TOOL
 from surgtwin.inputs.datasets.class_names import default_names
@@ -34,14 +35,14 @@ class DrawnMasks:
         labels = {shape.label for annotation in found for shape in annotation.shapes}
         defaults = default_names(sorted(labels), [*category, TOOL], mapping, "leave out")
         self.unknown_classes = [label for label, name in defaults.items() if not name]
+        self.skipped = listing(skipped_in(found))
         self.unsampled = 0
         """How many of the images that were to be scored lie between the frames."""
         annotations = relabelled(found, [*category, TOOL], {**defaults, **mapping})
         drawn = dict.fromkeys(shape.label for each in annotations for shape in each.shapes if shape.mask)
         if paths and not drawn:
-            raise InputError(
-                "These files hold no masks of the study's instances. Rename their classes with --map."
-            )
+            advice = "These files hold no masks of the study's instances. Rename their classes with --map."
+            raise InputError("\n".join([advice, *self.skipped]))
 
         # A row of the table is a set of labels. A file that names the graspers' sides is scored on them too.
         self._rows = {

@@ -41,5 +41,5 @@ def read_picture(path: Path) -> Image.Image:
             if upright.mode.startswith("I;16"):  # Pillow would clip these to white, not scale them.
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
             return upright.convert("RGB")
-    except (OSError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, MemoryError, Image.DecompressionBombError) as error:
         raise InputError(f"{shown(path)} cannot be read as a picture: {error}.") from None

@@ -9,6 +9,8 @@ from surgtwin.inputs.concepts.phase_texts import phase_title
 from surgtwin.methods.surgx.twin_concepts import VISIBLE, TwinConcept, TwinFacts
 
 MOST_FACTS = 3
+NO_REASON = "Nothing that can be checked in the twin accounts for it."
+"""What a page says of a frame whose reason is empty."""
 _NOTABLE = 0.4
 """A further fact is given if it weighs this share of the first."""
 _VISIBLE = 0.1

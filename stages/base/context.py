@@ -44,6 +44,7 @@ class Context:
         self.content = _once(self._content)
         self.prompts = _once(self._prompts)
         self.weights = _once(self._weights)
+        self._card_in = _once(self._card)
         self.pinned = cache(partial(PinnedFile.at, store=self.store))
 
     def _recording(self, video: str) -> Recording:
@@ -73,10 +74,12 @@ class Context:
             raise Waiting("The model is still being trained.")
         return self.study.model_folder(name)
 
-    @cached_property
+    @property
     def card(self) -> PhaseCard:
         """Return the card of the phase model in use. Raise `Waiting` if it has not been trained."""
-        folder = self.model_folder
+        return self._card_in(self.model_folder)
+
+    def _card(self, folder: Path) -> PhaseCard:
         if not (folder / PhaseCard.file).exists():
             raise Waiting(
                 f"There is no trained model in models/{folder.name}. {self._way_to_train(folder.name)}"

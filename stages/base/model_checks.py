@@ -169,10 +169,7 @@ def _newly_labelled(context: Context, card: PhaseCard) -> list[str]:
 
 
 def _phase_labels(context: Context, video: str) -> str:
-    with suppress(InputError):  # In a table of all cases, another video's rows may change.
-        if table := context.study.shared_rows(video):
-            return fingerprint([[row.cells for row in table.rows], context.settings.labels.model_dump()])
-    return _labels(context, lambda: context.study.labels_file(video))
+    return context.study.shared_digest(video) or _labels(context, lambda: context.study.labels_file(video))
 
 
 def _tool_labels(context: Context, video: str) -> str:

@@ -56,6 +56,8 @@ class DatasetExamples(NamedTuple):
     """How many images are of validation or test videos."""
     unknown_classes: list[str]
     digest: str
+    skipped: list[str]
+    """Lines that tell the user what was not understood."""
 
 
 def from_dataset(study: StudyFolder, path: Path, mapping: Mapping[str, str]) -> DatasetExamples:
@@ -85,7 +87,8 @@ def from_dataset(study: StudyFolder, path: Path, mapping: Mapping[str, str]) -> 
                 operations,
             )
         )
-    return DatasetExamples(examples, len(dataset.images) - len(examples), dataset.left_out, dataset.digest)
+    barred_images = len(dataset.images) - len(examples)
+    return DatasetExamples(examples, barred_images, dataset.left_out, dataset.digest, dataset.skipped)
 
 
 def _picture(image: LabelledImage) -> np.ndarray:

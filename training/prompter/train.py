@@ -120,6 +120,8 @@ def _source(path: Path, dataset: DatasetExamples) -> Source:
 
 def _from_dataset(study: StudyFolder, path: Path, mapping: Mapping[str, str]) -> DatasetExamples:
     dataset = from_dataset(study, path, mapping)
+    for line in dataset.skipped:
+        console.print(line)
     if dataset.held_out:
         console.print(
             f"{dataset.held_out} pictures of {shown(path)} are left out: they are of val or test videos."
