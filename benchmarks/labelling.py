@@ -24,7 +24,7 @@ from surgtwin.inputs.settings import Settings
 from surgtwin.methods.model_inputs.twin import of_presence
 from surgtwin.methods.phases.course import PredictedCourse
 from surgtwin.methods.phases.decoding import count_transitions
-from surgtwin.methods.phases.labelling import corrections, teaching_value
+from surgtwin.methods.phases.labelling import corrections
 from surgtwin.methods.phases.simulation import simulated_presence
 from surgtwin.methods.tracking.sides import categories_in_view
 from surgtwin.storage_schema.keys import fingerprint
@@ -44,7 +44,7 @@ SHAPE = InputShape(len(PROCEDURE.phases), STEP_S, instances=len(PROCEDURE.instan
 Ranking = Callable[[PredictedCourse], float]
 RANKINGS: dict[str, Ranking] = {
     "random": lambda course: 0,
-    "wrong-seconds": teaching_value,
+    "wrong-seconds": lambda course: np.sum(1 - np.choose(course.predicted, course.probability.T)),
     "longest": lambda course: len(course.time_s),
     "doubt": lambda course: 1 - course.probability.max(1).mean(),
     "disagreement": lambda course: np.sum(course.predicted != course.probability.argmax(1)),
@@ -52,6 +52,7 @@ RANKINGS: dict[str, Ranking] = {
     "surest": lambda course: course.probability.max(1).mean(),
     "balanced": lambda course: stats.entropy(course.probability.mean(0)),
 }
+"""The operation with the highest value is labelled first."""
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ def print_figures(scores: pd.DataFrame) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rankings", nargs="+", choices=RANKINGS, default=["wrong-seconds", "surest"])
+    parser.add_argument("--rankings", nargs="*", choices=RANKINGS, default=["wrong-seconds", "surest"])
     parser.add_argument("--seeds", type=int, default=16)
     parser.add_argument("--first-seed", type=int, default=100, help="Seeds 0 to 5 chose the rankings.")
     parser.add_argument("--noise", type=float, default=1.0, help="Scales the twins' errors; 0 gives none.")
