@@ -19,7 +19,7 @@ from surgtwin.review.preview import Previewer, PreviewRequest
 from surgtwin.review.prompts import PageMark, prompts_for_page, save_prompts
 from surgtwin.review.retraining import Retraining, explaining
 from surgtwin.review.session import ReviewSession, signature_of
-from surgtwin.review.video_list import VideoList
+from surgtwin.review.video_list import describe_videos
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.registry import load_study
 
@@ -48,7 +48,7 @@ class _Sessions:
 def routes(study: StudyFolder, jobs: Jobs) -> APIRouter:
     """Return the routes under `/api`. Those that read or write a user's files look for them afresh."""
     api, root = APIRouter(prefix="/api"), study.root
-    sessions, previewer, video_list = _Sessions(root), Previewer(study), VideoList()
+    sessions, previewer = _Sessions(root), Previewer(study)
     retraining: Retraining | None = None
 
     @api.get("/study")
@@ -58,7 +58,7 @@ def routes(study: StudyFolder, jobs: Jobs) -> APIRouter:
     @api.get("/videos")
     def videos(video: str | None = None) -> Response:
         now = load_study(root)
-        return JSONResponse(video_list.describe(now, [video] if video else now.videos))
+        return JSONResponse(describe_videos(now, [video] if video else now.videos))
 
     @api.get("/video")
     def overview(video: str) -> Response:

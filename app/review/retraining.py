@@ -45,11 +45,10 @@ class Retraining:
         # It could not learn again from label files, or from whatever an imported model has seen.
         keeps = (card := self._card()) and (card.example_operations or card.imported)
         yield ["train", root, self._model, *["--adapt"] * bool(keeps)]
-        reads = set(PhaseCard.read(self._study.model_folder(self._model)).reads)
+        new = PhaseCard.read(self._study.model_folder(self._model))
+        asked = {video, *self._before, *new.train, *new.val}
         ready = [
-            name
-            for name in self._study.videos
-            if name == video or name in self._before or reads <= store.index(name).keys()
+            name for name in self._study.videos if name in asked or store.index(name).keys() >= {*new.reads}
         ]
         yield ["run", root, "--to=phase", *(f"--video={name}" for name in ready)]
 

@@ -80,6 +80,10 @@ class _Experiment:
             phase["predicted"].to_numpy(),
             float(phase.attrs.get("temperature", 1)),
         )
+        self._present = self._twin[..., :1] > 0
+        self._usual = self._twin.sum(0) / self._present.sum(0).clip(1)
+        """Each instance's numbers, on average while it is in view."""
+        self._usual[:, 0] = 1
         self._before = probabilities(phase["logit"].to_numpy() / self._temperature)
 
     def falls(
@@ -113,12 +117,9 @@ class _Experiment:
         return self._fall(row, changed), self._fall(row, control)
 
     def _fall(self, row: int, flipped: np.ndarray) -> float:
-        vectors, present = self._vectors[: len(flipped)].copy(), self._twin[..., :1] > 0
-        usual = self._twin.sum(0) / present.sum(0).clip(1)
-        usual[:, 0] = 1
-        twin.instances_of(vectors, self._model.card.shape)[flipped] = (usual * ~present[: len(flipped)])[
-            flipped
-        ]
+        vectors = self._vectors[: len(flipped)].copy()
+        opposite = self._usual * ~self._present[: len(flipped)]
+        twin.instances_of(vectors, self._model.card.shape)[flipped] = opposite[flipped]
         after = probabilities(
             self._model.network.predict({"feature": vectors}).logit[row] / self._temperature
         )

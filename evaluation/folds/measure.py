@@ -167,7 +167,7 @@ def _predict(
         model = fitting.fit(recipe, fold, f"{title}, fold {number} of {len(folds)}")
         held_out |= fitting.held_out(model, fold.test)
         transitions[name] = model.transitions
-    offline = bool(recipe.architecture.record().get("offline"))
+    offline = recipe.architecture.looks_ahead
     for name, fold in folds.items():
         others = [each for video, each in held_out.items() if video not in fold.test]
         calibration = calibrate(others, transitions[name], "cross-validation")

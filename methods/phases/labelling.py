@@ -1,11 +1,10 @@
-"""What labelling an operation gives and takes: how much it would teach, and the corrections that it needs."""
+"""Counts the corrections that a prediction needs before it is a true label."""
 
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from surgtwin.methods.phases.course import PredictedCourse
 from surgtwin.methods.time_series import lasts_s, segments
 
 Edit = Literal["moved", "removed", "changed", "inserted"]
@@ -21,16 +20,6 @@ class Correction(NamedTuple):
     end_s: float
     duration_s: float
     """The seconds that it changes, without any gap in the recording."""
-
-
-def teaching_value(course: PredictedCourse) -> float:
-    """Return how much a model would learn from an operation's label. The highest is labelled first.
-
-    It is the seconds that the model expects to have wrong. Only its order among one model's courses counts,
-    so the model need not be calibrated.
-    """
-    doubt = 1 - course.probability[np.arange(len(course.predicted)), course.predicted]
-    return float(doubt @ lasts_s(course.time_s))
 
 
 def corrections(time_s: np.ndarray, predicted: np.ndarray, truth: np.ndarray) -> list[Correction]:

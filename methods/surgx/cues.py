@@ -8,12 +8,7 @@ _LARGE = 0.1
 NEAR = 0.03
 """Of the picture's height."""
 
-CUES = {
-    "in view": "the {instance}",
-    "lately": f"the {{instance}} having been in view in the last {LATELY_S} s",
-    "large": "the {instance} filling much of the picture",
-    "near": "the {instance} being at the {anchor}",
-}
+CUES = ("in view", "lately", "large", "near")
 FOLLOWS = 0.8
 """The AUC from which a neuron is said to follow a cue."""
 

@@ -119,6 +119,11 @@ class Architecture(ABC):
     def build(self, shape: InputShape) -> PhaseNetwork:
         """Return the network, with random weights."""
 
+    @property
+    def looks_ahead(self) -> bool:
+        """Return whether the network reads later frames too."""
+        return bool(self.record().get("offline"))
+
     def record(self) -> dict[str, Any]:
         """Return what a card stores of it."""
         sizes = {name: list(size) if isinstance(size, tuple) else size for name, size in asdict(self).items()}

@@ -113,6 +113,10 @@ def test_only_what_was_ended_or_accepted_is_saved_and_every_edit_has_a_key(bare,
         save(page)
         assert rows(bare, "a") == [(0, 10, 0), (10, 25, 1), (25, 45, 2), (45, 50, 4), (50, 100, 0)]
 
+        expect(page).to_have_url(re.compile("t=35"))
+        page.reload()
+        shows(page, 35)
+        expect(page.locator("#videos li")).to_have_text(["a40% labelled", LONG_NAME])
         drag_boundary(page, 25, 15)
         shows(page, 15)
         press(page, "]", "u", "[", "7", "Control+z")

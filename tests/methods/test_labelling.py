@@ -1,12 +1,11 @@
-"""The corrections that a prediction needs, and the order of labelling. A letter is a phase for 10 s."""
+"""The corrections that a prediction needs. A letter is a phase for 10 s."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from surgtwin.methods.phases.course import PredictedCourse
-from surgtwin.methods.phases.labelling import Correction, corrections, teaching_value
+from surgtwin.methods.phases.labelling import Correction, corrections
 from surgtwin.methods.phases.simulation import simulated_presence
 
 
@@ -16,12 +15,6 @@ def phases(letters):
 
 def edits(predicted, truth):
     return corrections(10.0 * np.arange(len(truth)), phases(predicted), phases(truth))
-
-
-def course(sureness, frames=6, step_s=10.0, *, offline=True):
-    """Return an uncalibrated model's course that gives the first of two phases that probability."""
-    logit = np.log(np.tile([sureness, 1 - sureness], (frames, 1)))
-    return PredictedCourse.of_logits(step_s * np.arange(frames), logit, None, None, offline=offline)
 
 
 @pytest.mark.parametrize(
@@ -61,16 +54,6 @@ def test_the_edits_give_the_truth_and_touch_no_right_frame(frames):
         assert each.phase not in stretch
         stretch[:] = each.phase
     assert edited.tolist() == phases(truth).tolist()
-
-
-@pytest.mark.parametrize("offline", [True, False])
-def test_the_value_is_the_seconds_that_an_uncalibrated_model_expects_to_have_wrong(offline):
-    assert teaching_value(course(0.9, offline=offline)) == pytest.approx(6)
-    assert teaching_value(course(0.6, offline=offline)) == pytest.approx(24)
-
-
-def test_the_value_does_not_depend_on_the_frame_rate():
-    assert teaching_value(course(0.9, 60, 1.0)) == pytest.approx(teaching_value(course(0.9, 15, 4.0)))
 
 
 def test_a_simulated_twin_without_noise_shows_what_is_labelled():

@@ -36,7 +36,7 @@ def study_neurons(model: FittedModel, examples: Sequence[LabelExample], weights:
         videos += [_simulated(model, each) for each in examples[:_MOST_VIDEOS]]
     if len(videos) < FEWEST_VIDEOS:
         return None
-    concepts = twin_concepts(settings.procedure, offline=bool(model.architecture.record().get("offline")))
+    concepts = twin_concepts(settings.procedure, offline=model.architecture.looks_ahead)
     found = associate(
         ProbeSet(videos),
         (),

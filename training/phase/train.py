@@ -49,7 +49,7 @@ def train(
     Run again after a kill, it carries on. The scratch folder stays until the model is written.
     """
     folder, split = registry.folder_for(study, name), study.settings.split
-    if recipe.architecture.record().get("offline") and not name.endswith(OFFLINE):
+    if recipe.architecture.looks_ahead and not name.endswith(OFFLINE):
         raise SettingsError(f"This model looks ahead, so its name must say so: --name {name}{OFFLINE}.")
     whole = Fold(split.train if examples else processes.on_leader(lambda: training_videos(study)), split.val)
     if not (whole.train or examples):

@@ -14,14 +14,13 @@ let [version, shownFor] = [0, undefined];
 
 export const videoList = { onOpen: () => {} };
 
-/** The order stays while she works, so that the next video is the one below. */
+/** For labelling, those that were begun come first, and those that are done last. The order stays while she works. */
 export async function describeVideos(all = names) {
   [names, ranked] = [all, all === names ? ranked : all];
   update();
   for (const each of await json("GET", "videos")) details.set(each.name, each);
-  const rank = ({ labelled, part, value }) => [labelled === 1, part !== "train", !labelled, -(value ?? -1)];
-  const ranks = new Map(names.map((each) => [each, rank(details.get(each) ?? {})]));
-  ranked = names.toSorted((a, b) => ranks.get(a).map((mine, at) => mine - ranks.get(b)[at]).find(Boolean) ?? 0);
+  const rank = ({ labelled, part } = {}) => (labelled === 1 ? 3 : labelled ? 0 : part === "train" ? 1 : 2);
+  ranked = names.toSorted((a, b) => rank(details.get(a)) - rank(details.get(b)));
   update();
 }
 
@@ -80,9 +79,8 @@ onRedraw(
   () => {
     if (shownFor === (shownFor = JSON.stringify([version, state.task, state.video?.name]))) return;
     const all = [...details.values()];
-    const isRanked = all.some(({ value }) => value !== null);
     byId("done").textContent = state.task === "phases"
-      ? `${all.filter(({ labelled }) => labelled === 1).length} of ${names.length} labelled.${isRanked ? " The first would teach most." : ""}`
+      ? `${all.filter(({ labelled }) => labelled === 1).length} of ${names.length} labelled.`
       : `${all.filter(({ state: twin }) => twin === "current").length} of ${names.length} tracked.`;
     fill(
       "videos",
