@@ -69,8 +69,10 @@ def timed(page: Page, link: str, video: str, task: str) -> dict[str, object]:
     page.goto(f"{link}#video={video}&t=3000&task={task}")
     page.wait_for_selector("#picture[data-shows]")
     found: dict[str, object] = {"video": video, "task": task, "open, s": time.perf_counter() - began}
-    for name, keys in {"step": ["ArrowRight", False], "back": ["ArrowLeft", True]}.items():
+    steps = {"on": ["ArrowRight", False], "ten on": ["ArrowRight", True], "back": ["ArrowLeft", False]}
+    for name, keys in steps.items():
         times = []
+        page.wait_for_timeout(1500)
         for _ in range(60):
             page.wait_for_timeout(150)
             times.append(page.evaluate(STEP, keys))

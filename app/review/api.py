@@ -23,7 +23,7 @@ from surgtwin.review.video_list import describe_videos
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.registry import load_study
 
-_OPEN_SESSIONS = 8
+_OPEN_SESSIONS = 4
 _THUMBNAIL = (240, 240)
 _TARGETS = {"track": "quality", "predict": "phase"}
 
@@ -77,6 +77,10 @@ def routes(study: StudyFolder, jobs: Jobs) -> APIRouter:
     @api.get("/picture")
     def picture(video: str, row: int) -> Response:
         return _jpeg(Image.fromarray(sessions.get(video).picture(row)))
+
+    @api.post("/read-ahead")
+    def read_ahead(video: str, row: int) -> None:
+        sessions.get(video).read_ahead(row)
 
     @api.get("/thumbnail")
     def thumbnail(video: str, row: int) -> Response:

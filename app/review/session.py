@@ -13,6 +13,7 @@ from surgtwin.inputs import InputError
 from surgtwin.inputs.annotations.run_length import RunLength
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.methods.time_series import runs
+from surgtwin.review.read_ahead import ReadAhead
 from surgtwin.stages.base.context import Context
 from surgtwin.stages.base.contract import StepId
 from surgtwin.stages.frames import Sampler
@@ -51,6 +52,7 @@ class ReviewSession:
         self.sampler = Sampler.of(self.context, name)
         self.signature = signature_of(self.context, name)
         self.instances = study.settings.procedure.instances
+        self._decoded = ReadAhead(self.sampler)
         self.results: dict[str, xr.Dataset] = {}
         frames, store = self.plan.steps[StepId("frames", name)], study.store
         if frames.state == State.CURRENT or frames.is_evicted:
@@ -60,7 +62,7 @@ class ReviewSession:
                 for stage, at in listed
                 if at.content == frames.address.content and store.has(at)
             }
-            stored |= {"frames": frames.open(store)} if frames.is_readable(store) else {}
+            stored |= {"frames": frames.open(store)} if frames.state == State.CURRENT else {}
             self.results = {stage: result for stage, result in stored.items() if self._fits(result)}
 
     def _fits(self, result: xr.Dataset) -> bool:
@@ -87,6 +89,7 @@ class ReviewSession:
             "size": self.sampler.source.size,
             "lanes": self._lanes(),
             "suspects": self._suspects(),
+            "has_frames": "frames" in self.results,
             "has_masks": "masks" in self.results,
             "has_depth": depth is not None,
             "has_prompter": self.context.has_prompter,
@@ -120,7 +123,12 @@ class ReviewSession:
         """Return a frame as (height, width, 3) uint8, from the store or else decoded from the recording."""
         if "frames" in self.results:
             return self.results["frames"].variables["rgb"][self.checked(row)].to_numpy()
-        return self.sampler.pictures(np.array([self.checked(row)]))[0]
+        return self._decoded.picture(self.checked(row))
+
+    def read_ahead(self, row: int) -> None:
+        """Decode the frames around one, unless the store has them."""
+        if "frames" not in self.results:
+            self._decoded.prepare(self.checked(row))
 
     def label_map(self, row: int) -> np.ndarray:
         """Return a frame's masks as (height, width) uint8: 1 + the number of the pixel's instance, or 0.

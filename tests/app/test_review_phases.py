@@ -10,9 +10,12 @@ from playwright.sync_api import expect
 
 from browsing import LONG_MS, drag_boundary, go_to, opened, press, save, says, serving, shows, visit
 from planted import ODD
-from support import new_study, numbered, result, write_video
+from support import new_study, number_in, numbered, result, write_video
 from surgtwin import Study
 from surgtwin.inputs.label_formats import CHOLEC80
+from surgtwin.review.session import ReviewSession
+from surgtwin.stages.base.registry import load_study
+from surgtwin.stages.frames import Sampler
 
 LONG_NAME = "2026-03-14 theatre 4 cholecystectomy, second case"
 
@@ -222,6 +225,15 @@ def test_labels_are_not_saved_once_the_settings_give_their_numbers_another_meani
         (bare / "surgtwin.toml").write_text("")
         save(page)
     assert rows(bare, "a") == [(0, 100, 1)]
+
+
+def test_frames_that_were_read_ahead_are_the_right_ones_and_need_no_recording(bare, monkeypatch):
+    session = ReviewSession(load_study(bare), "a")
+    for row in (0, 99, 40):
+        session.read_ahead(row)
+    assert [number_in(session.picture(row)) for row in range(100)] == list(range(100))
+    monkeypatch.setattr(Sampler, "pictures", None)
+    assert [number_in(session.picture(row)) for row in range(25, 56)] == list(range(25, 56))
 
 
 def test_it_plays_zooms_and_keeps_its_moment_and_its_focus(bare, page):

@@ -34,8 +34,9 @@ export class Frames {
     return json("GET", "outline", { video: this.#name, row, label });
   }
 
-  encode(row) {
-    return call("POST", "encode", { video: this.#name, row });
+  /** Has the server do `work` on a frame before it is needed: "encode" or "read-ahead". */
+  prepare(work, row) {
+    return call("POST", work, { video: this.#name, row }).catch(() => {});
   }
 
   /** The owners after some prompts, each a lane's number and a request for a preview. */

@@ -48,8 +48,8 @@ export function address() {
 }
 
 /** A link may also have only a video's name after its #. */
-export function addressed() {
-  const given = new URLSearchParams(location.hash.slice(1));
+export function addressed(link) {
+  const given = new URLSearchParams(new URL(link).hash.slice(1));
   return given.has("video") ? Object.fromEntries(given) : { video: [...given.keys()][0] };
 }
 

@@ -66,8 +66,8 @@ onunhandledrejection = (event) => {
   say(text, { isError: true, offer: isLost ? ["Paste a new link", moveToNewLink] : reason.offer });
 };
 
-async function followAddress(names) {
-  const { video, task, ...place } = addressed();
+async function followAddress(names, link) {
+  const { video, task, ...place } = addressed(link);
   if (task) state.task = task === "phases" ? task : "instruments";
   if (video && video === state.video?.name) await go(rowAt(Number(place.t) || 0));
   else if (names.length) await open(names.includes(video) ? video : firstVideo(), names.includes(video) ? place : {});
@@ -76,7 +76,7 @@ async function followAddress(names) {
 async function begin() {
   const study = await json("GET", "study");
   byId("study").textContent = study.name;
-  onhashchange = () => followAddress(study.videos);
-  await Promise.all([describeVideos(study.videos), followAddress(study.videos), follow()]);
+  onhashchange = ({ newURL }) => followAddress(study.videos, newURL);
+  await Promise.all([describeVideos(study.videos), followAddress(study.videos, location.href), follow()]);
 }
 begin();

@@ -33,7 +33,7 @@ const filledFrom = new WeakMap();
 /** Fills a list with `make` of each of the JSON `items`, unless it shows them already. The focus stays in its place. */
 export function fill(id, items, make, otherwise) {
   const [list, key] = [byId(id), JSON.stringify([items, otherwise])];
-  if (filledFrom.get(list) === key) return false;
+  if (filledFrom.get(list) === key) return;
   filledFrom.set(list, key);
   const focused = [...list.children].findIndex((child) => child.contains(document.activeElement));
   const wrap = list.tagName === "DIV" ? (child) => child : (child) => element("li", {}, child);
@@ -44,7 +44,6 @@ export function fill(id, items, make, otherwise) {
     (child?.querySelector("button, select") ?? child)?.focus({ preventScroll: true });
   }
   list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
-  return true;
 }
 
 /** An empty `text` clears the message. `offer` is a label and what its button does. */

@@ -82,13 +82,18 @@ onRedraw(
     byId("done").textContent = state.task === "phases"
       ? `${all.filter(({ labelled }) => labelled === 1).length} of ${names.length} labelled.`
       : `${all.filter(({ state: twin }) => twin === "current").length} of ${names.length} tracked.`;
+    const videos = listed();
     fill(
       "videos",
-      listed().map((video) => [video, video === state.video?.name, ...remark(video)]),
-      ([video, ariaCurrent, text, className, title]) =>
-        rowButton(() => videoList.onOpen(video), { ariaCurrent, title }, name(video), small(text, className)),
+      videos.map((video) => [video, ...remark(video)]),
+      ([video, text, className, title]) => rowButton(() => videoList.onOpen(video), { title }, name(video), small(text, className)),
       "No videos.",
     );
+    // Thousands of rows take too long to be made again for each video that is opened.
+    byId("videos").querySelector("[aria-current]")?.removeAttribute("aria-current");
+    const current = byId("videos").children[videos.indexOf(state.video?.name)]?.firstChild;
+    current?.setAttribute("aria-current", "true");
+    current?.scrollIntoView({ block: "nearest" });
   },
   { always: true },
 );

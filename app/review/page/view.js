@@ -4,7 +4,7 @@ import { Picture } from "./picture.js";
 import { lastRow, onRedraw, state } from "./state.js";
 import { UNNAMED, byId, latestOnly } from "./tools.js";
 
-const REST_MS = 300;
+const [REST_MS, LONG_REST_MS] = [300, 1000];
 const AHEAD = 3;
 const SAMPLE_EVERY = 5;
 
@@ -13,11 +13,12 @@ export const view = { shown: undefined, onGesture: () => {}, onShown: () => {} }
 export const picture = new Picture(byId("picture"), (...gesture) => view.shown?.frames === state.frames && view.onGesture(...gesture));
 export const colourOf = (name) => state.video.lanes.find((lane) => lane.instance === name)?.colour ?? UNNAMED;
 
-let [resting, latest] = [0, undefined];
+let [resting, latest] = [[], undefined];
 
 // A browser has six connections to a server, and SAM 2 takes seconds to load. So each kind of work has one
 // request at a time, and dragging along the timeline skips frames and never queues them.
-const encode = latestOnly((frames, row) => frames.encode(row).catch(() => {}));
+const encode = latestOnly((frames, row) => frames.prepare("encode", row));
+const readAhead = latestOnly((frames, row) => frames.prepare("read-ahead", row));
 const preview = latestOnly(async (frames, row, changed, present) => {
   const slow = setTimeout(() => byId("picture").classList.add("busy"), REST_MS);
   try {
@@ -28,6 +29,7 @@ const preview = latestOnly(async (frames, row, changed, present) => {
   }
 });
 const show = latestOnly(async () => {
+  resting.forEach(clearTimeout);
   if (state.video) return load({ ...state });
   view.shown = latest = undefined;
   return picture.show(undefined);
@@ -57,11 +59,14 @@ async function load({ video, frames, prompts, row, chosen, task }) {
   if (changed.length) preview(frames, row, changed, present);
 
   const step = row - (previous?.row ?? row - 1);
-  if (frames === state.frames && step && (Math.abs(step) <= 10 || state.isPlaying)) {
+  if (!video.has_frames && Math.abs(step) === 1) readAhead(frames, row);
+  else if (frames === state.frames && step && (Math.abs(step) <= 10 || state.isPlaying)) {
     for (let at = row + step, left = AHEAD; left-- && at >= 0 && at <= lastRow(); at += step) fetched(at).catch(() => {});
   }
-  clearTimeout(resting);
-  if (takesMarks) resting = setTimeout(() => state.isPlaying || encode(frames, row), REST_MS);
+  resting = [
+    takesMarks && setTimeout(() => state.isPlaying || encode(frames, row), REST_MS),
+    !video.has_frames && setTimeout(() => readAhead(frames, row), LONG_REST_MS),
+  ];
 }
 
 /** The lanes whose stored mask on a frame may not be what tracking would now give, with their previews' requests. */
