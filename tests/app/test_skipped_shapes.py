@@ -98,7 +98,6 @@ def shapes_in(folder, files):
         (("shaft", "linestrip", LINE), [], "'shaft'"),
         (("ruler", "line", LINE), ["hook", "left_grasper"], "'ruler'"),
     ],
-    ids=lambda value: str(value)[:20],
 )
 def test_no_instance_is_gone_where_a_skipped_shape_may_be_of_it(study, capsys, odd, gone, listed):
     files = labelme(25, "hook", "left_grasper") | labelme(50, "gallbladder", odd) | labelme(75, "gallbladder")
@@ -244,7 +243,6 @@ def test_thinning_keeps_one_prompt_for_a_frame_and_what_is_in_view_on_it(study, 
         (("shaft", "line", LINE), {"gallbladder", "left_grasper", "tool"}, set()),
         (("", "rectangle", LINE), set(), set()),
     ],
-    ids=lambda value: str(value)[:20],
 )
 def test_a_skipped_shape_teaches_neither_absence_nor_background(tmp_path, odd, drawn, absent):
     files = labelme(0, "hook", "top_grasper") | labelme(1, "gallbladder", "left_grasper", "tool", odd)
