@@ -16,6 +16,19 @@ Card = TypeVar("Card", bound=ModelCard)
 AFRESH = "To start again without it, train with --from-scratch."
 
 
+def check_none_forgotten(study: StudyFolder, card: ModelCard, name: str) -> None:
+    """Raise if a model has learnt from a video that has left the study.
+
+    Only the user may choose to keep that.
+    """
+    if gone := [video for video in (*card.train, *card.val) if video not in study]:
+        raise SettingsError(
+            f"models/{name} has learnt from {gone[0]}, which is no longer in the study. Adapting it would "
+            "keep "
+            "what it learnt. Give `surgtwin train` either --from-scratch or --adapt."
+        )
+
+
 @dataclass(frozen=True)
 class Unadapted(Generic[Card]):
     """Holds the folder and the card of the model whose weights an adaptation starts from."""
@@ -52,7 +65,10 @@ class Unadapted(Generic[Card]):
                 f"models/{start.name} does not hold the model that models/{folder.name} was adapted from. "
                 f"Restore it from a copy. {AFRESH}"
             )
-        return cls(start, kind.read_whole(start, study.store.digests))
+        base = kind.read_whole(start, study.store.digests)
+        if adapt is None:
+            check_none_forgotten(study, base, start.name)
+        return cls(start, base)
 
     @property
     def weights(self) -> Path:

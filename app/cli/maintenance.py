@@ -79,5 +79,6 @@ def forget(
     typer.echo(f"The store holds nothing of {' = '.join(names)} now.")
     if models:
         typer.echo(f"These models learnt from it, and name it. Retrain or delete them: {', '.join(models)}.")
+        typer.echo("Retrain with --from-scratch, since an adapted model keeps what it has learnt.")
     if originals:
         typer.echo(f"Your own files are untouched: {', '.join(originals)}. A run would read them again.")

@@ -18,6 +18,7 @@ from surgtwin.storage_schema import StoreError
 from surgtwin.storage_schema.columns import Columns
 from surgtwin.storage_schema.keys import Address
 from surgtwin.training.leaks import part_of_training
+from surgtwin.training.unadapted import check_none_forgotten
 
 
 class _Change(NamedTuple):
@@ -43,8 +44,11 @@ class Retraining:
         """
         root, store = str(self._study.root), self._study.store
         # It could not learn again from label files, or from whatever an imported model has seen.
-        keeps = (card := self._card()) and (card.example_operations or card.imported)
-        yield ["train", root, self._model, *["--adapt"] * bool(keeps)]
+        card, options = self._card(), []
+        if card and (card.example_operations or card.imported) and not card.is_adaptable_by_default:
+            check_none_forgotten(self._study, card, self._model)
+            options = ["--adapt"]
+        yield ["train", root, self._model, *options]
         new = PhaseCard.read(self._study.model_folder(self._model))
         asked = {video, *self._before, *new.train, *new.val}
         ready = [

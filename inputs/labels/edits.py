@@ -18,7 +18,7 @@ from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.tables.layout import NewRow, TableLayout
 from surgtwin.inputs.tables.reader import Table, read_table
 from surgtwin.inputs.tables.times import readings
-from surgtwin.inputs.text import Problems
+from surgtwin.inputs.text import Problems, shown
 from surgtwin.inputs.versions import unchanged, version_of
 from surgtwin.inputs.video.source import Timeline
 from surgtwin.storage_schema.durable import replace_file
@@ -84,6 +84,11 @@ class LabelRevision:
             else:
                 path, loses_nothing = study.root / "labels" / f"{video}-phase.csv", not is_own
                 content = TableLayout.new(*_COLUMNS).with_rows(list(self._rows(stretches, end_s, [])))
+            if not (loses_nothing or old.parent.resolve().is_relative_to(study.root.resolve())):
+                raise InputError(
+                    f"{shown(old)} lies in a linked folder, which may be a dataset's, so nothing was saved. "
+                    "Link or copy that folder's files into labels/ one by one, and save again."
+                )
             kept = None if loses_nothing else _keep_copy(old, study.root / "labels" / REPLACED)
             replace_file(path, content)  # Not through a link, which may lead into a public dataset.
             if is_own and old != path:

@@ -25,7 +25,7 @@ from surgtwin.inputs.tables.tool_exports import PLAYER_FRAMES
 from surgtwin.inputs.text import Problems, shown
 from surgtwin.inputs.video.source import Timeline
 
-_NO_TIME = re.compile(r"[-–—/?]+|n/?a|end|ende|fin", re.IGNORECASE)
+_NO_TIME = re.compile(r"[-–—/]+|n/?a|end|ende|fin", re.IGNORECASE)
 _PLAYER_FPS = 24
 """Label Studio's, unless a project sets another."""
 
@@ -57,7 +57,8 @@ class IntervalTable:
         doubts = (ambiguity(used, list(self._units), trial.reading, each.reading) for each in rivals)
         for problem in (*trial.problems, *list(filter(None, doubts))[:1]):
             problems.add(*problem)
-        if problems.count and len(cases := {row.text("case") for row in rows}) > 1:
+        has_ends = any(row.text("end") or row.text("duration") for row in rows)
+        if (problems.count or not has_ends) and len(cases := {row.text("case") for row in rows}) > 1:
             raise InputError(
                 f"{shown(self.table.path)} is named after one video, but has rows of {len(cases)} cases. "
                 "Give a table of all cases another name, such as all-cases."

@@ -196,13 +196,13 @@ class PhaseFile:
         return PhaseLabels(self.path, frames, phase[first])
 
 
-def spelling_in(row: Row, column: str) -> str:
-    """Return the phase in a cell, with a number written as a plain integer.
+def spelling_in(row: Row, column: str, phases: Sequence[str] = ()) -> str:
+    """Return the phase in a cell, with a number as a plain integer unless it is the name of one of `phases`.
 
     NumPy saves whole numbers as 3.000000000000000000e+00.
     """
     name = row.text(column)
-    return str(row.count(column)) if not name or row.is_number(column) else name
+    return str(row.count(column)) if not name or (row.is_number(column) and name not in phases) else name
 
 
 def phase_position(name: str, phases: Sequence[str], first_phase: int | None) -> int:

@@ -76,6 +76,8 @@ class TimedRows:
                 self.problems.append((row.line, str(problem)))
         # A row that is there twice says nothing new.
         timed = _with_steps(sorted({each._replace(line=0): each for each in timed}.values()))
+        if not names.among_events:
+            self.problems += _out_of_order(timed)
         self._pass_over(others, [each for each in timed if each.end < math.inf])
         starts = [*(each.start for each in timed[1:]), max(the_end, timed[-1].start)] if timed else []
         return [
@@ -96,7 +98,9 @@ class TimedRows:
         return Interval(start, end, row.line)
 
     def _named(self, row: Row, interval: Interval) -> Interval:
-        phase = phase_position(spelling_in(row, "phase"), self._names.phases, self._names.first)
+        phase = phase_position(
+            spelling_in(row, "phase", self._names.phases), self._names.phases, self._names.first
+        )
         origin = " ".join(row.text("origin").split()) if phase != UNLABELLED else ""
         return interval._replace(phase=phase, origin=origin)
 
@@ -141,6 +145,28 @@ class TimedRows:
         length_s = self.coverage.end_s
         if earlier and last.end == math.inf and last.phase != UNLABELLED and last.start < length_s / 2:
             yield f"The last phase has no end, and so takes {1 - last.start / length_s:.0%} of the time."
+
+
+def _out_of_order(intervals: Sequence[Interval]) -> list[tuple[int, str]]:
+    """Return a problem if rows with no ends go back in time, since no overlap could show a mistyped start.
+
+    They may be in reverse, or in any order if their times give each phase once and in its usual order.
+    """
+    lines, phases = (np.diff([getattr(each, name) for each in intervals]) for name in ("line", "phase"))
+    if (
+        any(each.end < math.inf for each in intervals)
+        or (lines > 0).all()
+        or (lines < 0).all()
+        or (phases > 0).all()
+    ):
+        return []
+    early = intervals[int(np.argmax(lines < 0))]
+    return [
+        (
+            early.line,
+            f"it starts at {as_clock(early.start)}, before a row above it. Correct or sort the rows.",
+        )
+    ]
 
 
 def _with_steps(intervals: list[Interval]) -> list[Interval]:

@@ -12,6 +12,7 @@ from surgtwin.inputs.tables.reader import Record, Row
 from surgtwin.inputs.tables.times import SLACK_S, time_in
 
 _MOST_COLUMNS, _MOST_TIMES = 64, 8
+_SEXAGESIMAL = {"h", "min", "s"}
 
 
 class Layout(NamedTuple):
@@ -23,6 +24,8 @@ class Layout(NamedTuple):
     """As typed. It is empty if the table has none."""
     columns: dict[str, int]
     """By role, as `heading` names them."""
+    doubt: str = ""
+    """A sentence on a column that is not read, though it seems to be part of the times."""
 
 
 def find_layout(
@@ -55,7 +58,34 @@ def find_layout(
     columns |= _case_column(roles, [cells for _, cells in rows], set(columns.values()), is_video)
     if not header and 0 not in columns.values() and len({cells[0] for cells in named}) == 1:
         columns["track"] = 0  # ELAN's tier.
-    return Layout(line, header, columns)
+    return Layout(line, header, columns, _doubt(header, named, columns) if "start" in columns else "")
+
+
+def _doubt(header: Sequence[str], rows: Sequence[list[str]], columns: dict[str, int]) -> str:
+    """Return a sentence if another column seems to hold a part of the starts, or the missing ends."""
+    if len(rows) < 2 or not (used := _cell(header, columns["start"])):
+        return ""
+    start, unit = np.array([time_in(_cell(cells, columns["start"])) for cells in rows]), heading(used).unit
+    for column, name in enumerate(header[:_MOST_COLUMNS]):
+        values, own = np.array([time_in(_cell(cells, column)) for cells in rows]), heading(name)
+        if (
+            column in (columns["start"], columns["phase"], columns.get("case"))
+            or not (values[:-1] >= 0).all()
+        ):
+            continue
+        if unit in _SEXAGESIMAL and own.unit in _SEXAGESIMAL - {unit} and own.role == heading(used).role:
+            finer = values if own.unit == "s" or unit == "h" else start
+            if not (finer >= 60).any():
+                return f"the times are split over {used!r} and {name!r}. Write each in one cell, as hh:mm:ss."
+        elif not own.role and not columns.keys() & {"end", "duration"}:
+            # As ends or as durations, they would account for much of the time up to the next start.
+            steps = np.diff(start)
+            if any(
+                ((each > steps / 4) & (each < 2 * steps)).all()
+                for each in (values[:-1], (values - start)[:-1])
+            ):
+                return f"{name!r} seems to hold ends or durations. Call it End or Duration, or delete it."
+    return ""
 
 
 def _likeness(cells: Sequence[str]) -> int:

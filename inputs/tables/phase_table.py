@@ -11,7 +11,7 @@ from surgtwin.inputs.tables.boris import paired_events
 from surgtwin.inputs.tables.phase_columns import Layout, find_layout
 from surgtwin.inputs.tables.phase_headings import TIMES, heading
 from surgtwin.inputs.tables.phase_names import is_label
-from surgtwin.inputs.tables.reader import Grid, Row, Sheet, first_records, read_grids
+from surgtwin.inputs.tables.reader import Grid, Record, Row, Sheet, first_records, read_grids
 from surgtwin.inputs.text import Problems, plain, shown
 
 _TOTAL = re.compile(r"(grand|sub)?(totale?s?|sum|summe|gesamt)(duration|time|dauer|zeit)?")
@@ -49,13 +49,24 @@ class PhaseTable:
 
 def typed_tables(path: Path, phases: Sequence[str], is_video: Callable[[str], object]) -> list[PhaseTable]:
     """Return a text file's table of phases, or that of each sheet that has one."""
-    tables = []
+    tables, doubtful = [], []
     for grid in read_grids(path):
-        if layout := find_layout(list(first_records(grid)), phases, is_video):
-            tables.append(_table(path, grid, layout, phases))
-            if not isinstance(grid, Sheet):
-                break
-    return tables
+        if layout := find_layout(records := list(first_records(grid)), phases, is_video):
+            table = _table(path, grid, layout, phases)
+            if isinstance(grid, Sheet):
+                tables.append(table)
+            elif _is_split_at_decimals(records, layout):
+                doubtful.append(table)
+            else:
+                return [table]
+    return tables or doubtful[:1]
+
+
+def _is_split_at_decimals(records: Sequence[Record], layout: Layout) -> bool:
+    """Say whether a cell still holds another delimiter, as those of `0,5;30,2;Hook` do if cut at commas."""
+    used = [column for role, column in layout.columns.items() if role in (*TIMES, "phase")]
+    cells = (cells[n] for line, cells in records if line > layout.header_line for n in used if n < len(cells))
+    return any(re.match(r"\d+[;\t]", cell) for cell in cells)
 
 
 def no_table(path: Path) -> InputError:
@@ -88,7 +99,8 @@ def _table(path: Path, grid: Grid, layout: Layout, phases: Sequence[str]) -> Pha
         and list(map(plain, layout.header)).count(plain(name)) > 1
     )
     units = {role: heading(typed[role]).unit for role in TIMES if role in typed}
-    table = PhaseTable(path, units, chain(doubled, rows), grid.name, has_cases="case" in typed)
+    doubts = [Row(layout.header_line, {"fault": layout.doubt}, "")] * bool(layout.doubt)
+    table = PhaseTable(path, units, chain(doubled, doubts, rows), grid.name, has_cases="case" in typed)
     if is_boris:
         return replace(table, units={"start": "s", "end": "s"}, is_export=True)
     return replace(table, is_export=is_elan or "track" in typed)

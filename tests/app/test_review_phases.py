@@ -151,7 +151,12 @@ def test_a_prediction_has_its_doubt_and_reason_and_a_test_video_hides_it_at_firs
         save(page)
         by_model = "prediction of planted"
         assert rows(own_copy, ODD) == [(0, 4, 0), (4, 5, 2, by_model), (5, 6, 3), (6, 21, 0)]
-        press(page, "a")
+        press(page, "Alt+5", "a")
+        page.evaluate("document.getElementById('show-prediction').click()")  # As a retraining would.
+        page.get_by_role("button", name="Accept these").click()
+        says(page, "nothing was accepted")
+        expect(page.locator("#save")).to_be_disabled()
+        press(page, "h", "a")
         expect(page.locator("#sheet-rows li")).to_have_count(5)
         page.locator("#sheet-rows input").last.uncheck()
         page.get_by_role("button", name="Accept these").click()

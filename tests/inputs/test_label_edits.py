@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from support import new_study, write_video
+from surgtwin.inputs import InputError
 from surgtwin.inputs.labels.edits import LabelRevision, Stretch
 from surgtwin.inputs.prompts.edits import PromptRevision
 from surgtwin.inputs.prompts.file import Mark
@@ -82,6 +83,21 @@ def test_another_form_gives_way_and_a_linked_dataset_is_never_written_to(root, n
     assert [path.name for path in (root / "labels").glob("*.*")] == ["a-phase.csv"]
     assert revision(root).stretches == NEW
     assert not load_study(root).unused_files()
+
+
+def test_a_file_in_a_linked_folder_is_neither_changed_nor_removed(root, tmp_path_factory):
+    (root / "labels/dataset").symlink_to(dataset := tmp_path_factory.mktemp("dataset"))
+    (dataset / "a.csv").write_text(typed := "Start,End,Phase\n0,60,Preparation\n")
+    with pytest.raises(InputError, match="linked folder"):
+        revision(root).save(NEW, 60)
+    assert (dataset / "a.csv").read_text() == typed
+
+
+@pytest.mark.parametrize("phases", [["1.1", "1.2", "2.1"], ["01", "02", "03"], ["3", "1", "2"]])
+def test_phases_whose_names_are_numbers_are_read_back(root, phases):
+    (root / "surgtwin.toml").write_text(f"procedure.phases = {phases}")
+    revision(root).save(NEW, 60)
+    assert revision(root).stretches == NEW
 
 
 def test_a_table_of_all_cases_stays_as_it_is(root):

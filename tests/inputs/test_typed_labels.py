@@ -239,3 +239,44 @@ def test_any_typed_table_gives_known_phases_or_a_message(folder, header, table):
         assert set(labels_in(path).phase) <= set(range(-1, 7))
     except InputError as error:
         assert "v.csv" in str(error)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Start;End;Phase|20,0;300,0;<A>|310,0;1200,0;<B>|1205,0;1780,0;<C>",
+        "20,0;300,0;<A>|310,0;1200,0;<B>|1205,0;1780,0;<C>",
+        "Start\tEnd\tPhase|0:20,000\t5:00,000\t<A>|5:10,000\t20:00,000\t<B>|20:05,000\t29:40,000\t<C>",
+    ],
+)
+def test_decimal_commas_are_not_taken_for_the_delimiter(folder, text):
+    assert changes(typed(folder, text)) == GAPS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Case,Start,Phase|v,0:00,<A>|v,5:00,<B>|w,9:00,<A>|w,20:00,<C>", "has rows of 2 cases"),
+        ("Start,Phase|0:00,<A>|15:00,<B>|2:00,<C>", "line 4: it starts at 00:02:00, before a row above"),
+        ("Start min,Start sec,Phase|0,0,<A>|5,10,<B>|20,45,<C>", "split over 'Start min' and 'Start sec'"),
+        ("Min,Sec,Phase|0,0,<A>|5,10,<B>|20,45,<C>", "split over"),
+        ("Hours,Minutes,Seconds,Phase|0,0,0,<A>|0,5,10,<B>|0,20,45,<C>", "split over"),
+        ("Start,Phase|0:00,<A>|?,<B>|20:00,<C>", "line 3: start = '\\?' is not a time"),
+        ("Start,Dur.,Phase|0:00,4:00,<A>|5:00,10:00,<B>|20:00,5:00,<C>", "'Dur.' seems to hold ends or dur"),
+        ("Start,Ends at,Phase|0:00,5:10,<A>|5:00,20:00,<B>|20:00,25:00,<C>", "'Ends at' seems to hold"),
+    ],
+)
+def test_what_would_be_misread_as_starts_alone_is_refused(folder, text, message):
+    with pytest.raises(InputError, match=message):
+        changes(typed(folder, text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Start,Difficulty,Phase|0:00,2,<A>|5:00,4,<B>|20:00,1,<C>",
+        "Start (min),Start (s),Phase|0,0,<A>|5,300,<B>|20,1200,<C>",
+    ],
+)
+def test_a_further_column_of_numbers_is_no_reason_to_refuse(folder, text):
+    assert changes(typed(folder, text)) == CLEAN

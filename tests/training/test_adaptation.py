@@ -131,3 +131,15 @@ def test_every_adaptation_starts_from_the_same_weights_and_keeps_what_they_knew(
         study.train("tecno")
     study.train("tecno", adapt=False)
     assert (card(small).adapted_from, list(card(small).train)) == (None, ["d"])
+
+
+def test_a_model_that_has_learnt_from_a_video_that_is_gone_is_adapted_only_on_request(small):
+    study = surgtwin.Study(small)
+    study.train("tecno")
+    edit(small / "surgtwin.toml", f"{SPLIT}\ntest = ['d']", "train = ['d']")
+    study.train("tecno", adapt=True)
+    (small / "videos/a.mp4").unlink()
+    with pytest.raises(surgtwin.SettingsError, match="learnt from a, which is no longer in the study"):
+        study.train("tecno")
+    study.train("tecno", adapt=False)
+    assert list(card(small).train) == ["d"]

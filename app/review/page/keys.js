@@ -71,6 +71,8 @@ const KEYS = {
     ["Ctrl Enter", "Save and track", { "ctrl enter": () => byId("track").click() }],
   ],
 };
+/** Held down, these would go through stretches that nobody has seen. */
+const NOT_REPEATED = ["enter", "delete", "backspace"];
 const WITHOUT_A_VIDEO = ["pageup", "pagedown", "f", "q", "?"];
 
 /** The top row gives its digits on every layout, though French ones need Shift for them. */
@@ -99,8 +101,9 @@ onkeydown = (event) => {
   const entries = [...KEYS.Everywhere, ...KEYS[state.task === "phases" ? "Phases" : "Instruments"]];
   const act = entries.find(([, , actions]) => Object.hasOwn(actions, key))?.[2][key];
   if (!act || isTaken(key, event.target) || !(state.video || WITHOUT_A_VIDEO.includes(key))) return;
+  if (event.altKey && /^\w/.test(key)) return; // It is the browser's. Some layouts need Alt for signs.
   event.preventDefault();
-  act(event);
+  if (!(event.repeat && NOT_REPEATED.includes(key))) act(event);
 };
 
 byId("key-lists").append(

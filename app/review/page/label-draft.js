@@ -80,7 +80,7 @@ export class LabelDraft extends Draft {
   start(row, phase) {
     const [here, before] = [this.stretchAt(row), this.stretches.findLast(({ start }) => start < row)];
     if (here.phase === phase && here.start < row) {
-      return here.start ? this.moveBoundary(here.start, row) : this.#write([[0, row + 1, phase]], row);
+      return here.start ? this.moveBoundary(here.start, row) : this.#write([[row, row + 1, phase]], row);
     }
     const runsOn = before?.pieces.find((piece, at) => at && !piece.isLabel && piece.start < row && row <= piece.stop);
     const piece = here.pieces.findLast(({ start }) => start <= row);

@@ -43,6 +43,7 @@ export function moveNearestBoundary() {
 /** Shows pictures of every proposed stretch, so that nothing becomes a label unseen. */
 export async function acceptAll() {
   const { labels } = state;
+  const shown = JSON.stringify(labels.stretches);
   const open = labels.stretches.filter(({ phase, isLabel }) => phase !== NONE && !isLabel);
   if (!open.length) return say("Nothing is proposed that could be accepted.");
   const rows = open.map((stretch) => {
@@ -61,8 +62,9 @@ export async function acceptAll() {
   watcher.observe(rows.at(-1).item);
   const isAccepted = await answer;
   watcher.disconnect();
-  if (isAccepted && labels === state.labels) change(() => void labels.accept(rows.filter(({ tick }) => tick.checked).map(({ stretch }) => stretch)));
-  return undefined;
+  if (!isAccepted || labels !== state.labels) return undefined;
+  if (JSON.stringify(labels.stretches) !== shown) return say("A new prediction has come meanwhile, so nothing was accepted. Look again.", { isError: true });
+  return change(() => void labels.accept(rows.filter(({ tick }) => tick.checked).map(({ stretch }) => stretch)));
 }
 
 function spreadOver({ start, stop }, count) {
