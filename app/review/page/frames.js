@@ -44,8 +44,11 @@ export class Frames {
     const owners = (await this.owners(row)).slice();
     for (const [lane, request] of prompts) {
       const mask = await this.#once(bytes, "POST", "preview", row, request);
+      // A prompt takes its object from any other track, so no rim of that one stays.
+      const balance = new Int32Array(256);
+      owners.forEach((owner, at) => (balance[owner] += mask[at] ? 1 : -1));
       owners.forEach((owner, at) => {
-        if (mask[at] || owner === lane + 1) owners[at] = mask[at] ? lane + 1 : 0;
+        if (mask[at] || owner === lane + 1 || balance[owner] > 0) owners[at] = mask[at] ? lane + 1 : 0;
       });
     }
     return owners;
