@@ -78,7 +78,7 @@ def test_a_clip_has_each_stretch_of_a_phase_or_the_seconds_around_a_time(countin
     [
         ({"phase": "Cliping cutting"}, "Did you mean 'ClippingCutting'"),
         ({"phase": "Preparation", "time_s": 3}, "either --phase or --time"),
-        ({"time_s": "soon"}, "not a number"),
+        ({"time_s": "soon"}, "not a time"),
         ({"time_s": 13}, "no clips to export"),
         ({"phase": "GallbladderPackaging"}, "no clips to export"),
     ],

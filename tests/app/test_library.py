@@ -31,7 +31,7 @@ def test_every_command_is_a_method_and_the_reference_names_every_public_name():
     groups = (group.typer_instance for group in commands.registered_groups)
     names = {command.callback.__name__ for group in groups for command in group.registered_commands}
     methods = {name for name, _ in inspect.getmembers(surgtwin.Study) if not name.startswith("_")}
-    assert len(names) == 18 and names <= methods
+    assert len(names) == 19 and names <= methods
     page = (ROOT / "docs/python.md").read_text()
     assert [name for name in (*methods, *surgtwin.__all__) if f"`{name}" not in page] == []
 
@@ -82,7 +82,7 @@ def test_on_a_new_study_each_waiting_stage_names_a_step_that_can_be_taken(tmp_pa
         return study.status().set_index("stage").loc[stage, "reason"]
 
     assert "`surgtwin review" in reason("masks")
-    assert "put phase labels in labels/, list their videos under [split] train" in reason("explanation")
+    assert "label a video's phases in `surgtwin review` or put its labels in labels/" in reason("explanation")
     edit(tmp_path / "surgtwin.toml", "train = []", 'train = ["v"]')
     assert reason("phase").endswith("`surgtwin train STUDY twin-tcn-offline` trains it on [split] train.")
 

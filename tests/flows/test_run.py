@@ -154,7 +154,7 @@ def test_the_deployments_take_real_clips_to_a_twin_and_to_explanations(
         (["run", ".", "--to", "mask"], "Did you mean 'masks'"),
         (["run", ".", "--video", "../x"], "not a known video"),
         (["status", "videos"], "has no surgtwin.toml"),
-        (["train", ".", "dt-former"], "[split] train"),
+        (["train", ".", "dt-former"], "no video to learn from"),
         (["train", ".", "techno"], "Did you mean 'tecno'"),
         (["evaluate", "."], "[split] test"),
         (["export", "."], "not a known trained model"),
