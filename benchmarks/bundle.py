@@ -5,16 +5,14 @@ calibrate it, and two test it. Each of those twins is from a prompter that has n
 the bundle has seen all five.
 """
 
-import argparse
 import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import surgtwin
-from footage import VIDEOS, data
+from footage import VIDEOS, data, run_parts
 from footage import surgtwin as command
 from phases import label_files
 from prompters import TEST_PAIR, configure, left_out_study
@@ -101,17 +99,5 @@ def _accuracy(fitting: PhaseFitting, model: FittedModel, fold: Fold, card: Phase
     return 100 * float(np.mean(shares))
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (clips, adaptation)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--keep", type=Path, help="A folder to leave the studies in.")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        for name in options.parts:
-            print(f"\n{name}", flush=True)
-            parts[name]((options.keep or Path(temporary)).resolve())
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, clips, adaptation)

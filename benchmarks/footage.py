@@ -1,10 +1,12 @@
 """What the benchmarks share: footage with prompts and truth, and a user's commands."""
 
+import argparse
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -33,6 +35,19 @@ def data() -> Path:
 
 def surgtwin(*arguments: str | Path) -> str:
     return subprocess.check_output([sys.executable, "-P", "-m", "surgtwin", *arguments], text=True)
+
+
+def run_parts(description: str | None, *parts: Callable[[Path], object]) -> None:
+    """Run the parts that the command line names, by default all, in one scratch folder."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--parts", nargs="+", choices=by_name, default=by_name)
+    parser.add_argument("--keep", type=Path, help="A folder to leave the studies in.")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        for name in options.parts:
+            print(f"\n{name}", flush=True)
+            by_name[name]((options.keep or Path(temporary)).resolve())
 
 
 def clip(name: str) -> Path:

@@ -5,9 +5,7 @@ instruments in percent of the picture, with each grasper named after its port. B
 With `--keep`, a second call carries on from what the first one computed.
 """
 
-import argparse
 import json
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 import surgtwin
-from footage import VIDEOS, data
+from footage import VIDEOS, data, run_parts
 from prompters import configure, give_prompter, left_out_study
 from surgtwin.evaluation.twin.tables import TwinTables
 from surgtwin.stages.base.registry import create_study
@@ -116,17 +114,5 @@ def tips(scratch: Path) -> None:
     print(f"Tip error in picture widths:\n{table['error'].describe([0.5, 0.9]).round(3)}", flush=True)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (endoscapes, five, tips, one_box)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--keep", type=Path, help="A folder to leave the studies in.")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        for name in options.parts:
-            print(f"\n{name}", flush=True)
-            parts[name]((options.keep or Path(temporary)).resolve())
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, endoscapes, five, tips, one_box)

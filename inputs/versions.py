@@ -1,6 +1,5 @@
 """Replaces a user's file, but never over a change that someone else has made since it was read."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 from surgtwin.inputs import InputError
 from surgtwin.inputs.study import StudyFolder
 from surgtwin.inputs.text import shown
+from surgtwin.storage_schema.digests import sha256
 from surgtwin.storage_schema.keys import fingerprint
 
 
@@ -21,10 +21,7 @@ class ChangedMeanwhile(InputError):
 
 def version_of(path: Path) -> str:
     """Return a text that changes with a file's bytes. It is empty if there is no such file."""
-    if not path.exists():
-        return ""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return sha256(path) if path.exists() else ""
 
 
 @contextmanager

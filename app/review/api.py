@@ -68,8 +68,8 @@ def routes(study: StudyFolder, jobs: Jobs) -> APIRouter:
             | {
                 "is_test": video in session.study.settings.split.test,
                 "phases": phases_for_page(session.study),
-                "prompts": prompts_for_page(session.study, session),
-                "labels": labels_for_page(session.study, session),
+                "prompts": prompts_for_page(session),
+                "labels": labels_for_page(session),
                 "prediction": prediction_for_page(session, retraining.before(video) if retraining else None),
             }
         )

@@ -34,10 +34,10 @@ def phases_for_page(study: StudyFolder) -> list[dict[str, str]]:
     return [{"title": title, "colour": colour} for title, colour in titles]
 
 
-def labels_for_page(study: StudyFolder, session: ReviewSession) -> dict[str, Any]:
+def labels_for_page(session: ReviewSession) -> dict[str, Any]:
     """Return a video's `stretches` and their `version`; or else the `problem` that its labels have."""
     try:
-        revision = LabelRevision.read(study, session.name, session.sampler.timeline)
+        revision = LabelRevision.read(session.study, session.name, session.sampler.timeline)
     except InputError as error:
         return {"stretches": [Stretch(0, UNLABELLED)], "version": "", "problem": str(error)}
     return {"stretches": revision.stretches, "version": revision.version, "problem": ""}
@@ -65,7 +65,7 @@ def decoded_phases(study: StudyFolder, result: Any) -> np.ndarray | None:
     if list(map(plain, np.asarray(result["phase"]))) != list(map(plain, study.settings.procedure.phases)):
         return None
     course = PredictedCourse.stored(result)
-    return course.segments.phase[np.searchsorted(course.segments.start_s, course.time_s, side="right") - 1]
+    return course.segments.phase_at(course.time_s)
 
 
 def gives_reasons(context: Context) -> bool:

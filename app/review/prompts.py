@@ -50,14 +50,14 @@ class PageMark(BaseModel):
         return Mark(when if self.when is None else self.when, self.instance, self.kind, self.position, mask)
 
 
-def prompts_for_page(study: StudyFolder, session: ReviewSession) -> dict[str, Any]:
+def prompts_for_page(session: ReviewSession) -> dict[str, Any]:
     """Return a video's `marks` and their `version`; or else the `problem` that its prompts file has.
 
     A mark that does not fit the recording is among them, so that it can be mended in the page.
     """
     source, samples = session.sampler.source, session.sampler.samples
     try:
-        revision = PromptRevision.read(study, session.name)
+        revision = PromptRevision.read(session.study, session.name)
         revision.file.check_times(source.timeline)
     except InputError as error:
         return {"marks": [], "version": "", "problem": str(error)}
